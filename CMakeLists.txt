@@ -26,27 +26,32 @@ if(TEXTSSL_CPU)
     csrc/cpu/backward.cpp
     csrc/cpu/binding.cpp
     csrc/cpu/dispatch.cpp
+    csrc/cpu/elementwise.cpp
+    csrc/cpu/features_binding.cpp
     csrc/cpu/forward.cpp
     csrc/cpu/graphs.cpp
     csrc/cpu/messages.cpp
-    csrc/cpu/messages_binding.cpp
     csrc/cpu/parallel.cpp
-    csrc/cpu/product.cpp
+    csrc/cpu/readout.cpp
     csrc/cpu/samplers.cpp
     csrc/cpu/sorted.cpp
+    csrc/cpu/topk_backward.cpp
+    csrc/cpu/topk_forward.cpp
+    csrc/text/binding.cpp
+    csrc/text/graphs.cpp
+    csrc/text/sentences.cpp
   )
 
   # Compiles the vectorised loops for one instruction set. dispatch.cpp chooses among them at run time.
   function(add_lanes name)
-    add_library(lanes_${name} OBJECT csrc/cpu/lanes.cpp)
-    target_compile_definitions(lanes_${name} PRIVATE TEXTSSL_LANES=lanes_${name})
+    add_library(lanes_${name} OBJECT csrc/cpu/lanes.cpp csrc/cpu/topk_lanes.cpp)
+    target_compile_definitions(lanes_${name} PRIVATE TEXTSSL_LANES=lanes_${name} TEXTSSL_TOPK_LANES=topk_${name})
     target_compile_options(lanes_${name} PRIVATE -fno-math-errno -fno-trapping-math ${ARGN})
     target_link_libraries(_cpu PRIVATE lanes_${name})
   endfunction()
 
-  set_source_files_properties(csrc/cpu/messages.cpp PROPERTIES
+  set_source_files_properties(csrc/cpu/elementwise.cpp csrc/cpu/messages.cpp csrc/cpu/readout.cpp PROPERTIES
     COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
-  set_source_files_properties(csrc/cpu/product.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast")
 
   add_lanes(portable)
   include(CheckCXXSymbolExists)
@@ -77,12 +82,16 @@ if(TEXTSSL_CUDA)
   pybind11_add_module(_cuda
     csrc/cuda/backward.cu
     csrc/cuda/binding.cpp
+    csrc/cuda/elementwise.cu
     csrc/cuda/forward.cu
     csrc/cuda/index.cu
     csrc/cuda/memory.cpp
     csrc/cuda/messages.cu
+    csrc/cuda/readout.cu
     csrc/cuda/sort.cu
     csrc/cuda/tables.cu
+    csrc/cuda/topk_backward.cu
+    csrc/cuda/topk_forward.cu
   )
   # A private, static CUDA runtime, so that torch's version of it does not matter.
   set_target_properties(_cuda PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)

@@ -15,6 +15,18 @@ def _folder(package: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
+def torch_release() -> str:
+    """The installed torch as DGL's libraries name it: 2.3.1 for 2.3.1+cu121, and for conda-forge's 2.3.1.post100."""
+    return metadata.version("torch").partition("+")[0].partition(".post")[0]
+
+
+def built_for() -> list[str]:
+    """The releases of torch that the installed DGL has a graphbolt library for."""
+    dgl = _folder("dgl")
+    libraries = (dgl / "graphbolt").glob("*graphbolt_pytorch_*") if dgl else ()
+    return sorted(library.stem.rpartition("_")[2] for library in libraries)
+
+
 def graphbolt_is_broken() -> bool:
     """Whether ``import dgl`` would fail on graphbolt, judged without importing DGL or torch."""
     dgl = _folder("dgl")
@@ -22,14 +34,14 @@ def graphbolt_is_broken() -> bool:
         return False
     try:
         version = tuple(int(part) for part in metadata.version("dgl").split(".")[:2])
-        torch = metadata.version("torch").split("+")[0]
+        torch = torch_release()
     except (metadata.PackageNotFoundError, ValueError):
         return False
     if not (2, 1) <= version <= (2, 3):
         return False
     torchdata = _folder("torchdata")
     has_datapipes = torchdata is not None and (torchdata / "datapipes").is_dir()
-    return not (has_datapipes and any((dgl / "graphbolt").glob(f"*graphbolt_pytorch_{torch}.*")))
+    return not (has_datapipes and torch in built_for())
 
 
 def prepare() -> None:

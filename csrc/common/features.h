@@ -1,21 +1,70 @@
-// What the kernels for node features take.
+// The kernels that a model runs between its matrix products. The CPU and the CUDA module each define all of them.
+// Matrices are row-major float32. N counts nodes, F features, E edges and B graphs.
+// A batch may be padded: nodes after graph_ptr[B] belong to no graph, and an edge (-1, -1) is no edge.
 #pragma once
 
 #include <stdint.h>
 
+#include <vector>
+
 namespace textssl {
 
+// Where a kernel runs. Each module defines it: a number of threads, or a GPU and its stream.
+struct Where;
+
 struct EdgeList {
-  const int64_t* src;
-  const int64_t* dst;
-  const float* weight;
+  const int64_t* src;  // [E]
+  const int64_t* dst;  // [E]
+  const float* weight;  // [E]
+  float* grad_weight;   // [E], written by the backward pass unless null
   int64_t count;
 };
 
-// Row-major [rows, width].
-struct Shape {
-  int64_t rows;
-  int64_t width;
-};
+// out[v] = feat[v], followed for each kind by the sum over u -> v of weight * feat[u] / sqrt(degree[u] * degree[v]).
+// The first kind also has v itself, and degree = 1 + the weighted in-degree over all kinds.
+// Reads feat [N, F]. Writes out [N, (1 + kinds) F], and into saved [N] what the backward pass needs of the degrees.
+void gather_forward(const float* feat, int64_t nodes, int64_t width, const std::vector<EdgeList>& kinds, float* saved,
+                    float* out, const Where& where);
+void gather_backward(const float* feat, int64_t nodes, int64_t width, const std::vector<EdgeList>& kinds,
+                     const float* saved, const float* grad, float* grad_feat, const Where& where);
+
+// out = values * mask / (1 - rate), all [N, F]. With `gate`, an element passes only where that is positive.
+// The mask depends on *seed, `site` and the element's position alone, so the backward pass is the same call.
+void dropout(const float* values, const float* gate, int64_t nodes, int64_t width, const int64_t* seed, int64_t site,
+             double rate, float* out, const Where& where);
+
+// out[v] = dropout(kept[v] * table[word[v]] + position[min(group[v], positions - 1)] + extra[v]), of shape [N, F],
+// where kept[v] is 0 with the chance word_rate. A null `word` means word[v] = v, and `position` and `extra` may be null.
+void embed_forward(const int64_t* word, const int64_t* group, int64_t nodes, int64_t width, int64_t positions,
+                   const int64_t* seed, double word_rate, double rate, const float* table, const float* position,
+                   const float* extra, float* out, const Where& where);
+// Writes grad_rows [words + positions, F], the gradients of `table` and then `position`, and grad_extra unless null.
+void embed_backward(const int64_t* word, const int64_t* group, int64_t nodes, int64_t width, int64_t positions,
+                    const int64_t* seed, double word_rate, double rate, int64_t words, const float* grad,
+                    float* grad_rows, float* grad_extra, const Where& where);
+
+// out[b] = the mean, then the maximum, of feat * gate over graph b's nodes, or zeros for an empty graph.
+// Reads feat and gate [N, F]. Writes out [B, 2 F], and winner [B, F]: the first node of the graph with each maximum.
+// With a null gate, out [B, F] is the sum of feat.
+void readout_forward(const float* feat, const float* gate, int64_t nodes, int64_t width, const int64_t* graph_ptr,
+                     int64_t graphs, float* out, int32_t* winner, const Where& where);
+// The gate is a sigmoid, and grad_logit [N, F] is the gradient of its argument.
+void readout_backward(const float* feat, const float* gate, int64_t nodes, int64_t width, const int64_t* graph_ptr,
+                      int64_t graphs, const float* grad, const int32_t* winner, float* grad_feat, float* grad_logit,
+                      const Where& where);
+
+// With p = sigmoid(logit[e]), out [3, E] holds -p log p, 1, and the first one's derivative, or zeros where src = dst.
+void entropy_terms(const float* logit, const int64_t* src, const int64_t* dst, int64_t edges, float* out,
+                   const Where& where);
+
+// Copies the documents of training step *step from a packed corpus into a padded batch.
+// plan [steps, 4, B + 1] has each step's graph_ptr, its edge offsets, and where each document's nodes and edges start
+// in the corpus. For documents of 2 and 3 nodes that start at 40 and 7, with N = 6:
+//   graph_ptr = 0 2 5      node = 40 41 7 8 9 0
+// Writes graph_ptr [B + 1], node_fields [3, N] (node, word, sentence), ends [2, E] (src, dst) and weight [E].
+void gather_batch(const int64_t* plan, const int64_t* step, int64_t graphs, int64_t nodes, int64_t edges,
+                  const int32_t* corpus_word, const int32_t* corpus_sentence, const int32_t* corpus_src,
+                  const int32_t* corpus_dst, const float* corpus_weight, int64_t* graph_ptr, int64_t* node_fields,
+                  int64_t* ends, float* weight, const Where& where);
 
 }  // namespace textssl

@@ -1,5 +1,4 @@
-// Binds the message sums and pooling of either device. The Python side has checked types, shapes and layout.
-// `Where` is the last argument of each: the CPU's threads, or a GPU and its stream.
+// Binds the kernels of features.h. Python passes each array as an address, and has checked types, shapes and layout.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -14,56 +13,58 @@
 namespace textssl {
 
 using Address = uintptr_t;
-using Kinds = std::vector<std::tuple<Address, Address, Address, int64_t>>;
 using Unlocked = pybind11::call_guard<pybind11::gil_scoped_release>;
 
+// What Python passes for a parameter of type T.
 template <class T>
-T* at(Address address) {
-  return reinterpret_cast<T*>(address);
+struct Argument {
+  using Given = T;
+  static T convert(T value) { return value; }
+};
+
+template <class T>
+struct Argument<T*> {
+  using Given = Address;
+  static T* convert(Address address) { return reinterpret_cast<T*>(address); }
+};
+
+template <>
+struct Argument<const Where&> {
+  using Given = decltype(Where::place);
+  static Where convert(Given place) { return {place}; }
+};
+
+template <>
+struct Argument<const std::vector<EdgeList>&> {
+  using Given = std::vector<std::tuple<Address, Address, Address, Address, int64_t>>;
+  static std::vector<EdgeList> convert(const Given& kinds) {
+    if (kinds.empty() || kinds.size() > 2) throw std::invalid_argument("Give one or two kinds of edges.");
+    std::vector<EdgeList> lists;
+    for (const auto& [src, dst, weight, grad_weight, count] : kinds) {
+      lists.push_back({reinterpret_cast<int64_t*>(src), reinterpret_cast<int64_t*>(dst),
+                       reinterpret_cast<float*>(weight), reinterpret_cast<float*>(grad_weight), count});
+    }
+    return lists;
+  }
+};
+
+template <class... Params>
+void bind_kernel(pybind11::module_& module, const char* name, void (*kernel)(Params...)) {
+  module.def(
+      name, [kernel](typename Argument<Params>::Given... given) { kernel(Argument<Params>::convert(given)...); },
+      Unlocked());
 }
 
-inline std::vector<EdgeList> edge_lists(const Kinds& kinds) {
-  if (kinds.empty()) throw std::invalid_argument("Give at least one kind of edges, which may be empty.");
-  std::vector<EdgeList> lists;
-  for (const auto& [src, dst, weight, count] : kinds)
-    lists.push_back({at<int64_t>(src), at<int64_t>(dst), at<float>(weight), count});
-  return lists;
-}
-
-template <class Where, auto gather_forward, auto gather_backward, auto pool_forward, auto pool_backward>
-void bind_features(pybind11::module_& module) {
-  module.def(
-      "gather_forward",
-      [](Address feat, int64_t nodes, int64_t width, const Kinds& kinds, Address kept, Address out, Where where) {
-        gather_forward(at<float>(feat), {nodes, width}, edge_lists(kinds), at<float>(kept), at<float>(out), where);
-      },
-      Unlocked());
-  module.def(
-      "gather_backward",
-      [](Address feat, int64_t nodes, int64_t width, const Kinds& kinds, Address kept, Address grad, Address grad_feat,
-         const std::vector<Address>& grad_weight, Where where) {
-        std::vector<float*> weights;
-        for (Address address : grad_weight) weights.push_back(at<float>(address));
-        gather_backward(at<float>(feat), {nodes, width}, edge_lists(kinds), at<float>(kept), at<float>(grad),
-                        at<float>(grad_feat), weights, where);
-      },
-      Unlocked());
-  module.def(
-      "pool_forward",
-      [](int64_t nodes, int64_t graphs, int64_t width, Address graph_ptr, Address feat, Address total, Address peak,
-         Address winner, Where where) {
-        pool_forward(at<float>(feat), {nodes, width}, at<int64_t>(graph_ptr), graphs, at<float>(total), at<float>(peak),
-                     at<int32_t>(winner), where);
-      },
-      Unlocked());
-  module.def(
-      "pool_backward",
-      [](int64_t nodes, int64_t graphs, int64_t width, Address graph_ptr, Address grad, Address grad_total,
-         Address grad_peak, Address winner, Where where) {
-        pool_backward(at<float>(grad), {nodes, width}, at<int64_t>(graph_ptr), graphs, at<float>(grad_total),
-                      at<float>(grad_peak), at<int32_t>(winner), where);
-      },
-      Unlocked());
+inline void bind_features(pybind11::module_& module) {
+  bind_kernel(module, "gather_forward", gather_forward);
+  bind_kernel(module, "gather_backward", gather_backward);
+  bind_kernel(module, "dropout", dropout);
+  bind_kernel(module, "embed_forward", embed_forward);
+  bind_kernel(module, "embed_backward", embed_backward);
+  bind_kernel(module, "readout_forward", readout_forward);
+  bind_kernel(module, "readout_backward", readout_backward);
+  bind_kernel(module, "entropy_terms", entropy_terms);
+  bind_kernel(module, "gather_batch", gather_batch);
 }
 
 }  // namespace textssl

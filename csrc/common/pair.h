@@ -1,4 +1,4 @@
-// The arithmetic of one pair (v, j). dgl_textssl/ops/fallback/pair.py holds the same for PyTorch.
+// The arithmetic of one pair (v, j). dgl_textssl/ops/threshold/fallback/pair.py is its PyTorch twin.
 #pragma once
 
 #include "philox.h"
@@ -27,29 +27,29 @@ TEXTSSL_INLINE auto is_upper(Real query, Real key) {
 // The two lines of LeakyReLU(query + key), each less LeakyReLU(query + top). They are written in key - top,
 // so a large query takes no precision from the keys.
 template <class Real>
-TEXTSSL_INLINE Sides<Real> branches(Real query, Real key, Real top, float slope) {
-  const Real gap = key - top, tilt = (1.0f - slope) * (query + top);
-  return {gap + smaller(tilt, 0.0f), slope * gap - larger(tilt, 0.0f)};
+TEXTSSL_INLINE Sides<Real> leaky_lines(Real query, Real key, Real top, float slope) {
+  const Real gap = key - top, offset = (1.0f - slope) * (query + top);
+  return {gap + smaller(offset, 0.0f), slope * gap - larger(offset, 0.0f)};
 }
 
 // Eq. 8, less its value at the key `top`.
 template <class Real>
 TEXTSSL_INLINE Real shifted_logit(Real query, Real key, Real top, float slope) {
-  const Sides<Real> line = branches(query, key, top, slope);
+  const Sides<Real> line = leaky_lines(query, key, top, slope);
   return larger(line.upper, line.lower);
 }
 
-// On either side, a pair's weight exp(shifted_logit) is row_factors * key_factors, for any `pivot` between
+// On either side, a pair's weight exp(shifted_logit) is row_factors * key_factors, for any `shift` between
 // the key and the row's top. No factor then exceeds 1, and one underflows only where the weight does.
 template <class Real>
-TEXTSSL_INLINE Sides<Real> row_factors(Real query, Real pivot, Real top, float slope) {
-  const Sides<Real> line = branches(query, smaller(pivot, top), top, slope);
+TEXTSSL_INLINE Sides<Real> row_factors(Real query, Real shift, Real top, float slope) {
+  const Sides<Real> line = leaky_lines(query, smaller(shift, top), top, slope);
   return {Math<Real>::exp(line.upper), Math<Real>::exp(line.lower)};
 }
 
 template <class Real>
-TEXTSSL_INLINE Sides<Real> key_factors(Real key, Real pivot, float slope) {
-  const Real gap = smaller(key - pivot, 0.0f);
+TEXTSSL_INLINE Sides<Real> key_factors(Real key, Real shift, float slope) {
+  const Real gap = smaller(key - shift, 0.0f);
   return {Math<Real>::exp(gap), Math<Real>::exp(slope * gap)};
 }
 
@@ -73,17 +73,18 @@ TEXTSSL_INLINE Real sigmoid(Real logit) {
 }
 
 // The loss's gradient at an edge's log s, given that at its selector's logit.
-TEXTSSL_INLINE float pull_of_logit(float grad_logit, float score, float temperature) {
+TEXTSSL_INLINE float grad_via_logit(float grad_logit, float score, float temperature) {
   return score < kMaxScore ? grad_logit / (temperature * (1.0f - score)) : 0.0f;
 }
 
-TEXTSSL_INLINE float pull_of_picked(float grad_score, float grad_prob, float score, float prob, float temperature) {
-  return grad_score * score + pull_of_logit(grad_prob * prob * (1.0f - prob), score, temperature);
+// The same for a new edge, given the gradients at its s and its p-hat.
+TEXTSSL_INLINE float grad_via_outputs(float grad_score, float grad_prob, float score, float prob, float temperature) {
+  return grad_score * score + grad_via_logit(grad_prob * prob * (1.0f - prob), score, temperature);
 }
 
 // A softmax ignores a common shift, so the query matters only through the bend of the LeakyReLU.
-TEXTSSL_INLINE float query_gradient(Sides<float> pull, float share, float slope) {
-  return (1.0f - slope) * (pull.upper - (pull.upper + pull.lower) * share);
+TEXTSSL_INLINE float query_gradient(Sides<float> grad, float share, float slope) {
+  return (1.0f - slope) * (grad.upper - (grad.upper + grad.lower) * share);
 }
 
 }  // namespace textssl

@@ -8,6 +8,7 @@ namespace textssl {
 // The counter is (index, row, stream, 0), with rows and columns counted from their graph's first node.
 constexpr uint32_t kPairStream = 0;  // index = column / 4, and the pair's word is column % 4
 constexpr uint32_t kSkipStream = 1;  // index = step of the row's walk: word 0 draws the gap, word 1 thins
+constexpr uint32_t kTopkStream = 2;  // laid out as kPairStream
 
 // The halves of a 32 x 32 bit product. cpu/simd.h specialises this for vectors.
 template <class Word>
@@ -58,7 +59,7 @@ struct Uniform {
   Real u, not_u;
 };
 
-// Uniform on (0, bound), from a word's top 31 bits.
+// Uniform on (0, bound): a word's top 31 bits, plus a half, times bound / 2^31.
 template <class Real, class Word>
 TEXTSSL_INLINE Uniform<Real> uniform(Word word, Real bound) {
   const Real unit = bound * 0x1p-31f;

@@ -1,7 +1,7 @@
 // Sums over a node's other groups, from per-node factors.
 //
-// A graph's leading group is the one that holds its largest key. Keys in it pivot on that key, and all others
-// on the largest key outside it. Each kind is summed apart and scaled by its own row factor, so every term is
+// A graph's leading group is the one that holds its largest key. Keys in it are shifted by that key, and all
+// others by the largest key outside it. Each kind is summed apart and scaled by its own row factor, so every term is
 // at most 1 beside a denominator of at least 1. That makes it safe, in double, to take a group's sum away from
 // its graph's, however far one group dominates.
 #pragma once
@@ -10,7 +10,8 @@
 
 namespace textssl {
 
-struct Pivots {
+// A graph's largest key, and its largest outside the leading group.
+struct Maxima {
   float lead, rest;
 };
 
@@ -27,13 +28,13 @@ TEXTSSL_INLINE Sides<Real> row_weight(GroupSums<Real> sums, Sides<Real> on_lead,
           on_lead.lower * sums.lead.lower + on_rest.lower * sums.rest.lower};
 }
 
-// What the other groups' denominators pull on a key, from sums of weighted row_factors. A row pivots on the
-// largest key outside its own group, which for the leading group's rows is the rest's.
+// What a key's gradient loses through the denominators of other groups' rows, from sums of weighted row_factors.
+// A row is shifted by the largest key outside its own group, which for the leading group's rows is the rest's.
 template <class Real>
-TEXTSSL_INLINE Real key_pull(GroupSums<Real> sums, Real key, Pivots pivots, float slope) {
-  const Sides<Real> pull =
-      row_weight(sums, key_factors(key, pivots.rest - Real{}, slope), key_factors(key, pivots.lead - Real{}, slope));
-  return pull.upper + slope * pull.lower;
+TEXTSSL_INLINE Real grad_via_totals(GroupSums<Real> sums, Real key, Maxima maxima, float slope) {
+  const Sides<Real> grad =
+      row_weight(sums, key_factors(key, maxima.rest - Real{}, slope), key_factors(key, maxima.lead - Real{}, slope));
+  return grad.upper + slope * grad.lower;
 }
 
 struct Span {

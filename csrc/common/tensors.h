@@ -30,7 +30,12 @@ T* data(py::handle tensor, int64_t count) {
 
 inline Settings read_settings(py::handle from) {
   return {from.attr("temperature").cast<float>(), from.attr("cut").cast<float>(), from.attr("slope").cast<float>(),
-          from.attr("skip_from").cast<int64_t>()};
+          from.attr("skip_from").cast<int64_t>(), !from.attr("capacity").is_none()};
+}
+
+inline Seeds read_seeds(py::handle from, int64_t graphs) {
+  const bool single = length(from) == 1;
+  return {data<int64_t>(from, single ? 1 : graphs), single};
 }
 
 inline Batch read_batch(const py::tuple& from) {
@@ -60,11 +65,15 @@ inline Saved read_saved(const py::tuple& from, const Batch& batch) {
           data<int64_t>(from[1], batch.nodes + 1),
           data<int64_t>(from[2], batch.edges),
           data<float>(from[3], batch.edges),
-          data<uint8_t>(from[4], batch.edges)};
+          data<uint8_t>(from[4], batch.edges),
+          data<Status>(from[5], 1)};
 }
 
 inline Upstream read_upstream(const py::tuple& from, const Batch& batch, const Picked& picked) {
-  return {data<float>(from[0], picked.count), data<float>(from[1], picked.count), data<float>(from[2], batch.edges)};
+  const auto read = [](py::handle grad, int64_t count) {
+    return OutputGrad{grad.is_none() ? nullptr : data<float>(grad, count)};
+  };
+  return {read(from[0], picked.count), read(from[1], picked.count), read(from[2], batch.edges)};
 }
 
 inline Gradients read_gradients(const py::tuple& from, const Batch& batch) {

@@ -1,12 +1,28 @@
-// The skip sampler's walk. Saved models depend on every constant here.
+// The skip sampler's draws, after Miller and Hagberg's method for Chung-Lu graphs. Saved models depend on every
+// constant here.
 //
-// A graph's nodes stand in a line, by falling key_ceiling and then by index. A row walks the line with its own
-// group left out. The chance at the place where it stands bounds every later one, so it jumps a geometric gap
-// at that bound, and thins where it lands with is_selected on a uniform below the bound. Keys and bounds are
-// both rounded coarsely, so that a change in a float's last bit almost never moves a jump.
+// A graph's nodes stand in a line, by falling key_ceiling and then by number. A row walks the line without its own
+// group; the nodes that remain are its outsiders. Chances only fall along the line, so the row repeats:
 //
-// The walk counts only outsiders, the nodes of other groups. To find outsider number `rank` in the line, each
-// member of a group notes how many outsiders stand before it: the place is rank plus the members with at most rank.
+//   1. bound = chance_bound at the ceiling where it last landed, or at first that of its first outsider.
+//   2. Pass over floor(log(u0) / log(1 - bound)) outsiders, and land on the next one.
+//   3. Give that pair u = bound * u1, and select it if is_selected, as the exhaustive sampler would.
+//
+// Given a landing, u is uniform below the bound, as it is in the exhaustive sampler given that it is that small. So
+// edges and p-hat have the same distribution in both. Keys and bounds are rounded coarsely, so that a change in a
+// float's last bit almost never reorders the line or moves a jump.
+//
+// Five nodes in groups a and b:
+//
+//   node      0      1      2      3      4
+//   group     a      a      b      b      b
+//   key       0.0    1.0    2.0    0.9   -1.0
+//   ceiling   0.09   1.09   2.09   1.09  -0.91        the line: 2 1 3 0 4
+//
+// A row of group a has the outsiders 2, 3 and 4, with ranks 0, 1 and 2. If its first jump passes over one, it lands on
+// node 3, and its next bound comes from the ceiling 1.09. No list of outsiders is stored. Each member of a group
+// notes how many outsiders stand before it, here 1 for node 1 and 2 for node 0. An outsider's place in the line is
+// its rank plus the number of notes that are at most that rank: rank 1 is at place 1 + 1 = 2, which holds node 3.
 #pragma once
 
 #include "pair.h"

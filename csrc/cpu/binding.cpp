@@ -5,18 +5,23 @@
 
 #include "../common/philox.h"
 #include "../common/tensors.h"
+#include "../common/topk_tensors.h"
 #include "passes.h"
+
+namespace textssl::text {
+void bind(pybind11::module_& module);
+}
 
 namespace textssl::cpu {
 namespace {
 
-// allocate(count) returns the Picked to fill.
+// allocate(count) returns the Picked to fill, with room for at least that many edges.
 py::tuple bound_forward(const py::tuple& py_batch, py::handle py_seed, py::handle py_settings, int threads,
                         py::handle py_edge_logit, const py::tuple& py_saved, const py::function& allocate) {
   const Batch batch = read_batch(py_batch);
   const Settings settings = read_settings(py_settings);
   const Saved saved = read_saved(py_saved, batch);
-  const int64_t* seed = data<int64_t>(py_seed, batch.graphs);
+  const Seeds seed = read_seeds(py_seed, batch.graphs);
   float* edge_logit = data<float>(py_edge_logit, batch.edges);
   Selection selection;
   {
@@ -25,8 +30,9 @@ py::tuple bound_forward(const py::tuple& py_batch, py::handle py_seed, py::handl
   }
   py::tuple result = allocate(selection.count());
   const Picked picked = read_picked(result);
-  if (picked.count != selection.count()) throw std::invalid_argument("allocate returned the wrong size");
+  if (picked.count < selection.count()) throw std::invalid_argument("allocate returned the wrong size");
   selection.write(picked);
+  *saved.status = {true, selection.count()};
   return result;
 }
 
@@ -40,6 +46,18 @@ void bound_backward(const py::tuple& py_batch, const py::tuple& py_picked, const
   const Gradients gradients = read_gradients(py_gradients, batch);
   py::gil_scoped_release unlocked;
   backward(batch, picked, saved, upstream, settings, threads, gradients);
+}
+
+void bound_topk_forward(const py::tuple& batch, float noise, const py::tuple& top, int threads) {
+  const topk::Forward call = topk::read_forward(batch, noise, top);
+  py::gil_scoped_release unlocked;
+  topk_forward(call, threads);
+}
+
+void bound_topk_backward(const py::tuple& kept, const py::tuple& gradients, int threads) {
+  const topk::Backward call = topk::read_backward(kept, gradients);
+  py::gil_scoped_release unlocked;
+  topk_backward(call, threads);
 }
 
 std::vector<std::string> instruction_sets() {
@@ -61,10 +79,13 @@ void bind_messages(py::module_& module);
 
 PYBIND11_MODULE(_cpu, module) {
   bind_messages(module);
+  text::bind(module);
   module.attr("ABI") = kAbi;
   py::register_local_exception<Refused>(module, "Refused");
   module.def("forward", bound_forward);
   module.def("backward", bound_backward);
+  module.def("topk_forward", bound_topk_forward);
+  module.def("topk_backward", bound_topk_backward);
   module.def("instruction_sets", instruction_sets, "Those that this processor can run. The first is the default.");
   module.def("use_instruction_set", use_instruction_set);
   module.def("philox", [](const std::array<uint32_t, 4>& c, uint64_t seed) {

@@ -1,3 +1,4 @@
+// The forward pass; cuda/forward.cu opens with its formula. Threads share out pieces of up to kChunk rows.
 #include "parallel.h"
 #include "passes.h"
 #include "samplers.h"
@@ -7,26 +8,48 @@ namespace {
 
 using Edge = Selection::Edge;
 
-// Fills saved.row_ptr and saved.order. The sources are checked where they are first used.
-void index_edges(const Batch& batch, const Saved& saved) {
+// Fills saved.row_ptr and saved.order, which lists the padding last, and returns the number of real edges.
+// The sources are checked where they are first used.
+int64_t index_edges(const Batch& batch, const Saved& saved, bool padded) {
   const int64_t *dst = batch.dst, nodes = batch.nodes, edges = batch.edges;
-  int64_t *row_ptr = saved.row_ptr, *order = saved.order;
-  const auto row_of = [=](int64_t edge) {
-    if (static_cast<uint64_t>(dst[edge]) >= static_cast<uint64_t>(nodes)) throw Refused{};
-    return dst[edge];
-  };
-  // Hoping that they are sorted already.
+  const auto real_nodes = static_cast<uint64_t>(batch.graph_ptr[batch.graphs]);
+  int64_t *row_ptr = saved.row_ptr, *order = saved.order, real = 0;
   std::fill_n(row_ptr, nodes + 1, 0);
-  int64_t sorted = 0;
-  for (int64_t last = 0; sorted < edges && dst[sorted] >= last; ++sorted) {
-    last = row_of(sorted);
-    row_ptr[last + 1] = sorted + 1;
-    order[sorted] = sorted;
+  bool sorted = true;
+  for (int64_t edge = 0, last = 0, back = edges; edge < edges; ++edge) {
+    const int64_t row = dst[edge];
+    if (static_cast<uint64_t>(row) < real_nodes) {
+      sorted &= std::exchange(last, row) <= row;
+      order[real++] = edge;
+      row_ptr[row + 1] = real;
+    } else if (padded && batch.is_padding(edge)) {
+      order[--back] = edge;
+    } else {
+      throw Refused{};
+    }
   }
-  if (sorted < edges) {
-    return sort_into_bins(edges, nodes, row_ptr, row_of, [=](int64_t edge, int64_t to) { order[to] = edge; });
+  if (sorted) {
+    for (int64_t row = 1, end = 0; row <= nodes; ++row) row_ptr[row] = end = std::max(end, row_ptr[row]);
+  } else {
+    const Buffer<int64_t> given(order, order + real);
+    sort_into_bins(
+        real, nodes, row_ptr, [&](int64_t at) { return dst[given[at]]; },
+        [&](int64_t at, int64_t to) { order[to] = given[at]; });
   }
-  for (int64_t row = 1, end = 0; row <= nodes; ++row) row_ptr[row] = end = std::max(end, row_ptr[row]);
+  return real;
+}
+
+// The outputs for the padding edges, and for the nodes after the last graph, whose rows are empty.
+void fill_padding(const Batch& batch, const Saved& saved, int64_t real_edges, float* edge_logit) {
+  for (int64_t at = real_edges; at < batch.edges; ++at) {
+    edge_logit[saved.order[at]] = saved.score[at] = 0.0f;
+    saved.inner[at] = false;
+  }
+  for (int64_t node = batch.graph_ptr[batch.graphs]; node < batch.nodes; ++node) {
+    saved.top[node] = kNoKey;
+    saved.total[node] = 1.0f;
+    saved.share[node] = 0.0f;
+  }
 }
 
 // One thread's work on one piece after another.
@@ -176,15 +199,15 @@ class alignas(64) Worker {
 
 }  // namespace
 
-Selection forward(const Batch& batch, const int64_t* seed, const Settings& settings, int threads, float* edge_logit,
+Selection forward(const Batch& batch, Seeds seed, const Settings& settings, int threads, float* edge_logit,
                   const Saved& saved) {
   Graphs graphs(batch, saved, settings, threads);
   std::vector<std::unique_ptr<Line>> lines(batch.graphs);
   parallel_for(batch.graphs + 1, graphs.threads(), [&](int64_t task, int) {
-    if (task == 0) return index_edges(batch, saved);
+    if (task == 0) return fill_padding(batch, saved, index_edges(batch, saved, settings.padded), edge_logit);
     const int64_t index = task - 1;
     Graph& graph = graphs.prepare(index);
-    graph.seed = static_cast<uint64_t>(seed[index]);
+    graph.seed = seed.of(index);
     lanes().set_key_factors(graph, settings.slope);
     graphs.prepare_sums(index, graph.query, graph.key);
     if (graphs.sorted(index) && !settings.selects_nothing()) {
@@ -220,6 +243,7 @@ void Selection::write(const Picked& picked) const {
       picked.prob[at++] = edge.prob;
     }
   });
+  for (int64_t at = start.back(); at < picked.count; ++at) picked.fill(at, -1, 0.0f);
 }
 
 }  // namespace textssl::cpu

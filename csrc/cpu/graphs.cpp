@@ -5,7 +5,8 @@ namespace {
 
 constexpr int64_t kParallelFrom = 512;  // nodes
 
-// Renumbers groups from 0, in ascending order, and returns how many there are.
+}  // namespace
+
 int32_t renumber(const int64_t* group, int32_t size, int32_t* label) {
   bool ascending = true;
   int32_t last = label[0] = 0;
@@ -21,8 +22,6 @@ int32_t renumber(const int64_t* group, int32_t size, int32_t* label) {
   return labels;
 }
 
-}  // namespace
-
 Graphs::Graphs(const Batch& batch, const Saved& saved, const Settings& settings, int threads)
     : batch_(batch),
       saved_(saved),
@@ -34,7 +33,7 @@ Graphs::Graphs(const Batch& batch, const Saved& saved, const Settings& settings,
       upper_(batch.nodes),
       lower_(batch.nodes) {
   const int64_t* ptr = batch.graph_ptr;
-  if (ptr[0] != 0 || ptr[batch.graphs] != batch.nodes || !std::is_sorted(ptr, ptr + batch.graphs + 1)) throw Refused{};
+  if (ptr[0] != 0 || !batch.ends_well(settings.padded) || !std::is_sorted(ptr, ptr + batch.graphs + 1)) throw Refused{};
   for (int64_t graph = 0; graph < batch.graphs; ++graph) {
     const int64_t size = ptr[graph + 1] - ptr[graph];
     for (int64_t begin = 0; begin < size; begin += kChunk) {
@@ -62,18 +61,18 @@ Graph& Graphs::prepare(int64_t index) {
   for (int32_t node = 0; node < size; ++node) unusable |= !is_usable(graph.query[node]) | !is_usable(graph.key[node]);
   if (unusable) throw Refused{};
 
-  Pivots pivots{kNoKey, kNoKey};
+  Maxima maxima{kNoKey, kNoKey};
   int32_t lead = -1;
   for (int32_t node = 0; node < size; ++node) {
     const float key = graph.key[node];
-    if (key <= pivots.rest) continue;
-    if (graph.label[node] != lead) pivots.rest = std::min(key, pivots.lead);
-    if (key > pivots.lead) {
-      pivots.lead = key;
+    if (key <= maxima.rest) continue;
+    if (graph.label[node] != lead) maxima.rest = std::min(key, maxima.lead);
+    if (key > maxima.lead) {
+      maxima.lead = key;
       lead = graph.label[node];
     }
   }
-  graph.pivots = pivots;
+  graph.maxima = maxima;
   graph.lead = lead;
   return graph;
 }

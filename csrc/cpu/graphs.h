@@ -1,4 +1,4 @@
-// What both passes first work out about a batch: its groups, pivots and pieces of work.
+// What both passes first work out about a batch: its groups, maxima and pieces of work.
 #pragma once
 
 #include "buffer.h"
@@ -16,7 +16,7 @@ class Graphs {
  public:
   Graphs(const Batch& batch, const Saved& saved, const Settings& settings, int threads);
 
-  // Checks one graph's scores and fills in its labels and pivots.
+  // Checks one graph's scores and fills in its labels and maxima.
   Graph& prepare(int64_t index);
   // Readies sum() for a graph whose factors are set. `other` is the value that belongs to the factors.
   void prepare_sums(int64_t index, const float* own, const float* other);
@@ -41,6 +41,9 @@ class Graphs {
   Buffer<int32_t> label_;
   Buffer<float> upper_, lower_;
 };
+
+// Renumbers the groups of a graph with nodes from 0, in ascending order, and returns how many there are.
+int32_t renumber(const int64_t* group, int32_t size, int32_t* label);
 
 // A node's number within its graph.
 inline int32_t local_id(const Graph& graph, int64_t node) {

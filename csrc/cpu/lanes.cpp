@@ -28,7 +28,7 @@ TEXTSSL_INLINE Floats pair_logit(const Graph& graph, Ints row, Floats key, float
 
 // The largest key outside each node's own group.
 TEXTSSL_INLINE Floats other_top(const Graph& graph, int64_t node, int64_t count) {
-  return load<Ints>(graph.label + node, count) == graph.lead ? splat(graph.pivots.rest) : splat(graph.pivots.lead);
+  return load<Ints>(graph.label + node, count) == graph.lead ? splat(graph.maxima.rest) : splat(graph.maxima.lead);
 }
 
 TEXTSSL_INLINE void add_where(Ints wanted, Sides<Floats>& sum, Sides<Floats> part) {
@@ -39,20 +39,20 @@ void set_key_factors(const Graph& graph, float slope) {
   for (int64_t at = 0; at < graph.size; at += kWidth) {
     const int64_t count = graph.size - at;
     const Ints leads = load<Ints>(graph.label + at, count) == graph.lead;
-    const Floats pivot = leads ? splat(graph.pivots.lead) : splat(graph.pivots.rest);
-    const Sides<Floats> factor = key_factors(load<Floats>(graph.key + at, count), pivot, slope);
+    const Floats shift = leads ? splat(graph.maxima.lead) : splat(graph.maxima.rest);
+    const Sides<Floats> factor = key_factors(load<Floats>(graph.key + at, count), shift, slope);
     store(graph.upper + at, factor.upper, count);
     store(graph.lower + at, factor.lower, count);
   }
 }
 
-void set_row_factors(const Graph& graph, const float* pull, float slope) {
+void set_row_factors(const Graph& graph, const float* grad, float slope) {
   for (int64_t at = 0; at < graph.size; at += kWidth) {
     const int64_t count = graph.size - at;
-    const Floats pivot = other_top(graph, at, count);
+    const Floats shift = other_top(graph, at, count);
     const Sides<Floats> factor =
-        row_factors(load<Floats>(graph.query + at, count), pivot, load<Floats>(graph.top + at, count), slope);
-    const Floats scale = load<Floats>(pull + at, count) / load<Floats>(graph.total + at, count);
+        row_factors(load<Floats>(graph.query + at, count), shift, load<Floats>(graph.top + at, count), slope);
+    const Floats scale = load<Floats>(grad + at, count) / load<Floats>(graph.total + at, count);
     store(graph.upper + at, factor.upper * scale, count);
     store(graph.lower + at, factor.lower * scale, count);
   }
@@ -97,8 +97,8 @@ void normalise(const Graph& graph, Chunk& chunk, float slope) {
   for (int64_t row = chunk.begin; row < chunk.end; row += kWidth) {
     const int64_t count = chunk.end - row, at = row - chunk.begin;
     const Floats query = load<Floats>(graph.query + row, count), top = load<Floats>(graph.top + row, count);
-    Sides<Floats> weight = row_weight(load_sums(chunk, row), row_factors(query, splat(graph.pivots.lead), top, slope),
-                                      row_factors(query, splat(graph.pivots.rest), top, slope));
+    Sides<Floats> weight = row_weight(load_sums(chunk, row), row_factors(query, splat(graph.maxima.lead), top, slope),
+                                      row_factors(query, splat(graph.maxima.rest), top, slope));
     weight.upper += load<Floats>(chunk.inner_upper + at, count);
     weight.lower += load<Floats>(chunk.inner_lower + at, count);
     const Floats total = larger(weight.upper + weight.lower, 1.0f);
@@ -108,11 +108,12 @@ void normalise(const Graph& graph, Chunk& chunk, float slope) {
   }
 }
 
-void subtract_key_pull(const Graph& graph, const Chunk& chunk, float slope, float* grad_key) {
+void subtract_total_grads(const Graph& graph, const Chunk& chunk, float slope, float* grad_key) {
   for (int64_t node = chunk.begin; node < chunk.end; node += kWidth) {
     const int64_t count = chunk.end - node;
-    const Floats pull = key_pull(load_sums(chunk, node), load<Floats>(graph.key + node, count), graph.pivots, slope);
-    store(grad_key + node, load<Floats>(grad_key + node, count) - pull, count);
+    const Floats grad =
+        grad_via_totals(load_sums(chunk, node), load<Floats>(graph.key + node, count), graph.maxima, slope);
+    store(grad_key + node, load<Floats>(grad_key + node, count) - grad, count);
   }
 }
 
@@ -131,7 +132,7 @@ bool mark_inner(const Graph& graph, const Chunk& chunk, Pairs pairs, int32_t* in
     crossing |= other;
     // Only in the leading group can an inner edge bring a key above the other groups'.
     const Floats key = (is_inner & (label == graph.lead)) ? gather(graph.key, graph.size, column) : splat(2 * kNoKey);
-    for (uint32_t left = lanes_at_most(splat(graph.pivots.rest), key); left != 0; left &= left - 1) {
+    for (uint32_t left = lanes_at_most(splat(graph.maxima.rest), key); left != 0; left &= left - 1) {
       const int lane = __builtin_ctz(left);
       graph.top[row[lane]] = larger(graph.top[row[lane]], key[lane]);
     }
@@ -181,8 +182,8 @@ void draw(const Graph& graph, Span rows, Span columns, const Settings& settings,
     const Floats query = load<Floats>(graph.query + row, count), top = load<Floats>(graph.top + row, count);
     const Ints row_label = load<Ints>(graph.label + row, count);
     const Floats row_scale = scale / larger(load<Floats>(graph.total + row, count), 1.0f);
-    Sides<Floats> factors[2] = {row_factors(query, splat(graph.pivots.rest), top, settings.slope),
-                                row_factors(query, splat(graph.pivots.lead), top, settings.slope)};
+    Sides<Floats> factors[2] = {row_factors(query, splat(graph.maxima.rest), top, settings.slope),
+                                row_factors(query, splat(graph.maxima.lead), top, settings.slope)};
     for (Sides<Floats>& factor : factors) factor = {factor.upper * row_scale, factor.lower * row_scale};
 
     for (int64_t first = columns.begin; first < columns.end; first += 64) {
@@ -253,7 +254,8 @@ void judge(const Graph& graph, const Chunk& chunk, Proposals proposals, const Se
 }  // namespace
 
 extern const Lanes TEXTSSL_LANES = {
-    kInstructionSet, set_key_factors, set_row_factors, sum_pairs, normalise, subtract_key_pull,
-    mark_inner,      weigh,           score_existing,  draw,      step,      judge};
+    kInstructionSet, set_key_factors, set_row_factors, sum_pairs, normalise, subtract_total_grads,
+    mark_inner,      weigh,           score_existing,  draw,      step,      judge,
+    &TEXTSSL_TOPK_LANES};
 
 }  // namespace textssl::cpu

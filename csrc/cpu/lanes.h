@@ -3,6 +3,7 @@
 
 #include "../common/problem.h"
 #include "../common/sums.h"
+#include "topk.h"
 
 namespace textssl::cpu {
 
@@ -19,7 +20,7 @@ struct Graph {
   float *top, *total, *share;  // of Saved
   const int32_t* label;        // the groups, renumbered from 0
   int32_t labels, lead;        // how many there are, and the leading one
-  Pivots pivots;
+  Maxima maxima;
   float *upper, *lower;  // what each node adds to other groups' sums: key factors forward, row factors backward
 };
 
@@ -47,13 +48,13 @@ struct Lanes {
   const char* name;
 
   void (*set_key_factors)(const Graph&, float slope);
-  // `pull` is the gradient summed over each row's edges.
-  void (*set_row_factors)(const Graph&, const float* pull, float slope);
+  // `grad` is the gradient summed over each row's edges.
+  void (*set_row_factors)(const Graph&, const float* grad, float slope);
   // Fills the chunk's GroupSums by visiting every pair. A node's `own` value meets the others' `other` value.
   void (*sum_pairs)(const Graph&, const float* own, const float* other, Chunk&);
   // From the chunk's sums: total, share and log_total.
   void (*normalise)(const Graph&, Chunk&, float slope);
-  void (*subtract_key_pull)(const Graph&, const Chunk&, float slope, float* grad_key);
+  void (*subtract_total_grads)(const Graph&, const Chunk&, float slope, float* grad_key);
 
   // Marks the existing edges that join two nodes of one group, and sets the top of each of the chunk's rows.
   // Returns whether any edge joins two groups.
@@ -70,6 +71,8 @@ struct Lanes {
   void (*step)(const Graph&, const Settings&, int32_t step, const float* ceiling, Proposals, double* log_gap);
   // Each proposal's score and p-hat, or a score of -1 where it is not selected.
   void (*judge)(const Graph&, const Chunk&, Proposals, const Settings&, float* score, float* prob);
+
+  const TopkLanes* topk;
 };
 
 const Lanes& lanes();

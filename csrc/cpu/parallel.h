@@ -1,4 +1,5 @@
-// A parallel loop for the CPU kernels.
+// A parallel loop for the CPU kernels. With GCC on Linux it runs on torch's own OpenMP threads, since a second pool
+// would compete with them for the cores.
 #pragma once
 
 #include <stdint.h>

@@ -19,7 +19,7 @@ struct Selection {
   void write(const Picked& picked) const;
 };
 
-Selection forward(const Batch& batch, const int64_t* seed, const Settings& settings, int threads, float* edge_logit,
+Selection forward(const Batch& batch, Seeds seed, const Settings& settings, int threads, float* edge_logit,
                   const Saved& saved);
 
 void backward(const Batch& batch, const Picked& picked, const Saved& saved, const Upstream& upstream,

@@ -82,7 +82,7 @@ void Line::propose(const Chunk& chunk, const Settings& settings, ProposalList& l
   uint32_t word[kChunk];
   float ceiling[kChunk], bound[kChunk];
   double log_gap[kChunk];
-  const Pivots first{key_ceiling(graph_.pivots.lead), key_ceiling(graph_.pivots.rest)};
+  const Maxima first{key_ceiling(graph_.maxima.lead), key_ceiling(graph_.maxima.rest)};
   for (int32_t node = chunk.begin; node < chunk.end; ++node, ++walking) {
     row[walking] = node;
     rank[walking] = 0;

@@ -1,5 +1,9 @@
-// Every output depends on the inputs through its log s alone, and d log s_vj / d a_vi = [i = j] - s_vi.
-// An edge's pull is the loss's gradient at its log s.
+// The backward pass. Every output depends on the inputs through its edge's log s alone. Let g[v, j] be the loss's
+// gradient at log s[v, j] (0 where j -> v is no edge), G[v] its sum over the row, and d[v, j] the LeakyReLU's
+// derivative, which is 1 or the slope. Then
+//
+//   grad_query[v] = sum over j of d[v, j] (g[v, j] - G[v] s[v, j])
+//   grad_key[j]   = sum over v of d[v, j] (g[v, j] - G[v] s[v, j])
 //
 // A sum of floats has one owner and a fixed order. A hub's edges are spread over all rows, so their terms are added
 // atomically, but as integers, whose sum has no order. Their unit is at most 2^-29 of the key's largest term.
@@ -22,63 +26,74 @@ TEXTSSL_DEVICE void write_term(const Call& call, int64_t edge, int64_t key, floa
 }
 
 // A tile for each row: the query's gradient, and what each of the row's edges adds to its key's.
-__global__ void __launch_bounds__(kBlock) pull_rows_kernel(Call call) {
+//   reads   query, key, total, share [N]; src, order, saved.score, inner [E]; picked; upstream
+//   writes  gradients.query, row_scale, peak [N]; term [E + new edges]
+__global__ void __launch_bounds__(kBlock) query_grad_kernel(Call call) {
   const Tile<kRowLanes> tile;
   const Batch& batch = call.batch;
   const Picked& picked = call.picked;
   const Saved& saved = call.saved;
   const int64_t node = tile.number();
   if (node >= batch.nodes) return;
+  if (is_refused(call)) {
+    if (tile.lane == 0) call.gradients.query[node] = call.gradients.key[node] = NAN;
+    return;
+  }
   const float query = batch.query[node], slope = call.settings.slope, temperature = call.settings.temperature;
 
-  Sides<float> pull{0, 0};
-  const auto add = [&](int64_t src, float edge_pull) {
+  Sides<float> grad{0, 0};
+  const auto add = [&](int64_t src, float edge_grad) {
     const bool upper = is_upper(query, batch.key[src]);
-    pull = {pull.upper + (upper ? edge_pull : 0.0f), pull.lower + (upper ? 0.0f : edge_pull)};
-    return upper ? edge_pull : slope * edge_pull;
+    grad = {grad.upper + (upper ? edge_grad : 0.0f), grad.lower + (upper ? 0.0f : edge_grad)};
+    return upper ? edge_grad : slope * edge_grad;
   };
-  const int64_t stop = count_up_to<int64_t>(picked.dst, picked.count, node);
-  for (int64_t at = count_up_to<int64_t>(picked.dst, picked.count, node - 1) + tile.lane; at < stop; at += kRowLanes) {
-    const float edge_pull =
-        pull_of_picked(call.upstream.score[at], call.upstream.prob[at], picked.score[at], picked.prob[at], temperature);
-    write_term(call, batch.edges + at, picked.src[at], add(picked.src[at], edge_pull));
+  const int64_t stop = picked.first_into(node + 1);
+  for (int64_t at = picked.first_into(node) + tile.lane; at < stop; at += kRowLanes) {
+    const float edge_grad = grad_via_outputs(call.upstream.score[at], call.upstream.prob[at], picked.score[at],
+                                             picked.prob[at], temperature);
+    write_term(call, batch.edges + at, picked.src[at], add(picked.src[at], edge_grad));
   }
   const int64_t begin = saved.row_ptr[node] + tile.lane, end = saved.row_ptr[node + 1];
   for (int64_t at = begin; at < end; at += kRowLanes) {
     const int64_t edge = saved.order[at], src = batch.src[edge];
-    const float edge_pull = pull_of_logit(call.upstream.edge_logit[edge], saved.score[at], temperature);
-    call.term[edge] = add(src, src == node ? 0.0f : edge_pull);
+    const float edge_grad = grad_via_logit(call.upstream.edge_logit[edge], saved.score[at], temperature);
+    call.term[edge] = add(src, src == node ? 0.0f : edge_grad);
   }
 
-  pull = {tile.sum(pull.upper), tile.sum(pull.lower)};
-  const float row_pull = pull.upper + pull.lower;
+  grad = {tile.sum(grad.upper), tile.sum(grad.lower)};
+  const float row_grad = grad.upper + grad.lower;
   if (tile.lane == 0) {
-    call.gradients.query[node] = query_gradient(pull, saved.share[node], slope);
-    call.row_scale[node] = row_pull / saved.total[node];
+    call.gradients.query[node] = query_gradient(grad, saved.share[node], slope);
+    call.row_scale[node] = row_grad / saved.total[node];
   }
   for (int64_t at = begin; at < end; at += kRowLanes) {
     const int64_t edge = saved.order[at], src = batch.src[edge];
-    const float through_total = (is_upper(query, batch.key[src]) ? 1.0f : slope) * row_pull * saved.score[at];
+    const float through_total = (is_upper(query, batch.key[src]) ? 1.0f : slope) * row_grad * saved.score[at];
     write_term(call, edge, src, call.term[edge] - (saved.inner[at] ? through_total : 0.0f));
   }
 }
 
+// A thread for each edge: term_sum[src] += term, in fixed point.
+//   reads   term [E + new edges], peak [N]
+//   writes  term_sum [N]
 __global__ void __launch_bounds__(kBlock) sum_terms_kernel(Call call) {
   const int64_t edge = thread_number(), existing = call.batch.edges;
-  if (edge >= existing + call.picked.count) return;
+  if (edge >= existing + call.picked.count || is_refused(call)) return;
   const int64_t key = edge < existing ? call.batch.src[edge] : call.picked.src[edge - existing];
-  if (peak_exponent(call, key) == kNotFinite) return;
+  if (key < 0 || peak_exponent(call, key) == kNotFinite) return;
   const long long units = llrint(ldexp(static_cast<double>(call.term[edge]), -unit_exponent(call, key)));
   atomicAdd(call.term_sum + key, static_cast<unsigned long long>(units));
 }
 
-// A tile for each key: its edges' terms, less the pull of the other groups' denominators.
+// A tile for each key: its edges' terms, less the sum of d G s over the rows of other groups.
+//   reads   term_sum, peak, row_scale, top, query, key, group [N], or the skip sampler's tables
+//   writes  gradients.key [N]
 // Asked for more than four blocks on a multiprocessor, it would spill.
-__global__ void __launch_bounds__(kBlock, 4) pull_keys_kernel(Call call) {
+__global__ void __launch_bounds__(kBlock, 4) key_grad_kernel(Call call) {
   const Tile<kRowLanes> tile;
   const Batch& batch = call.batch;
   const int64_t node = tile.number();
-  if (node >= batch.nodes) return;
+  if (node >= batch.nodes || is_refused(call)) return;
   const float key = batch.key[node], slope = call.settings.slope;
 
   Sum sum;
@@ -96,7 +111,7 @@ __global__ void __launch_bounds__(kBlock, 4) pull_keys_kernel(Call call) {
       sum.add(-(is_upper(batch.query[row], key) ? 1.0f : slope) * call.row_scale[row] * weight);
     }
   } else if (tile.lane == 0) {
-    sum.add(-key_pull(group_sums(call, graph, node, -key), key, call.tables.head[graph.index].pivots, slope));
+    sum.add(-grad_via_totals(group_sums(call, graph, node, -key), key, leader_of(call, graph).maxima, slope));
   }
   const float gradient = tile.sum(sum.value);
   if (tile.lane == 0) call.gradients.key[node] = gradient;
@@ -104,12 +119,12 @@ __global__ void __launch_bounds__(kBlock, 4) pull_keys_kernel(Call call) {
 
 }  // namespace
 
-void pull_gradients(const Call& call) {
+void write_gradients(const Call& call) {
   begin_pass(call.queue, call.peak, call.zeroed);
-  launch(pull_rows_kernel, call.batch.nodes * kRowLanes, call);
+  launch(query_grad_kernel, call.batch.nodes * kRowLanes, call);
   launch(sum_terms_kernel, call.batch.edges + call.picked.count, call);
   if (call.any_skip) build_tables(call);
-  launch(pull_keys_kernel, call.batch.nodes * kRowLanes, call);
+  launch(key_grad_kernel, call.batch.nodes * kRowLanes, call);
 }
 
 }  // namespace textssl::cuda

@@ -1,9 +1,12 @@
-// dgl_textssl.ops._cuda. dgl_textssl/ops/cuda.py takes a Call through one pass, with contiguous tensors on the
+// dgl_textssl.ops._cuda. ops/threshold/cuda.py takes a Call through one pass, with contiguous tensors on the
 // call's device, and keeps them alive meanwhile. Importing the module makes no CUDA call.
+#include "features.h"  // first, as it defines Where
+
 #include "../common/features_binding.h"
 #include "../common/tensors.h"
+#include "../common/topk_tensors.h"
 #include "call.h"
-#include "messages.h"
+#include "topk.h"
 
 // Python gives a Queue as a pair.
 template <>
@@ -20,13 +23,13 @@ struct pybind11::detail::type_caster<textssl::cuda::Queue> {
 namespace textssl::cuda {
 namespace {
 
-Call make_call(Queue queue, const py::tuple& batch, const py::tuple& saved, py::handle settings, bool any_skip) {
+Call make_call(Queue queue, const py::tuple& batch, const py::tuple& saved, py::handle settings) {
   Call call{};
   call.queue = queue;
   call.batch = read_batch(batch);
   call.saved = read_saved(saved, call.batch);
   call.settings = read_settings(settings);
-  call.any_skip = any_skip;
+  call.any_skip = call.batch.nodes > 0 && call.batch.nodes >= call.settings.skip_from;
   return call;
 }
 
@@ -39,14 +42,19 @@ int64_t backward_bytes(Call call, int64_t new_edges) {
 
 uintptr_t address(py::handle memory, int64_t bytes) { return reinterpret_cast<uintptr_t>(data<char>(memory, bytes)); }
 
-// The number of new edges, or -1 for a refused batch.
-int64_t count(Call& call, py::handle seed, py::handle edge_logit, py::handle memory) {
-  call.seed = data<int64_t>(seed, call.batch.graphs);
+void count(Call& call, py::handle seed, py::handle edge_logit, py::handle memory) {
+  call.is_forward = true;
+  call.seed = read_seeds(seed, call.batch.graphs);
   call.edge_logit = data<float>(edge_logit, call.batch.edges);
   lay_out_forward(call, address(memory, forward_bytes(call)));
+  count_edges(call);
+}
+
+// The number of new edges, or -1 for a refused batch.
+int64_t wait_for_count(const Call& call) {
   const py::gil_scoped_release unlocked;
-  const Verdict verdict = count_edges(call);
-  return verdict.refused ? -1 : verdict.new_edges;
+  const Status status = read_status(call);
+  return status.valid ? status.new_edges : -1;
 }
 
 void write(Call& call, const py::tuple& picked) {
@@ -60,7 +68,19 @@ void backward(Call& call, const py::tuple& picked, const py::tuple& upstream, co
   call.upstream = read_upstream(upstream, call.batch, call.picked);
   call.gradients = read_gradients(gradients, call.batch);
   lay_out_backward(call, address(memory, backward_bytes(call, call.picked.count)));
-  pull_gradients(call);
+  write_gradients(call);
+}
+
+void bound_topk_forward(const py::tuple& batch, float noise, const py::tuple& top, py::handle valid, py::handle memory,
+                        Queue queue) {
+  const topk::Forward call = topk::read_forward(batch, noise, top);
+  const int64_t bytes = topk_forward_bytes(call.batch.nodes, call.batch.graphs, call.batch.edges, call.k);
+  topk_forward(call, data<bool>(valid, 1), data<char>(memory, bytes), queue);
+}
+
+void bound_topk_backward(const py::tuple& kept, const py::tuple& gradients, py::handle memory, Queue queue) {
+  const topk::Backward call = topk::read_backward(kept, gradients);
+  topk_backward(call, data<char>(memory, topk_backward_bytes(call.nodes, call.width, call.k)), queue);
 }
 
 }  // namespace
@@ -68,12 +88,17 @@ void backward(Call& call, const py::tuple& picked, const py::tuple& upstream, co
 PYBIND11_MODULE(_cuda, module) {
   module.attr("ABI") = kAbi;
   module.def("probe", probe);
-  bind_features<Queue, gather_forward, gather_backward, pool_forward, pool_backward>(module);
+  bind_features(module);
+  module.def("topk_forward", bound_topk_forward);
+  module.def("topk_forward_bytes", topk_forward_bytes);
+  module.def("topk_backward", bound_topk_backward);
+  module.def("topk_backward_bytes", topk_backward_bytes);
   py::class_<Call>(module, "Call", py::module_local())
       .def(py::init(&make_call))
       .def("forward_bytes", forward_bytes)
       .def("backward_bytes", backward_bytes)
       .def("count", count)
+      .def("wait_for_count", wait_for_count)
       .def("write", write)
       .def("backward", backward);
 }

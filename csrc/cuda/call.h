@@ -12,12 +12,13 @@ namespace textssl::cuda {
 // The rows of Tables::sorted. A code is a graph or label in the high half, and a float's order in the low half.
 enum Order { kByValue, kByGroupAndValue, kLine, kByGroupAndLine };
 constexpr int kSumOrders = 2, kAllOrders = 4;
-constexpr int kChunk = 256;  // rows whose new edges are counted together
+constexpr int kChunk = 256;       // rows whose new edges are counted together
+constexpr int kScanBlock = 1024;  // places in one segment of the skip sampler's scan
 
-struct Head {
-  Pivots pivots;
-  int32_t lead;  // the leading group's label
-};
+// A key's ordered bits in the high half and its node in the low half, so that atomicMax finds both. 0 means none.
+using PackedKey = unsigned long long;
+
+TEXTSSL_INLINE int64_t scan_segments(const Batch& batch) { return batch.nodes / kScanBlock + batch.graphs; }
 
 // Codes, and where each one stood before the sort.
 struct Sorted {
@@ -26,17 +27,14 @@ struct Sorted {
 
 // The skip sampler's tables, which cover the graphs of at least skip_from nodes.
 struct Tables {
-  uint32_t* slots;            // [2 N] a hash table of groups: N less the first node, or 0
-  int32_t* label;             // [N] the first node of each node's group
-  int64_t *code, *node;       // [orders, N] the sorted codes and their nodes
-  Head* head;                 // [B]
-  float* value;               // [2, N]
-  Sides<double>* before;      // [2, N + B]
-  int32_t* outsiders_before;  // [N] in the order kByGroupAndLine, forward only
-};
-
-struct Verdict {
-  int64_t refused, new_edges;
+  uint32_t* slots;                 // [2 N] a hash table of groups: N less the first node, or 0
+  int32_t* label;                  // [N] the first node of each node's group
+  int64_t *code, *node;            // [orders, N] the sorted codes and their nodes
+  PackedKey *lead_max, *rest_max;  // [B] each graph's largest key, and its largest outside that key's group
+  float* value;                    // [2, N] the keys (backward: the queries) in the first two orders
+  Sides<double>* before;           // [2, N + B] the prefix sums of their factors
+  Sides<double>* segment_total;    // [2, scan_segments]
+  int32_t* outsiders_before;       // [N] in the order kByGroupAndLine, forward only
 };
 
 struct Queue {
@@ -49,30 +47,27 @@ struct Call {
   Queue queue;
   Batch batch;
   Settings settings;
-  bool any_skip;
+  bool is_forward, any_skip;
   Saved saved;
   Picked picked;
   Tables tables;
   Sorted spare;    // for the sorts
-  int64_t zeroed;  // the bytes at the start of the working memory that a pass clears
+  int64_t zeroed;  // the bytes at the start of the working memory that the backward pass clears
 
   // Forward.
-  Verdict* verdict;
   int64_t* existing;                // [E] dst * N + src, sorted
   int64_t* offset;                  // [1 + N] each row's new edges, then where they start
   unsigned long long* chunk_edges;  // [N / kChunk + 1]
-  const int64_t* seed;
+  Seeds seed;
   float* edge_logit;
 
   // Backward.
   Upstream upstream;
   Gradients gradients;
-  float* row_scale;              // [N] each row's pull over its total
+  float* row_scale;              // [N] each row's grad over its total
   float* term;                   // [E + new edges] what each edge adds to its key's gradient
   uint32_t* peak;                // [N] the bits of each key's largest term
   unsigned long long* term_sum;  // [N] its terms' sum, in fixed point
-
-  TEXTSSL_INLINE bool is_forward() const { return verdict != nullptr; }
 };
 
 // Empty if the kernels can run on the device, else the cause and the remedy.
@@ -82,10 +77,12 @@ std::string probe(int device);
 int64_t lay_out_forward(Call& call, uintptr_t memory);
 int64_t lay_out_backward(Call& call, uintptr_t memory);
 
-// Checks the batch, scores the rows and counts their new edges. This is the only wait for the GPU.
-Verdict count_edges(const Call& call);
+// Checks the batch, scores the rows and counts their new edges.
+void count_edges(const Call& call);
+// The only wait for the GPU. A call with a capacity does without it.
+Status read_status(const Call& call);
 void write_edges(const Call& call);
-void pull_gradients(const Call& call);
+void write_gradients(const Call& call);
 
 // The steps of those passes.
 

@@ -1,7 +1,13 @@
-// The fused forward kernel: one row's scores, softmax and selection, in registers.
+// The forward pass. For a node v and the nodes j of its row:
 //
-// It runs twice, to count the new edges and then to write them. Both runs must decide alike, so they are one
-// kernel, compiled without contraction into fused multiply-adds.
+//   s[v, j]     = softmax over j of LeakyReLU(query[v] + key[j])
+//   p-hat[v, j] = sigmoid((logit(s[v, j]) + logit(1 - u[v, j])) / temperature),  u uniform
+//   j -> v is a new edge if j is in another group, is no in-neighbour yet, and p-hat[v, j] > threshold
+//
+// select_kernel runs twice, to count the new edges and then to write them. Both runs must decide alike, so they are
+// one kernel, compiled without contraction into fused multiply-adds.
+#include <algorithm>
+
 #include "../common/walk.h"
 #include "launch.cuh"
 #include "tables.cuh"
@@ -113,15 +119,15 @@ struct Skip {
   static constexpr bool kSkips = true;
 
   static TEXTSSL_DEVICE float other_top(const Call& call, const Row& row, Tile<kLanes>) {
-    const Head head = call.tables.head[row.graph.index];
-    return call.tables.label[row.node] == head.lead ? head.pivots.rest : head.pivots.lead;
+    const Leader leader = leader_of(call, row.graph);
+    return call.tables.label[row.node] == leader.lead ? leader.maxima.rest : leader.maxima.lead;
   }
 
   static TEXTSSL_DEVICE void add_others(const Call& call, const Row& row, Tile<kLanes>, Weights& weights) {
-    const Pivots pivots = call.tables.head[row.graph.index].pivots;
+    const Maxima maxima = leader_of(call, row.graph).maxima;
     const Sides<float> weight = row_weight(group_sums(call, row.graph, row.node, -row.query),
-                                           row_factors(row.query, pivots.lead, row.top, call.settings.slope),
-                                           row_factors(row.query, pivots.rest, row.top, call.settings.slope));
+                                           row_factors(row.query, maxima.lead, row.top, call.settings.slope),
+                                           row_factors(row.query, maxima.rest, row.top, call.settings.slope));
     weights.upper.add(weight.upper);
     weights.lower.add(weight.lower);
   }
@@ -212,8 +218,28 @@ TEXTSSL_DEVICE void normalise(const Call& call, Row& row, Tile<Sampler::kLanes> 
   }
 }
 
+// One thread's share of the padding after the new edges. If the batch was refused or the edges do not fit, every
+// float becomes NaN instead, on loops at node 0: a caller who drops the edges at -1 must still meet the NaN.
+// Returns whether the new edges are to be written.
+TEXTSSL_DEVICE bool pad_result(const Call& call) {
+  const int64_t at = thread_number(), count = call.saved.status->new_edges;
+  if (!is_refused(call) && count <= call.picked.count) {
+    if (at >= count && at < call.picked.count) call.picked.fill(at, -1, 0.0f);
+    return true;
+  }
+  if (at == 0) call.saved.status->valid = false;  // other threads come to this branch with either value
+  if (at < call.picked.count) call.picked.fill(at, call.batch.nodes > 0 ? 0 : -1, NAN);
+  if (at < call.batch.edges) call.edge_logit[at] = NAN;
+  return false;
+}
+
+// A tile for each row, which stays in registers.
+//   reads             query, key, group [N]; graph_ptr [B + 1]; seed [B]; existing, order [E]; row_ptr [N + 1]
+//   counting, writes  top, total, share, offset [N]; edge_logit, saved.score, inner [E]; chunk_edges
+//   then writes       picked.src, dst, score, prob [new edges or capacity]
 template <class Sampler>
 __global__ void __launch_bounds__(kBlock) select_kernel(Call call, bool counting) {
+  if (!Sampler::kSkips && !counting && call.settings.padded && !pad_result(call)) return;
   const Tile<Sampler::kLanes> tile;
   Row row{};
   const int64_t node = row.node = tile.number();
@@ -224,7 +250,7 @@ __global__ void __launch_bounds__(kBlock) select_kernel(Call call, bool counting
   row.edges_begin = call.saved.row_ptr[node];
   row.edges_end = call.saved.row_ptr[node + 1];
   row.index = static_cast<uint32_t>(node - row.graph.first);
-  row.seed = static_cast<uint64_t>(call.seed[row.graph.index]);
+  row.seed = row.graph.size > 0 ? call.seed.of(row.graph.index) : 0;
   row.query = call.batch.query[node];
 
   if (counting) {
@@ -242,7 +268,9 @@ __global__ void __launch_bounds__(kBlock) select_kernel(Call call, bool counting
   if (count > 0) atomicAdd(call.chunk_edges + node / kChunk, static_cast<unsigned long long>(count));
 }
 
-// Turns the rows' counts into offsets, a block for each chunk.
+// offset[v] = the number of new edges in the rows before v. A block for each chunk of rows.
+//   reads   offset [N], holding each row's count; chunk_edges [N / kChunk + 1]
+//   writes  offset [N + 1], status.new_edges
 __global__ void __launch_bounds__(kChunk) offsets_kernel(Call call) {
   __shared__ int64_t earlier_of_warp[kChunk / 32], count_of_warp[kChunk / 32];
   if (is_refused(call)) return;
@@ -263,30 +291,35 @@ __global__ void __launch_bounds__(kChunk) offsets_kernel(Call call) {
     offset += earlier_of_warp[other] + (other < warp ? count_of_warp[other] : 0);
   }
   if (node <= call.batch.nodes) call.offset[node] = offset;
-  if (node == call.batch.nodes) call.verdict->new_edges = offset;
+  if (node == call.batch.nodes) call.saved.status->new_edges = offset;
 }
 
 void select_rows(const Call& call, bool counting) {
-  launch(select_kernel<Exhaustive>, call.batch.nodes * Exhaustive::kLanes, call, counting);
+  const int64_t to_pad = counting || !call.settings.padded ? 0 : std::max(call.picked.count, call.batch.edges);
+  launch(select_kernel<Exhaustive>, std::max({call.batch.nodes * Exhaustive::kLanes, to_pad, int64_t{1}}), call,
+         counting);
   if (call.any_skip) launch(select_kernel<Skip>, call.batch.nodes * Skip::kLanes, call, counting);
 }
 
 }  // namespace
 
-Verdict count_edges(const Call& call) {
-  begin_pass(call.queue, call.verdict, call.zeroed);
+void count_edges(const Call& call) {
+  begin_pass(call.queue);
   index_batch(call);
   if (call.any_skip) build_tables(call);
   select_rows(call, true);
   launch_blocks(offsets_kernel, call.batch.nodes / kChunk + 1, kChunk, call);
-  Verdict verdict;
-  check(cudaMemcpyAsync(&verdict, call.verdict, sizeof verdict, cudaMemcpyDeviceToHost, stream_of(call)));
+}
+
+Status read_status(const Call& call) {
+  Status status;
+  check(cudaMemcpyAsync(&status, call.saved.status, sizeof status, cudaMemcpyDeviceToHost, stream_of(call)));
   check(cudaStreamSynchronize(stream_of(call)));
-  return verdict;
+  return status;
 }
 
 void write_edges(const Call& call) {
-  if (call.picked.count > 0) select_rows(call, false);
+  if (call.picked.count > 0 || call.settings.padded) select_rows(call, false);
 }
 
 }  // namespace textssl::cuda

@@ -17,18 +17,20 @@ struct Cutter {
   }
 };
 
-// It ends the part that is cleared.
+// The first arrays here are the last that must start as zeros.
 void cut_tables(Call& call, Cutter& cutter, int64_t orders, int64_t edges_to_sort) {
   const int64_t nodes = call.any_skip ? call.batch.nodes : 0, graphs = call.any_skip ? call.batch.graphs : 0;
   Tables& tables = call.tables;
   cutter.cut(tables.slots, 2 * nodes);
+  cutter.cut(tables.lead_max, graphs);
+  cutter.cut(tables.rest_max, graphs);
   call.zeroed = cutter.used;
   cutter.cut(tables.label, nodes);
   cutter.cut(tables.code, orders * nodes);
   cutter.cut(tables.node, orders * nodes);
-  cutter.cut(tables.head, graphs);
   cutter.cut(tables.value, kSumOrders * nodes);
   cutter.cut(tables.before, kSumOrders * (nodes + graphs));
+  cutter.cut(tables.segment_total, call.any_skip ? kSumOrders * scan_segments(call.batch) : 0);
   cutter.cut(tables.outsiders_before, orders == kAllOrders ? nodes : 0);
   cutter.cut(call.spare.code, std::max(orders * nodes, edges_to_sort));
   cutter.cut(call.spare.place, std::max(orders * nodes, edges_to_sort));
@@ -38,7 +40,6 @@ void cut_tables(Call& call, Cutter& cutter, int64_t orders, int64_t edges_to_sor
 
 int64_t lay_out_forward(Call& call, uintptr_t memory) {
   Cutter cutter{memory};
-  cutter.cut(call.verdict, 1);
   cutter.cut(call.chunk_edges, call.batch.nodes / kChunk + 1);
   cut_tables(call, cutter, kAllOrders, call.batch.edges);
   cutter.cut(call.existing, call.batch.edges);

@@ -1,5 +1,9 @@
 // A stable sort in few launches, which costs little where the codes are nearly in order, as ours mostly are.
-// A radix sort takes two launches for each byte of the codes, whatever their order.
+//
+// It stands in for CUB because a small batch costs what its launches cost. Up to 65,536 codes take 2 launches here.
+// Past one block, CUB 3's radix sort queues 4 launches and memsets and 2 more for each byte of the codes, so 10 for
+// the edges of 2,500 nodes: as many as both passes of the whole op. Its merge sort queues 2 for each doubling of the
+// input. These counts come from CUB's source; the sorts have not been timed against each other.
 //
 // Blocks sort runs in shared memory. Then each code finds its place among up to 32 runs by binary searches.
 #include "launch.cuh"
@@ -13,22 +17,33 @@ constexpr int kRun = 2048, kWays = 32;
 struct GivenCodes {
   const int64_t* code;
 
+  TEXTSSL_DEVICE bool begin(const Call& call) const { return !is_refused(call); }
+
   TEXTSSL_DEVICE int64_t operator()(const Call&, int64_t at) const { return code[at]; }
 };
 
-// The ids are not checked yet, so the arithmetic may wrap.
+// dst * N + src, or N * N for padding. The ids are not checked yet, so the arithmetic may wrap.
 struct EdgeCodes {
+  // This is the forward pass's first kernel, so it resets the status.
+  TEXTSSL_DEVICE bool begin(const Call& call) const {
+    if (thread_number() == 0) *call.saved.status = {true, 0};
+    return true;
+  }
+
   TEXTSSL_DEVICE int64_t operator()(const Call& call, int64_t at) const {
+    if (call.batch.is_padding(at)) return call.batch.nodes * call.batch.nodes;
     return static_cast<uint64_t>(call.batch.dst[at]) * call.batch.nodes + call.batch.src[at];
   }
 };
 
-// A bitonic network over `width` codes, a power of two, with a thread for each pair.
+// Sorts each run of kRun codes by a bitonic network, with a thread for each pair.
+//   reads   codes [rows, count]
+//   writes  out.code, out.place [rows, count]
 template <class Codes>
 __global__ void __launch_bounds__(kRun / 2) sort_runs_kernel(Call call, Codes codes, Sorted out, int64_t count) {
   __shared__ int64_t code[kRun];
   __shared__ int16_t place[kRun];
-  if (is_refused(call)) return;
+  if (!codes.begin(call) || count == 0) return;
   const int64_t runs = (count + kRun - 1) / kRun, first = blockIdx.x % runs * kRun;
   const int64_t base = blockIdx.x / runs * count + first, size = count - first < kRun ? count - first : kRun;
   const int width = 2 * blockDim.x, thread = threadIdx.x;
@@ -61,6 +76,8 @@ __global__ void __launch_bounds__(kRun / 2) sort_runs_kernel(Call call, Codes co
 }
 
 // A block's codes lie in one run, so it can see at once whether the runs to be merged follow each other already.
+//   reads   in.code, in.place [rows, count], sorted in runs of `run`
+//   writes  out.code, out.place [rows, count], sorted in runs of kWays * run
 __global__ void __launch_bounds__(kBlock) merge_kernel(Call call, Sorted in, Sorted out, int64_t count, int64_t run) {
   if (is_refused(call)) return;
   const int64_t blocks = (count + kBlock - 1) / kBlock, base = blockIdx.x / blocks * count;
@@ -86,8 +103,8 @@ void sort(const Call& call, Codes codes, Sorted result, int64_t rows, int64_t co
   for (int64_t run = kRun; run < count; run *= kWays) ++merges;
   while (2 * threads < count && 2 * threads < kRun) threads *= 2;
   const Sorted buffers[] = {result, call.spare};
-  launch_blocks(sort_runs_kernel<Codes>, rows * ((count + kRun - 1) / kRun), threads, call, codes, buffers[merges % 2],
-                count);
+  const int64_t runs = count > 0 ? rows * ((count + kRun - 1) / kRun) : 1;  // Codes::begin must run
+  launch_blocks(sort_runs_kernel<Codes>, runs, threads, call, codes, buffers[merges % 2], count);
   for (int64_t run = kRun; merges > 0; run *= kWays, --merges) {
     launch_blocks(merge_kernel, rows * ((count + kBlock - 1) / kBlock), kBlock, call, buffers[merges % 2],
                   buffers[(merges - 1) % 2], count, run);

@@ -1,4 +1,9 @@
-// Building the skip sampler's tables. The values are the keys in the forward pass and the queries in the backward.
+// Builds the skip sampler's tables. On either side of the LeakyReLU a pair's weight is a row's factor times a key's
+// (common/pair.h). With a graph's nodes sorted by value, a row's sum over them is therefore two prefix sums:
+//
+//   before[i] = the sum of the factors of the first i nodes,  split where value = -(the row's own value)
+//
+// The values are the keys in the forward pass and the queries in the backward pass.
 #include "tables.cuh"
 
 #include "../common/walk.h"
@@ -7,9 +12,9 @@
 namespace textssl::cuda {
 namespace {
 
-constexpr int kScanBlock = 1024, kScanWarps = kScanBlock / 32;
+constexpr int kScanWarps = kScanBlock / 32;
 
-TEXTSSL_INLINE int orders(const Call& call) { return call.is_forward() ? kAllOrders : kSumOrders; }
+TEXTSSL_INLINE int orders(const Call& call) { return call.is_forward ? kAllOrders : kSumOrders; }
 
 TEXTSSL_DEVICE int64_t code_of(int64_t segment, float value) { return segment << 32 | ordered_bits(value); }
 
@@ -30,21 +35,44 @@ TEXTSSL_DEVICE uint32_t* group_slot(const Call& call, Graph graph, int64_t node)
   }
 }
 
-// Whatever the threads' order, each group's slot ends up naming its first node.
+// Raises a graph's entry of `maxima` to this node's key, where `counts`. All of a warp's lanes must call it.
+// A warp within one graph sends one atomic, since a large graph's would all queue at one address.
+TEXTSSL_DEVICE void raise_max(const Call& call, PackedKey* maxima, Graph graph, int64_t node, bool counts) {
+  const Tile<32> warp;
+  PackedKey packed = counts ? static_cast<PackedKey>(ordered_bits(call.batch.key[node])) << 32 | node : 0;
+  if (!warp.any(graph.index != warp.last(graph.index))) {
+    packed = warp.max(packed);
+    if (warp.lane != 0) return;
+  }
+  if (packed != 0) atomicMax(maxima + graph.index, packed);
+}
+
+// A thread for each node. Whatever the threads' order, each group's slot ends up naming its first node.
+//   reads   group [N], key [N]
+//   writes  slots [2 N]; lead_max [B], each graph's largest key
 __global__ void __launch_bounds__(kBlock) label_kernel(Call call) {
+  if (is_refused(call)) return;
   const Batch& batch = call.batch;
   const int64_t node = thread_number();
-  if (node >= batch.nodes || is_refused(call)) return;
   const Graph graph = graph_of(batch, node);
-  if (!uses_skip(call, graph) || (node > graph.first && batch.group[node - 1] == batch.group[node])) return;
+  const bool skips = uses_skip(call, graph);
+  raise_max(call, call.tables.lead_max, graph, node, skips);
+  if (!skips || (node > graph.first && batch.group[node - 1] == batch.group[node])) return;
   atomicMax(group_slot(call, graph, node), static_cast<uint32_t>(batch.nodes - node));
 }
 
+// A thread for each node: code = (its graph or its label, its value or its place in the line).
+//   reads   slots [2 N], lead_max [B], group [N], key [N] or query [N]
+//   writes  label [N]; code [orders, N], unsorted; rest_max [B], the largest key outside the leading group
 __global__ void __launch_bounds__(kBlock) code_kernel(Call call) {
+  if (is_refused(call)) return;
   const Batch& batch = call.batch;
   const int64_t node = thread_number(), nodes = batch.nodes;
-  if (node >= nodes || is_refused(call)) return;
   const Graph graph = graph_of(batch, node);
+  const bool trails =
+      uses_skip(call, graph) && batch.group[node] != batch.group[node_of(call.tables.lead_max[graph.index])];
+  raise_max(call, call.tables.rest_max, graph, node, trails);
+  if (node >= nodes) return;
   int64_t* code = call.tables.code;
   if (!uses_skip(call, graph)) {  // codes that keep the graph in its place, with nothing to sort
     for (int order = 0; order < orders(call); ++order) code[order * nodes + node] = graph.first << 32;
@@ -52,110 +80,110 @@ __global__ void __launch_bounds__(kBlock) code_kernel(Call call) {
   }
   const int64_t label = nodes - *group_slot(call, graph, node);
   call.tables.label[node] = static_cast<int32_t>(label);
-  const float value = call.is_forward() ? batch.key[node] : batch.query[node];
+  const float value = call.is_forward ? batch.key[node] : batch.query[node];
   code[kByValue * nodes + node] = code_of(graph.first, value);
   code[kByGroupAndValue * nodes + node] = code_of(label, value);
-  if (!call.is_forward()) return;
+  if (!call.is_forward) return;
   code[kLine * nodes + node] = line_code(graph.first, value);
   code[kByGroupAndLine * nodes + node] = line_code(label, value);
 }
 
-template <class T>
-TEXTSSL_DEVICE T block_max(T value, T* shared) {
-  value = Tile<32>().max(value);
-  if (threadIdx.x % 32 == 0) shared[threadIdx.x / 32] = value;
-  __syncthreads();
-  for (int warp = 0; warp < kScanWarps; ++warp) value = shared[warp] > value ? shared[warp] : value;
-  return value;
-}
-
-TEXTSSL_DEVICE Head find_head(const Call& call, Graph graph) {
-  __shared__ unsigned long long best_of_warp[kScanWarps];
-  __shared__ float rest_of_warp[kScanWarps];
-  const float* key = call.batch.key + graph.first;
-  const int32_t* label = call.tables.label + graph.first;
-  unsigned long long best = 0;
-  for (int64_t node = threadIdx.x; node < graph.size; node += kScanBlock) {
-    const unsigned long long code = static_cast<unsigned long long>(ordered_bits(key[node])) << 32 | node;
-    best = code > best ? code : best;
-  }
-  const auto leader = static_cast<uint32_t>(block_max(best, best_of_warp));
-  float rest = kNoKey;
-  for (int64_t node = threadIdx.x; node < graph.size; node += kScanBlock) {
-    if (label[node] != label[leader]) rest = larger(rest, key[node]);
-  }
-  return {{key[leader], block_max(rest, rest_of_warp)}, label[leader]};
-}
-
 // What a node adds to other groups' sums.
-TEXTSSL_DEVICE Sides<float> factors_of(const Call& call, Head head, int64_t node) {
-  const bool leads = call.tables.label[node] == head.lead;
+TEXTSSL_DEVICE Sides<float> factors_of(const Call& call, Leader leader, int64_t node) {
+  const bool leads = call.tables.label[node] == leader.lead;
   const float slope = call.settings.slope;
-  if (call.is_forward()) return key_factors(call.batch.key[node], leads ? head.pivots.lead : head.pivots.rest, slope);
+  if (call.is_forward) return key_factors(call.batch.key[node], leads ? leader.maxima.lead : leader.maxima.rest, slope);
   const Sides<float> factor =
-      row_factors(call.batch.query[node], leads ? head.pivots.rest : head.pivots.lead, call.saved.top[node], slope);
+      row_factors(call.batch.query[node], leads ? leader.maxima.rest : leader.maxima.lead, call.saved.top[node], slope);
   return {factor.upper * call.row_scale[node], factor.lower * call.row_scale[node]};
 }
 
-// One block for each graph and order. Each warp sums a stretch, learns what comes before it, then scans it.
-// The order of the additions is fixed, which a library's single-pass scan does not promise.
-__global__ void __launch_bounds__(kScanBlock) scan_kernel(Call call) {
+// The scan cuts each graph into segments of kScanBlock places, counted from its first node, and gives each segment
+// a block in each of the two orders. So its additions have a fixed order, which a library's single-pass scan does not
+// promise, and that order does not depend on the rest of the batch.
+struct Segment {
+  Graph graph;
+  int order;
+  int64_t index, at;      // the segment's number, and this thread's place, within the graph
+  Sides<double>* totals;  // of the graph's segments
+
+  TEXTSSL_DEVICE explicit Segment(const Call& call) : order(blockIdx.x % kSumOrders) {
+    // The host does not know the graphs' sizes. Numbering graph g's segments from here leaves room for them all.
+    const auto first_of = [&](int64_t graph) { return call.batch.graph_ptr[graph] / kScanBlock + graph; };
+    const int64_t number = blockIdx.x / kSumOrders;
+    graph = graph_at(call.batch, count_while(call.batch.graphs, [&](int64_t g) { return first_of(g) <= number; }) - 1);
+    index = number - first_of(graph.index);
+    at = index * kScanBlock + threadIdx.x;
+    totals = call.tables.segment_total + order * scan_segments(call.batch) + first_of(graph.index);
+  }
+
+  TEXTSSL_DEVICE bool has_work(const Call& call) const {
+    return uses_skip(call, graph) && index * kScanBlock < graph.size;
+  }
+};
+
+// before[i + 1] = the sum of the factors from the segment's start to place i.
+//   reads   node [2, N], label [N], key [N]; in the backward pass also query, top and row_scale [N]
+//   writes  value [2, N], before [2, N + B], segment_total [2, segments]
+// Asked for two blocks on a multiprocessor, it would spill.
+__global__ void __launch_bounds__(kScanBlock, 1) scan_segments_kernel(Call call) {
   __shared__ double upper_of_warp[kScanWarps], lower_of_warp[kScanWarps];
   if (is_refused(call)) return;
-  const Graph graph = graph_at(call.batch, blockIdx.x / kSumOrders);
-  if (!uses_skip(call, graph)) return;
-  const int order = blockIdx.x % kSumOrders, warp = threadIdx.x / 32;
-  const Head head = find_head(call, graph);
-  if (order == 0 && threadIdx.x == 0) call.tables.head[graph.index] = head;
+  const Segment segment(call);
+  if (!segment.has_work(call)) return;
+  const Graph graph = segment.graph;
+  Sides<float> factor{0, 0};
+  if (segment.at < graph.size) {
+    const int64_t node = call.tables.node[segment.order * call.batch.nodes + graph.first + segment.at];
+    factor = factors_of(call, leader_of(call, graph), node);
+    sorted_values(call, graph, segment.order)[segment.at] = (call.is_forward ? call.batch.key : call.batch.query)[node];
+  }
 
   const Tile<32> tile;
-  const int64_t* node = call.tables.node + order * call.batch.nodes + graph.first;
-  const int64_t stretch = (graph.size + int64_t{kScanBlock - 1}) / kScanBlock * 32, begin = warp * stretch;
-  const int64_t end = begin + stretch < graph.size ? begin + stretch : graph.size;
-  Sides<double> sum{0, 0};
-  for (int64_t at = begin + tile.lane; at < end; at += 32) {
-    const Sides<float> factor = factors_of(call, head, node[at]);
-    sum = {sum.upper + factor.upper, sum.lower + factor.lower};
-  }
-  sum = {tile.sum(sum.upper), tile.sum(sum.lower)};
-  if (tile.lane == 0) {
+  const int warp = threadIdx.x / 32;
+  Sides<double> sum{tile.running_sum<double>(factor.upper), tile.running_sum<double>(factor.lower)};
+  if (tile.lane == 31) {
     upper_of_warp[warp] = sum.upper;
     lower_of_warp[warp] = sum.lower;
   }
   __syncthreads();
-
-  Sides<double>* before = prefix_sums(call, graph, order);
-  Sides<double> carry{0, 0};
-  if (threadIdx.x == 0) before[0] = carry;
-  for (int other = 0; other < warp; ++other) {
-    carry = {carry.upper + upper_of_warp[other], carry.lower + lower_of_warp[other]};
-  }
-  for (int64_t step = begin; step < end; step += 32) {
-    const int64_t at = step + tile.lane;
-    const Sides<float> factor = at < end ? factors_of(call, head, node[at]) : Sides<float>{0, 0};
-    sum = {carry.upper + tile.running_sum<double>(factor.upper), carry.lower + tile.running_sum<double>(factor.lower)};
-    if (at < end) {
-      sorted_values(call, graph, order)[at] = (call.is_forward() ? call.batch.key : call.batch.query)[node[at]];
-      before[at + 1] = sum;
-    }
-    carry = {tile.last(sum.upper), tile.last(sum.lower)};
-  }
+  for (int other = 0; other < warp; ++other) sum = {sum.upper + upper_of_warp[other], sum.lower + lower_of_warp[other]};
+  Sides<double>* before = prefix_sums(call, graph, segment.order);
+  if (segment.at == 0) before[0] = {0, 0};
+  if (segment.at < graph.size) before[segment.at + 1] = sum;
+  if (threadIdx.x == kScanBlock - 1) segment.totals[segment.index] = sum;
 }
 
-// One thread for each place of the order kByGroupAndLine.
-__global__ void __launch_bounds__(kBlock) outsiders_kernel(Call call) {
-  const int64_t at = thread_number(), nodes = call.batch.nodes;
-  if (at >= nodes || is_refused(call)) return;
-  const Graph graph = graph_of(call.batch, at);
-  if (!uses_skip(call, graph)) return;
-  const int64_t node = call.tables.node[kByGroupAndLine * nodes + at];
+// For the node at a place of the order kByGroupAndLine: how many nodes of other groups stand before it in the line.
+TEXTSSL_DEVICE int32_t count_outsiders(const Call& call, Graph graph, int64_t at) {
+  const int64_t nodes = call.batch.nodes, node = call.tables.node[kByGroupAndLine * nodes + graph.first + at];
   const int64_t own = line_code(graph.first, call.batch.key[node]);
   const int64_t* code = call.tables.code + kLine * nodes + graph.first;
   const int64_t* line = call.tables.node + kLine * nodes + graph.first;
   const int32_t place = count_while(
       graph.size, [&](int32_t other) { return code[other] < own || (code[other] == own && line[other] < node); });
-  const int64_t member = at - graph.first - group_span(call, graph, call.tables.label[node]).begin;
-  call.tables.outsiders_before[at] = static_cast<int32_t>(place - member);
+  return static_cast<int32_t>(place - (at - group_span(call, graph, call.tables.label[node]).begin));
+}
+
+// before[i + 1] += the totals of the graph's earlier segments. To save a launch, it also counts the outsiders.
+//   reads   segment_total [2, segments]; in the forward pass also code and node [4, N]
+//   writes  before [2, N + B]; in the forward pass also outsiders_before [N]
+__global__ void __launch_bounds__(kScanBlock) join_segments_kernel(Call call) {
+  if (is_refused(call)) return;
+  const Segment segment(call);
+  if (!segment.has_work(call)) return;
+  const Tile<32> tile;
+  Sides<double> earlier{0, 0};
+  for (int64_t other = tile.lane; other < segment.index; other += 32) {
+    earlier = {earlier.upper + segment.totals[other].upper, earlier.lower + segment.totals[other].lower};
+  }
+  if (segment.index > 0) earlier = {tile.sum(earlier.upper), tile.sum(earlier.lower)};
+  if (segment.at >= segment.graph.size) return;
+  Sides<double>& sum = prefix_sums(call, segment.graph, segment.order)[segment.at + 1];
+  sum = {sum.upper + earlier.upper, sum.lower + earlier.lower};
+  if (call.is_forward && segment.order == 0) {
+    call.tables.outsiders_before[segment.graph.first + segment.at] = count_outsiders(call, segment.graph, segment.at);
+  }
 }
 
 }  // namespace
@@ -164,8 +192,9 @@ void build_tables(const Call& call) {
   launch(label_kernel, call.batch.nodes, call);
   launch(code_kernel, call.batch.nodes, call);
   sort_rows(call, {call.tables.code, call.tables.node}, orders(call), call.batch.nodes);
-  launch_blocks(scan_kernel, kSumOrders * call.batch.graphs, kScanBlock, call);
-  if (call.is_forward()) launch(outsiders_kernel, call.batch.nodes, call);
+  const int64_t blocks = call.batch.graphs > 0 ? kSumOrders * scan_segments(call.batch) : 0;
+  launch_blocks(scan_segments_kernel, blocks, kScanBlock, call);
+  launch_blocks(join_segments_kernel, blocks, kScanBlock, call);
 }
 
 }  // namespace textssl::cuda

@@ -5,6 +5,19 @@
 
 namespace textssl::cuda {
 
+TEXTSSL_DEVICE int64_t node_of(PackedKey packed) { return packed & 0xFFFFFFFF; }
+
+struct Leader {
+  Maxima maxima;
+  int32_t lead;  // the leading group's label
+};
+
+TEXTSSL_DEVICE Leader leader_of(const Call& call, Graph graph) {
+  const int64_t node = node_of(call.tables.lead_max[graph.index]);
+  const PackedKey rest = call.tables.rest_max[graph.index];
+  return {{call.batch.key[node], rest ? call.batch.key[node_of(rest)] : kNoKey}, call.tables.label[node]};
+}
+
 // Where a group stands within its graph, in either order by group.
 TEXTSSL_DEVICE Span group_span(const Call& call, Graph graph, int32_t label) {
   const int64_t* code = call.tables.code + kByGroupAndValue * call.batch.nodes + graph.first;
@@ -29,7 +42,7 @@ TEXTSSL_DEVICE GroupSums<float> group_sums(const Call& call, Graph graph, int64_
     const int32_t size = span.end - span.begin, at = count_up_to(value, size, bend);
     return Sides<double>{before[size].upper - before[at].upper, before[at].lower - before[0].lower};
   };
-  const int32_t own = call.tables.label[node], lead = call.tables.head[graph.index].lead;
+  const int32_t own = call.tables.label[node], lead = leader_of(call, graph).lead;
   return without_own(split(kByValue, {0, graph.size}), split(kByGroupAndValue, group_span(call, graph, own)),
                      split(kByGroupAndValue, group_span(call, graph, lead)), own == lead);
 }

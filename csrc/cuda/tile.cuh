@@ -78,14 +78,16 @@ TEXTSSL_DEVICE Graph graph_at(const Batch& batch, int64_t index) {
   return {index, batch.graph_ptr[index], static_cast<int32_t>(batch.graph_ptr[index + 1] - batch.graph_ptr[index])};
 }
 
+// A padding node, which follows the last graph, gets a graph of size 0.
 TEXTSSL_DEVICE Graph graph_of(const Batch& batch, int64_t node) {
-  return graph_at(batch, count_up_to(batch.graph_ptr, batch.graphs, node) - 1);
+  const int64_t index = count_up_to(batch.graph_ptr, batch.graphs + 1, node) - 1;
+  return index < batch.graphs ? graph_at(batch, index) : Graph{index, batch.graph_ptr[index], 0};
 }
 
 TEXTSSL_DEVICE bool uses_skip(const Call& call, Graph graph) {
   return call.any_skip && graph.size > 0 && graph.size >= call.settings.skip_from;
 }
 
-TEXTSSL_DEVICE bool is_refused(const Call& call) { return call.is_forward() && call.verdict->refused != 0; }
+TEXTSSL_DEVICE bool is_refused(const Call& call) { return !call.saved.status->valid; }
 
 }  // namespace textssl::cuda

@@ -128,7 +128,7 @@ class HGATConv(nn.Module):
             for name, weight in zip(self.in_feats, self.weights, strict=True)
         ]
         edges = Neighbourhoods.of(graph, list(self.in_feats), edge_weight, projected[0].device)
-        result, _ = self._aggregate(edges, torch.cat(projected))
+        result, _ = self.aggregate(edges, torch.cat(projected))
         _, sizes = node_counts(graph, list(self.in_feats))
         parts = zip(self.in_feats, result.split(sizes), strict=True)
         return {name: part for name, part in parts if name in graph.ntypes}
@@ -157,7 +157,7 @@ class HGATConv(nn.Module):
         with torch.autocast(feat.device.type, enabled=False):
             return torch.sparse.mm(feat, weight)
 
-    def _aggregate(self, edges: Neighbourhoods, z: Tensor) -> tuple[Tensor, Attention]:
+    def aggregate(self, edges: Neighbourhoods, z: Tensor) -> tuple[Tensor, Attention]:
         """The targets' outputs, from the sources' projected features ``z``."""
         with torch.autocast(z.device.type, enabled=False):
             z = z.to(torch.promote_types(z.dtype, torch.float32))  # a hub's sum needs more than half precision
@@ -176,18 +176,19 @@ class HGATConv(nn.Module):
         slot = dst * types + node_type[src]
         alpha = z.new_ones(targets, types)
         if self.mu is not None:
-            as_target, as_source = (z @ self.mu.flatten(0, 1).T.to(z.dtype)).split(types, dim=1)
-            told = adjacency * as_source.gather(1, node_type[:, None])[:, 0].index_select(0, src)
-            pooled = z.new_zeros(targets * types).index_add(0, slot, told).view(targets, types)
-            alpha = functional.leaky_relu(as_target.index_select(0, edges.own) + pooled, self.negative_slope).softmax(1)
-        of_type = alpha.flatten().index_select(0, slot)
+            target_term, source_term = (z @ self.mu.flatten(0, 1).T.to(z.dtype)).split(types, dim=1)
+            terms = adjacency * source_term.gather(1, node_type[:, None])[:, 0].index_select(0, src)
+            pooled = z.new_zeros(targets * types).index_add(0, slot, terms).view(targets, types)
+            type_score = target_term.index_select(0, edges.own) + pooled
+            alpha = functional.leaky_relu(type_score, self.negative_slope).softmax(1)
+        edge_alpha = alpha.flatten().index_select(0, slot)
         if self.nu is None:
-            beta = of_type * adjacency
+            beta = edge_alpha * adjacency
         else:
             query, key = self.nu.to(z.dtype) @ z.T
             pair = query.index_select(0, edges.own[dst]) + key.index_select(0, src)
-            score = functional.leaky_relu(of_type * pair, self.negative_slope).masked_fill(weight == 0, -torch.inf)
-            peak = z.new_zeros(targets).scatter_reduce(0, dst, score.detach(), "amax", include_self=False)
-            odds = weight * (score - peak[dst]).exp()
-            beta = odds / z.new_zeros(targets).index_add(0, dst, odds).index_select(0, dst)
+            score = functional.leaky_relu(edge_alpha * pair, self.negative_slope).masked_fill(weight == 0, -torch.inf)
+            largest = z.new_zeros(targets).scatter_reduce(0, dst, score.detach(), "amax", include_self=False)
+            numerator = weight * (score - largest[dst]).exp()
+            beta = numerator / z.new_zeros(targets).index_add(0, dst, numerator).index_select(0, dst)
         return Attention(alpha, beta if self.mix == 1 else self.mix * beta + (1 - self.mix) * adjacency)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from .schema import edge_ends
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
@@ -67,9 +68,9 @@ class Neighbourhoods:
         src, dst = torch.cat([own, src]), torch.cat([torch.arange(len(own), device=own.device), dst])
         weight = torch.cat([weight.new_ones(len(own)), weight])
         degree = degree.to(weight).index_put((own,), weight.new_zeros(len(own)).index_add(0, dst, weight))
-        order = dst.argsort(stable=True)
-        ptr = _offsets(dst.bincount(minlength=len(own)))
-        return cls(counts, own, ptr, src[order], dst[order], weight[order], degree)
+        dst, order = dst.sort(stable=True)
+        ptr = torch.searchsorted(dst, torch.arange(len(own) + 1, device=own.device))  # bincount would wait for a GPU
+        return cls(counts, own, ptr, src[order], dst, weight[order], degree)
 
     @classmethod
     def of(
@@ -84,7 +85,7 @@ class Neighbourhoods:
         given = {graph.to_canonical_etype(name): value for name, value in (weights or {}).items()}
         parts = [(own[:0], own[:0], torch.ones(0, device=device))]
         for relation in filter(graph.num_edges, graph.canonical_etypes):
-            src, dst = (ends.to(device, torch.int64) for ends in graph.edges(etype=relation))
+            src, dst = (ends.to(device, torch.int64) for ends in edge_ends(graph, relation))
             weight = given[relation].to(device).flatten() if relation in given else torch.ones_like(src).float()
             if len(weight) != len(src) or not bool(((weight >= 0) & weight.isfinite()).all()):
                 raise InputError(f"edge_weight for {relation} must hold {len(src)} finite numbers of at least 0.")
@@ -96,8 +97,7 @@ class Neighbourhoods:
         return cls.join(sources, own, src, dst, weight, weight.new_ones(sum(sources)).index_add(0, src, weight))
 
     def node_types(self) -> Tensor:
-        counts = torch.tensor(self.counts, device=self.src.device)
-        return torch.repeat_interleave(counts, output_size=sum(self.counts))
+        return torch.cat([self.src.new_full((count,), number) for number, count in enumerate(self.counts)])
 
     def around(self, targets: Tensor) -> tuple[Neighbourhoods, Tensor]:
         """The edges of ``targets`` alone, over only the sources that they reach; and those sources, in order."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from .checkpointing import in_reentrant_checkpoint, refuse_gradient
 from .schema import EdgeTable, Schema, interleave
 
 if TYPE_CHECKING:
@@ -37,6 +38,12 @@ def to_homogeneous(
         static edges, its learned edges, and a self-loop for each node that had none.
         ``edata["weight"]`` is differentiable, ``edata["learned"]`` marks the learned edges, and
         other edge data is zero on the edges that lacked it.
+
+    Examples
+    --------
+    >>> flat = to_homogeneous(document_graph("Oil rose. It fell."))
+    >>> flat.num_nodes(), flat.num_edges()  # four static edges and four self-loops
+    (4, 8)
     """
     import dgl
 
@@ -56,6 +63,10 @@ def to_homogeneous(
     weight = torch.ones(len(loops), device=device)
     tables.append(EdgeTable.between(loops, loops, {"weight": weight, "learned": weight == 0}, sizes))
     merged = interleave(tables)
+    if in_reentrant_checkpoint() and learned in graph.canonical_etypes:
+        weight = graph.edges[learned].data.get("weight")
+        if weight is not None and weight.requires_grad:
+            merged.data["weight"] = refuse_gradient(merged.data["weight"])
 
     flat = dgl.graph((merged.src, merged.dst), num_nodes=len(bare), idtype=graph.idtype, device=device)
     flat.ndata.update(graph.nodes[node].data)

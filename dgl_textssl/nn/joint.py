@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
+from ..ops.arguments import read_backend
 from ..ops.messages import gather_messages
-from ..ops.product import linear
-from .schema import Schema
+from .schema import SchemaModule
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
 
 
-class JointConv(nn.Module):
+class JointConv(SchemaModule):
     r"""Pass messages over static and learned edges: the second half of :class:`SparseStructureLayer`.
 
     .. math::
@@ -46,11 +45,9 @@ class JointConv(nn.Module):
         weight_field: str | None = None,
         backend: str = "auto",
     ) -> None:
-        super().__init__()
-        if backend not in ("auto", "fused", "torch"):
-            raise InputError(f"backend must be 'auto', 'fused' or 'torch', not {backend!r}.")
+        super().__init__(node_type, static_types, learned_type, None, weight_field)
+        read_backend(backend)
         self.in_feats, self.out_feats, self.activation, self.backend = in_feats, out_feats, activation, backend
-        self._schema = Schema(node_type, static_types, learned_type, None, weight_field)
         self.weight = nn.Parameter(torch.empty(3 * in_feats, out_feats))  # W1, W2 and W3, stacked for one product
         self.reset_parameters()
 
@@ -64,11 +61,11 @@ class JointConv(nn.Module):
         """Turn ``[N, in_feats]`` features into ``[N, out_feats]``."""
         if torch.compiler.is_compiling():  # DGL graphs cannot be traced
             return torch.compiler.disable(self.forward)(graph, feat)
-        structure = self._schema.read(graph, feat, self.in_feats)
+        structure = self.schema.read(graph, feat, self.in_feats)
         # An empty selection still passes its zero gradient on, which DistributedDataParallel waits for.
         needed = len(structure.learned.src) or structure.learned.weight.requires_grad
         kinds = [structure.static, structure.learned] if needed else [structure.static]
-        fused = self.backend != "torch"
+        fused = read_backend(self.backend) != "torch"
         messages = gather_messages(feat, kinds, fused=fused)
-        result = linear(messages, self.weight[: messages.shape[1]].T, fused=fused)
+        result = messages @ self.weight[: messages.shape[1]]
         return result if self.activation is None else self.activation(result)

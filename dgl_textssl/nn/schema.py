@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError
-from .structure import Edges, Structure
+from .structure import Choice, Edges, Structure
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
 
 Relation = tuple[str, str, str]
 GROUP_FIELDS = ("sentence", "group")
+
+
+def edge_ends(graph: DGLGraph, relation: Relation) -> tuple[Tensor, Tensor]:
+    """``src`` and ``dst`` in the order of the edges' ids, also where ``graph.formats`` has ruled that format out."""
+    if not any("coo" in formats for formats in graph.formats().values()):
+        graph = graph.formats("coo")
+    return graph.edges(etype=relation, order="eid")
 
 
 class EdgeTable(NamedTuple):
@@ -30,7 +37,7 @@ class EdgeTable(NamedTuple):
 
     @classmethod
     def of(cls, graph: DGLGraph, relation: Relation) -> EdgeTable:
-        src, dst = graph.edges(etype=relation, order="eid")
+        src, dst = edge_ends(graph, relation)
         counts = graph.batch_num_edges(relation)
         if len(counts) != len(graph.batch_num_nodes(relation[0])) or counts.sum() != len(src):
             raise InputError("The graph's batch sizes do not fit its edges. Call set_batch_num_edges, or dgl.batch.")
@@ -67,6 +74,11 @@ class Schema:
     learned_type: str = "inter"
     group_field: str | None = None
     weight_field: str | None = None
+
+    @property
+    def weight_fields(self) -> tuple[str, str]:
+        """The edge fields that hold the weights in a graph that a layer returns."""
+        return "weight", self.weight_field or "weight"
 
     def locate(self, graph: DGLGraph) -> tuple[str, list[Relation], Relation]:
         """The node type, the static relations and the learned relation, which the graph need not have yet."""
@@ -135,7 +147,7 @@ class Schema:
         def edges(relations: list[Relation]) -> Edges:
             found = Edges.none(graph.device)
             for relation in relations:
-                src, dst = graph.edges(etype=relation, order="eid")
+                src, dst = edge_ends(graph, relation)
                 found = found.extended(Edges(src.long(), dst.long(), self.weights(graph, relation)))
             return found
 
@@ -145,20 +157,20 @@ class Schema:
         earlier = edges([learned] if learned in graph.canonical_etypes else [])
         return Structure(graph_ptr, self._group(graph, node), edges(static), earlier)
 
-    def write(self, graph: DGLGraph | Structure, new: Edges) -> DGLGraph | Structure:
-        """A new graph: all of ``graph``, with ``new`` (sorted by ``dst``) after each graph's learned edges."""
+    def write(self, graph: DGLGraph | Structure, choice: Choice) -> DGLGraph | Structure:
+        """A new graph: all of ``graph``, with the new edges (sorted by ``dst``) after each graph's learned edges."""
         if isinstance(graph, Structure):
-            return graph.to(new.src.device).with_learned(new)
+            return graph.to(choice.score.device).with_choice(choice)
         import dgl
 
         node, static, learned = self.locate(graph)
-        fields = ("weight", self.weight_field or "weight")
+        fields = self.weight_fields
         tables = {relation: EdgeTable.of(graph, relation) for relation in graph.canonical_etypes}
         for relation in static:
             tables[relation].data.update(
                 {field: self.weights(graph, relation) for field in fields if field not in tables[relation].data}
             )
-        src, dst, weight = new.to(graph.device)
+        src, dst, weight = choice.edges.to(graph.device)
         sizes = graph.batch_num_nodes(node)
         added = [EdgeTable.between(src.to(graph.idtype), dst.to(graph.idtype), dict.fromkeys(fields, weight), sizes)]
         if learned in tables:
@@ -183,3 +195,28 @@ class Schema:
         if hasattr(graph, "words"):  # as document_graph leaves them
             result.words = graph.words
         return result
+
+
+class SchemaModule(nn.Module):
+    """A module that holds a :class:`Schema`'s names as plain attributes, so that they can be set at any time."""
+
+    def __init__(
+        self,
+        node_type: str | None,
+        static_types: str | Sequence[str] | None,
+        learned_type: str,
+        group_field: str | None,
+        weight_field: str | None,
+    ) -> None:
+        super().__init__()
+        self.node_type, self.static_types, self.learned_type = node_type, static_types, learned_type
+        self.group_field, self.weight_field = group_field, weight_field
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.node_type, self.static_types, self.learned_type, self.group_field, self.weight_field)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_schema" in state:  # as the first release pickled the names
+            state.update(asdict(state.pop("_schema")))
+        super().__setstate__(state)

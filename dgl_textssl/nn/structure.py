@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._tensors import to_device
+
 
 class Edges(NamedTuple):
     """Weighted edges ``src -> dst``, with int64 ids that count through the whole batch."""
@@ -17,15 +19,27 @@ class Edges(NamedTuple):
     @classmethod
     def none(cls, device: torch.device | str = "cpu") -> "Edges":
         ids = torch.zeros(0, dtype=torch.int64, device=device)
-        return cls(ids, ids, torch.zeros(0, device=device))
+        return cls(ids, ids, torch.zeros(0, dtype=torch.float32, device=device))
 
     def to(self, device: torch.device) -> "Edges":
-        return Edges(*(part.to(device, non_blocking=device.type == "cuda") for part in self))
+        return Edges(*(to_device(part, device) for part in self))
 
     def extended(self, other: "Edges") -> "Edges":
         if not len(self.src):
             return other
         return Edges(*(torch.cat(pair) for pair in zip(self, other, strict=True)))
+
+
+class Choice(NamedTuple):
+    """The edges that one selector added, and the score of each."""
+
+    edges: Edges
+    score: Tensor
+
+    def message(self, feat: Tensor) -> Tensor:
+        """Each node's sum of its new sources' ``feat``, weighted by score. After top-k this is a weighted mean."""
+        src, dst = self.edges.src.clamp(min=0), self.edges.dst.clamp(min=0)  # padding has a score of 0
+        return torch.zeros_like(feat).index_add(0, dst, feat.index_select(0, src) * self.score[:, None].to(feat.dtype))
 
 
 @dataclass(frozen=True)
@@ -34,21 +48,40 @@ class Structure:
 
     Every layer takes this in place of a ``DGLGraph`` and then returns one. The training loop does
     so, because making a heterograph for each layer of each step costs more than the selection.
+
+    ``largest`` bounds the nodes of any one graph, where the host knows that. A ``padded`` batch has fixed shapes:
+    nodes after the last graph, and edges (-1, -1), are padding. Its learned edges are padded too.
+    ``choices`` records what each selector so far has added to ``learned``.
     """
 
     graph_ptr: Tensor
     group: Tensor | None
     static: Edges
     learned: Edges
+    largest: int | None = None
+    padded: bool = False
+    choices: tuple[Choice, ...] = ()
 
     def to(self, device: torch.device) -> "Structure":
         if self.graph_ptr.device == device:
             return self
-        group = None if self.group is None else self.group.to(device)
-        return Structure(self.graph_ptr.to(device), group, self.static.to(device), self.learned.to(device))
+        return replace(
+            self,
+            graph_ptr=to_device(self.graph_ptr, device),
+            group=None if self.group is None else to_device(self.group, device),
+            static=self.static.to(device),
+            learned=self.learned.to(device),
+            largest=max(self.graph_ptr.diff().tolist(), default=0) if self.graph_ptr.is_cpu else self.largest,
+        )
 
-    def with_learned(self, new: Edges) -> "Structure":
-        return replace(self, learned=self.learned.extended(new))
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """``src`` and ``dst`` of all edges, the static ones first."""
+        if not len(self.learned.src):
+            return self.static.src, self.static.dst
+        return torch.cat([self.static.src, self.learned.src]), torch.cat([self.static.dst, self.learned.dst])
+
+    def with_choice(self, choice: Choice) -> "Structure":
+        return replace(self, learned=self.learned.extended(choice.edges), choices=(*self.choices, choice))
 
     def content_seeds(self, nodes: int, salt: Tensor) -> Tensor:
         """One seed a graph from its size, groups and static edges, whatever the batch or the edges' order.

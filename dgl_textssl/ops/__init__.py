@@ -1,5 +1,7 @@
-"""The fused edge selection of Eq. 8-11: tensors in, tensors out, no DGL."""
+"""The fused edge selectors: tensors in, tensors out, no DGL."""
 
-from .selection import SKIP_FROM, Selection, select_edges
+from .selection import Selection
+from .threshold import SKIP_FROM, select_edges
+from .topk import TopK, select_topk
 
-__all__ = ["SKIP_FROM", "Selection", "select_edges"]
+__all__ = ["SKIP_FROM", "Selection", "TopK", "select_edges", "select_topk"]

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from ..errors import UnavailableError
-from . import fallback
 from .cpu import CpuKernel
 from .cuda import CudaKernel
-from .problem import Backend
 
-ABI = 4  # kAbi of csrc/common/problem.h
+Kernel = CpuKernel | CudaKernel
+
+ABI = 7  # kAbi of csrc/common/problem.h
 REBUILD = "run `pip install -e .` again in the source folder, or reinstall dgl_textssl"
 
 _warned: set[str] = set()
@@ -46,7 +46,7 @@ def cpu_module() -> ModuleType | None:
 
 
 @functools.cache
-def _cuda_kernel(device: int) -> Backend | str:
+def _cuda_kernel(device: int) -> Kernel | str:
     """The kernel for one GPU, or why there is none. Nothing touches CUDA until this is called."""
     if torch.version.hip:
         return "it is written for NVIDIA GPUs and this torch is for ROCm: pass backend='torch'"
@@ -61,7 +61,7 @@ def _cuda_kernel(device: int) -> Backend | str:
         return module.probe(device) or CudaKernel(module)
 
 
-def kernel_on(device: torch.device) -> Backend | str:
+def kernel_on(device: torch.device) -> Kernel | str:
     """The kernel for the CPU or a GPU, or why there is none."""
     return _cpu_kernel if device.type == "cpu" else _cuda_kernel(device.index)
 
@@ -73,16 +73,17 @@ def status() -> dict[str, str | None]:
     return {kind: kernel if isinstance(kernel, str) else None for kind, kernel in kernels.items()}
 
 
-def choose(backend: str, query: Tensor) -> Backend:
+def choose(backend: str, query: Tensor) -> Kernel | None:
+    """The kernel that a selector's ``backend`` argument asks for, or None for its PyTorch fallback."""
     if backend == "torch":
-        return fallback
+        return None
     if query.dtype != torch.float32 or not (query.is_cpu or query.is_cuda):
         if backend == "fused":
             raise UnavailableError(
                 f"There is no fused kernel for {query.dtype} on {query.device.type}. "
                 "Use float32 or half precision on the CPU or CUDA, or pass backend='auto'."
             )
-        return fallback
+        return None
     kernel = kernel_on(query.device)
     if not isinstance(kernel, str):
         return kernel
@@ -92,4 +93,4 @@ def choose(backend: str, query: Tensor) -> Backend:
     if problem not in _warned:
         _warned.add(problem)
         warnings.warn(f"{problem} The slower PyTorch fallback is in use.", RuntimeWarning, stacklevel=2)
-    return fallback
+    return None

@@ -5,20 +5,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from .dense import kernel_for
+from .features import address, kernel_for, run, twin_gradients
 
 
 def gather_messages(feat: Tensor, kinds: Sequence[tuple[Tensor, Tensor, Tensor]], fused: bool = True) -> Tensor:
     """``[h | t | m]`` from features ``[N, F]`` and each kind of edges as int64 ``src``, ``dst`` and a weight.
 
     The first kind includes each node itself. Degrees run over all kinds and have no gradient.
+    An edge (-1, -1) is padding.
     """
-    if kernel := kernel_for(feat, fused):
+    if kernel := kernel_for(feat, fused, atomic=True):
         parts = [part.contiguous() for src, dst, weight in kinds for part in (src.long(), dst.long(), weight.float())]
         parts = [part.to(feat.device) for part in parts]
         return _Gather.apply(kernel, feat.float().contiguous(), *parts).to(feat.dtype)
+    return _twin(feat, *(part for kind in kinds for part in kind))
+
+
+def _twin(feat: Tensor, *parts: Tensor) -> Tensor:
+    triples = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    kinds = [(src.clamp(min=0), dst.clamp(min=0), weight * (dst >= 0)) for src, dst, weight in triples]
     dtype = torch.promote_types(feat.dtype, torch.float32)  # a hub's sum needs more than half precision
     degree = torch.ones(len(feat), dtype=dtype, device=feat.device)
     for _, dst, weight in kinds:
@@ -46,45 +52,28 @@ class _Spread(torch.autograd.Function):
         return _Spread.apply(grad, dst, src, weight), None, None, grad_weight
 
 
-def _edge_lists(parts: Sequence[Tensor]) -> list[tuple[int, int, int, int]]:
-    kinds = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
-    return [(src.data_ptr(), dst.data_ptr(), w.data_ptr(), min(len(src), len(dst), len(w))) for src, dst, w in kinds]
+def _edge_lists(parts: Sequence[Tensor], grad_weights: Sequence[Tensor | None]) -> list[tuple[int, ...]]:
+    kinds = zip(parts[::3], parts[1::3], parts[2::3], grad_weights, strict=False)
+    return [(*map(address, kind), min(map(len, kind[:3]))) for kind in kinds]
 
 
 class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Any, feat: Tensor, *parts: Tensor) -> Tensor:
         nodes, width = feat.shape
-        out, per_node = feat.new_empty(nodes, width * (1 + len(parts) // 3)), feat.new_empty(nodes)
-        kernel.run(
-            "gather_forward",
-            feat,
-            feat.data_ptr(),
-            nodes,
-            width,
-            _edge_lists(parts),
-            per_node.data_ptr(),
-            out.data_ptr(),
-        )
+        out, degrees = feat.new_empty(nodes, width * (1 + len(parts) // 3)), feat.new_empty(nodes)
+        run(kernel, "gather_forward", feat, nodes, width, _edge_lists(parts, [None] * len(parts)), degrees, out)
         ctx.kernel = kernel
-        ctx.save_for_backward(feat, per_node, *parts)
+        ctx.save_for_backward(degrees, feat, *parts)
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        feat, per_node, *parts = ctx.saved_tensors
-        grad, grad_feat = grad.contiguous(), torch.empty_like(feat)
+        degrees, feat, *parts = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return None, *twin_gradients(_twin, [feat, *parts], grad)
+        grad_feat = torch.empty_like(feat)
         grads = [torch.empty_like(x) if need else None for x, need in zip(parts, ctx.needs_input_grad[2:], strict=True)]
-        ctx.kernel.run(
-            "gather_backward",
-            feat,
-            feat.data_ptr(),
-            *feat.shape,
-            _edge_lists(parts),
-            per_node.data_ptr(),
-            grad.data_ptr(),
-            grad_feat.data_ptr(),
-            [0 if weight is None else weight.data_ptr() for weight in grads[2::3]],
-        )
+        kinds = _edge_lists(parts, grads[2::3])
+        run(ctx.kernel, "gather_backward", feat, *feat.shape, kinds, degrees, grad.contiguous(), grad_feat)
         return None, grad_feat, *grads

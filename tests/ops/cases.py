@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 
 
 @dataclass
@@ -41,6 +42,18 @@ def batch(sizes, *, sentence=6, degree=3, spread=1.0, seed=0, **settings):
     seeds = torch.randint(-(2**63), 2**63 - 1, sizes.shape, generator=random)
     group = index // sentence if sentence else None
     return Case(query, key, graph_ptr, group, (graph_ptr[graph[dst]] + near, dst), seeds, **settings)
+
+
+def padded(case, nodes=5, edges=7):
+    """With NaN nodes after the last graph, and edges (-1, -1) in the middle and at the end."""
+    none = torch.full((edges,), -1)
+    return _changed(
+        case,
+        query=lambda query: F.pad(query, (0, nodes), value=torch.nan),
+        key=lambda key: F.pad(key, (0, nodes), value=torch.inf),
+        group=lambda group: None if group is None else F.pad(group, (0, nodes)),
+        edges=lambda both: tuple(torch.cat([ids[:3], none[:2], ids[3:], none[2:]]) for ids in both),
+    )
 
 
 def _changed(case, **changes):

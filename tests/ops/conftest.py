@@ -2,11 +2,12 @@
 
 import shutil
 import sys
+from functools import partial
 
 import pytest
 import torch
 
-from dgl_textssl.ops import Selection, backends, select_edges
+from dgl_textssl.ops import backends, select_edges
 from dgl_textssl.ops.cpu import CpuKernel
 
 GPU = [pytest.param("cuda", marks=pytest.mark.gpu), pytest.param("torch-cuda", marks=pytest.mark.gpu)]
@@ -52,6 +53,14 @@ def emulate(simt_build, monkeypatch):
 
 
 @pytest.fixture
+def record(simt_build, emulate):
+    """``record(function, ...)`` captures it as a CUDA graph would: see replay.py. Other calls are emulated too."""
+    from tests.ops import replay
+
+    return partial(replay.record, simt_build[0], emulate())
+
+
+@pytest.fixture
 def poison(monkeypatch):
     """New tensors hold NaN or the largest integer, so that an output which a kernel leaves unwritten shows."""
 
@@ -86,8 +95,8 @@ def select(request, monkeypatch, poison):
     elif kind == "cpu":
         request.getfixturevalue("cpu_module")
 
-    def run(query, key, graph_ptr, **options):
-        result = select_edges(query.to(device), key.to(device), graph_ptr, backend=backend, **options)
-        return Selection(*(tensor.cpu() for tensor in result))
+    def run(query, key, graph_ptr, op=select_edges, **options):
+        result = op(query.to(device), key.to(device), graph_ptr, backend=backend, **options)
+        return type(result)(*(tensor.cpu() for tensor in result))
 
     return run

@@ -71,7 +71,7 @@ class Dense:
         return u
 
     def skip_uniforms(self):
-        """The u of the pairs on which a row's walk lands, as docs/kernel.md defines it, and NaN for the others."""
+        """The u of the pairs on which a row's walk lands, as csrc/common/walk.h defines it, and NaN for the others."""
         case, group = self.case, self.group.tolist()
         u = torch.full_like(self.log_score, torch.nan).numpy()
         ceiling = [(math.ceil(4 * key - 0.37) + 0.37) / 4 for key in case.key.tolist()]

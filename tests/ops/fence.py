@@ -14,7 +14,7 @@ class _Copy:
 
     def __init__(self, tensor, at_end):
         assert tensor.is_contiguous()
-        self.tensor, self.nbytes, self.numel = tensor, tensor.nbytes, tensor.numel
+        self.tensor, self.nbytes, self.numel, self.size = tensor, tensor.nbytes, tensor.numel, tensor.size
         room = -(-self.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         self.memory = mmap.mmap(-1, room + 2 * mmap.PAGESIZE)
         first = ctypes.addressof(ctypes.c_char.from_buffer(self.memory)) + mmap.PAGESIZE
@@ -51,6 +51,6 @@ class Fenced:
             if id(value) not in copies:
                 copies[id(value)] = _Copy(value, self._at_end)
             return copies[id(value)]
-        if isinstance(value, tuple) and isinstance(value[0], torch.Tensor):
+        if isinstance(value, tuple) and any(isinstance(item, torch.Tensor) for item in value):
             return tuple(self._fence(item, copies) for item in value)
         return value

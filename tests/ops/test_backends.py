@@ -75,5 +75,5 @@ def test_an_old_driver_falls_back_with_one_warning(monkeypatch, emulate, simt_bu
     assert isinstance(choose("auto", on_gpu(0)), CudaKernel)
     state.driver = 12040
     with pytest.warns(RuntimeWarning, match="CUDA kernel is unavailable.*driver supports only CUDA 12.4") as caught:
-        assert choose("auto", on_gpu(1)) is choose("auto", on_gpu(1)) is backends.fallback
+        assert choose("auto", on_gpu(1)) is choose("auto", on_gpu(1)) is None
     assert len(caught) == 1

@@ -31,7 +31,7 @@ class HostReads(TorchFunctionMode):
 
 
 @pytest.mark.parametrize(
-    ("options", "forward", "backward"), [({}, 5, 3), ({"threshold": 1}, 4, 3), ({"skip_from": 40}, 12, 7)]
+    ("options", "forward", "backward"), [({}, 5, 3), ({"threshold": 1}, 4, 3), ({"skip_from": 40}, 12, 8)]
 )
 def test_launches_and_waits(emulate, options, forward, backward):
     state, case = emulate(), CASE.with_gradients()
@@ -39,7 +39,8 @@ def test_launches_and_waits(emulate, options, forward, backward):
         result = case.run(select_edges, **options)
         assert (state.launches, state.waits, reads.count) == (forward, 1, 0)
         # Called directly, since the autograd engine would run it outside the mode.
-        result.prob.grad_fn.apply(*result)
+        with torch.no_grad():
+            result.prob.grad_fn.apply(result.edge_logit, *result[:4])
     assert (state.launches, state.waits, reads.count) == (forward + backward, 1, 0)
 
 
@@ -51,7 +52,7 @@ def test_the_device_and_stream_reach_the_launch(emulate):
     assert (state.device, state.stream) == (DEVICE, STREAM)
 
 
-@pytest.mark.parametrize("launch", range(1, 20))
+@pytest.mark.parametrize("launch", range(1, 21))
 def test_a_failed_launch_is_an_exception(emulate, launch):
     emulate().failing_launch = launch
     with pytest.raises(RuntimeError, match="CUDA error in dgl_textssl: launch failure"):

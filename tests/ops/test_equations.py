@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.ops.cases import CASES, batch
+from tests.ops.cases import CASES, batch, padded
 from tests.ops.dense import Dense
 
 ROUNDING = 2e-6  # a few float32 steps, relative to 1 + |log s|
@@ -104,6 +104,26 @@ def test_edges_values_and_gradients(select, name, sampler):
 )
 def test_any_batch(select, case, sampler):
     Expected(case, sampler).check(select, sampler)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["empty graphs", "one node", "one sentence", "loops, repeats and a hub", "tied", "all zero", "scores of 1e4"],
+)
+@pytest.mark.parametrize("capacity", [None, 99])
+def test_a_gradient_penalty(select, name, capacity):
+    def derivatives(case, score, prob, edge_logit):
+        inputs = case.query, case.key
+        first = torch.autograd.grad(score.sum() + prob.sum() + entropy(edge_logit).sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(torch.cat(first).square().sum(), inputs, retain_graph=True)
+        return [each[: len(CASES[name].query)].float() for each in (*first, *second)]
+
+    case, want = CASES[name] if capacity is None else padded(CASES[name]), expected(name, "exhaustive")
+    case, (old_src, old_dst) = case.with_gradients(), want.case.edges
+    result = case.run(select, capacity=capacity)
+    new = result.dst[result.dst >= 0], result.src[result.src >= 0]
+    floats = want.dense.log_score[new].exp(), want.logit[new].sigmoid(), want.edge_logit[old_dst, old_src]
+    torch.testing.assert_close(derivatives(case, *result[2:]), derivatives(want.case, *floats), rtol=1e-3, atol=1e-3)
 
 
 def test_a_table_worked_by_hand(select):

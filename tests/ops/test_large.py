@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from dgl_textssl.ops import select_edges
-from tests.ops.cases import batch
+from tests.ops.cases import Case, batch
 
 BACKENDS = ["torch", "cpu", "simt-ascending"]
 NODES = 70_000  # n^2 is past 2^32, and a quadratic path would not finish
@@ -52,6 +52,23 @@ def test_many_edges_and_scattered_groups_in_graphs_of_both_samplers(select, orde
         gradients = torch.autograd.grad(result.prob.sum() + result.edge_logit.mean(), (own.query, own.key))
         outcomes.append((*result, *gradients))
     torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("sizes", [[1023, 1024, 0, 1025, 2], [3, 2048, 1021, 3100]])
+def test_graphs_that_end_around_the_scans_segments(select, sizes):
+    """The CUDA scan takes 1,024 nodes a block. A graph's place in the batch must not matter."""
+
+    def outcome(function, case):
+        case = case.with_gradients()
+        result = case.run(function, skip_from=3)
+        return *result, *torch.autograd.grad(result.score.log().sum(), (case.query, case.key))
+
+    case = batch(sizes, sentence=300, degree=0)
+    whole = outcome(select, case)
+    torch.testing.assert_close(whole, outcome(partial(select_edges, backend="torch"), case), rtol=1e-4, atol=1e-4)
+    nodes = slice(*case.graph_ptr[3:5])
+    alone = Case(case.query[nodes], case.key[nodes], [0, sizes[3]], case.group[nodes], None, case.seed[3:4])
+    torch.testing.assert_close(outcome(select, alone)[-1], whole[-1][nodes])
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1e20, torch.inf, torch.nan])

@@ -5,7 +5,6 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from dgl_textssl.ops import select_edges
-from dgl_textssl.ops.library import select_op
 from tests.ops.cases import batch
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -38,10 +37,26 @@ def test_gradcheck(sampler):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("backend", ["torch", "auto"])
-def test_opcheck(backend, device):
+@pytest.mark.parametrize("capacity", [None, 40])
+@pytest.mark.skipif(not hasattr(torch.library, "opcheck"), reason="opcheck came with torch 2.4")
+def test_opcheck(backend, device, capacity):
     query, key = (values.to(device).clone().requires_grad_() for values in (CASE.query, CASE.key))
-    arguments = query, key, CASE.graph_ptr, CASE.group, *CASE.edges, CASE.seed, 0.5, 0.5, 0.2, 7, backend
-    assert set(torch.library.opcheck(select_op, arguments).values()) == {"SUCCESS"}
+    arguments = (
+        query,
+        key,
+        CASE.graph_ptr,
+        CASE.group,
+        *CASE.edges,
+        CASE.seed,
+        0.5,
+        0.5,
+        0.2,
+        7,
+        backend,
+        capacity,
+        True,
+    )
+    assert set(torch.library.opcheck(torch.ops.dgl_textssl.select_edges.default, arguments).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -85,8 +100,24 @@ def test_changing_the_edges_before_backward_is_an_error():
         result.prob.sum().backward()
 
 
-def test_a_second_derivative_is_an_error():
-    case = CASE.with_gradients()
-    (gradient,) = torch.autograd.grad(loss(case.query, case.key), case.query, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        gradient.sum().backward()
+def test_second_derivatives_against_finite_differences():
+    case = CASE.with_gradients(torch.float64)
+
+    def floats(query, key):
+        return case.run(select_edges, query=query, key=key, threshold=0.3)[2:]
+
+    assert torch.autograd.gradgradcheck(floats, (case.query, case.key), fast_mode=True)
+
+
+def test_a_linear_loss_has_a_second_derivative_and_one_tensor_may_be_both_inputs():
+    def total(values):
+        return CASE.run(select_edges, query=values, key=values).edge_logit.sum()
+
+    def gradient(values):
+        return torch.autograd.functional.vjp(total, values)[1]
+
+    point, step = CASE.key.double(), CASE.query.double()
+    wanted = (gradient(point + 1e-6 * step) - gradient(point - 1e-6 * step)) / 2e-6
+    assert wanted.abs().max() > 1
+    found = torch.autograd.functional.hvp(total, CASE.key, CASE.query)[1]
+    torch.testing.assert_close(found, wanted.float(), rtol=1e-3, atol=1e-3)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dgl_textssl.ops import SKIP_FROM, select_edges
-from dgl_textssl.ops.fallback.philox import philox, uniform
+from dgl_textssl.ops.philox import philox, uniform
 from tests.ops import dense
 from tests.ops.cases import batch
 

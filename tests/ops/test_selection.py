@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from dgl_textssl.errors import InputError, LimitError
-from dgl_textssl.ops import select_edges, selection
+from dgl_textssl.ops import select_edges, threshold
 from tests.ops.cases import batch
 
 CASE = batch([10, 6])
@@ -80,6 +80,8 @@ def test_bad_values_never_reach_memory(select, sampler):
         ({"backend": "cuda"}, "backend must be"),
         ({"sampler": "fast"}, "sampler must be"),
         ({"skip_from": -1}, "skip_from"),
+        ({"capacity": -1}, "capacity must be a number of edges"),
+        ({"capacity": 20.0}, "capacity"),
     ],
 )
 def test_bad_arguments(change, message):
@@ -149,7 +151,7 @@ def test_half_precision_under_autocast(select, dtype):
 
 
 def test_the_docstring_example():
-    failed, attempted = doctest.testmod(selection)
+    failed, attempted = doctest.testmod(threshold.select)
     assert attempted > failed == 0
 
 

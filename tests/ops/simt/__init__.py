@@ -57,8 +57,10 @@ def _compile(*arguments):
 
 
 class Emulated(CudaKernel):
+    """``at_end`` says on which side of each tensor the guard page lies. With None there is none."""
+
     def __init__(self, module, at_end):
-        super().__init__(Fenced(module, at_end))
+        super().__init__(module if at_end is None else Fenced(module, at_end))
 
     def queue(self, query):
         return nullcontext(), (DEVICE, STREAM)

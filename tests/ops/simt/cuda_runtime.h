@@ -20,7 +20,7 @@ struct dim3 {
   dim3(unsigned x = 1) : x(x) {}
 };
 
-extern dim3 threadIdx, blockIdx, blockDim;
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 enum cudaError_t {
   cudaSuccess,
@@ -42,7 +42,7 @@ enum Collective { kBallot, kShuffle, kShuffleUp, kShuffleXor };
 
 // Waits for the lanes of `mask`, and returns lane `from`'s value or the ballot.
 uint64_t meet(Collective kind, unsigned mask, uint64_t value, int from);
-cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& kernel);
+cudaError_t launch(const cudaLaunchConfig_t& config, const std::function<void()>& kernel);
 cudaError_t load_kernel();
 
 inline int lane() { return threadIdx.x % 32; }
@@ -78,10 +78,13 @@ T atomicCAS(T* at, T expected, T value) {
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __ballot_sync(unsigned mask, int flag) {
   return simt::meet(simt::kBallot, mask, flag != 0, simt::lane());
 }
+
+inline void __syncwarp() { __ballot_sync(~0u, 0); }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int from, int width) {
@@ -114,5 +117,5 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
 
 template <class... Params, class... Args>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...), Args&&... args) {
-  return simt::run_grid(*config, [&] { kernel(args...); });
+  return simt::launch(*config, [=] { kernel(args...); });  // by value, as a CUDA graph keeps them
 }

@@ -5,10 +5,11 @@
 #include <ucontext.h>
 
 #include <memory>
+#include <vector>
 
 #include "cuda_runtime.h"
 
-dim3 threadIdx, blockIdx, blockDim;
+dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 // What tests set and read through ctypes: `State` in __init__.py.
 struct State {
@@ -37,6 +38,15 @@ Fiber fibers[kMaxThreads];
 jmp_buf scheduler;
 const std::function<void()>* current_kernel;
 bool misused, any_flag;
+
+// The launches and memsets that tests/ops/replay.py has recorded.
+std::vector<std::function<cudaError_t()>> tape;
+bool recording;
+
+cudaError_t enqueue(const std::function<cudaError_t()>& work) {
+  if (recording) tape.push_back(work);
+  return work();
+}
 
 // The first stream that is used is recorded, and any other is an error.
 bool is_same_stream(cudaStream_t stream) {
@@ -135,6 +145,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   if (!is_same_stream(config.stream)) return cudaErrorInvalidConfiguration;
   current_kernel = &kernel;
   blockDim = config.blockDim;
+  gridDim = config.gridDim;
   misused = false;
   for (unsigned index = 0; index < blocks; ++index) {
     blockIdx.x = in_order(index, blocks);
@@ -145,9 +156,21 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   return cudaSuccess;
 }
 
+cudaError_t launch(const cudaLaunchConfig_t& config, const std::function<void()>& kernel) {
+  return enqueue([=] { return run_grid(config, kernel); });
+}
+
 cudaError_t load_kernel() { return simt_state.has_image ? cudaSuccess : cudaErrorNoKernelImageForDevice; }
 
 }  // namespace simt
+
+#pragma GCC visibility push(default)
+extern "C" {
+void simt_record(int on) { simt::recording = on; }
+int simt_recorded() { return static_cast<int>(simt::tape.size()); }
+int simt_replay(int index) { return simt::tape.at(index)(); }
+}
+#pragma GCC visibility pop
 
 void __syncthreads() {
   simt::fibers[threadIdx.x].status = simt::Fiber::kAtBarrier;
@@ -165,8 +188,10 @@ int __syncthreads_or(int flag) {
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
-  memset(to, value, bytes);
-  return simt::is_same_stream(stream) ? cudaSuccess : cudaErrorInvalidConfiguration;
+  return simt::enqueue([=] {
+    memset(to, value, bytes);
+    return simt::is_same_stream(stream) ? cudaSuccess : cudaErrorInvalidConfiguration;
+  });
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {

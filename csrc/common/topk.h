@@ -1,0 +1,71 @@
+// What the top-k kernels take and return, and their noise. dgl_textssl/ops/topk/problem.py has the same records.
+//   score[v, j] = query[v] . key[j]
+//   index[v]    = the k candidates j with the largest score[v, j] + noise * gumbel(v, j), ties going to the lower j
+//   weight[v]   = softmax(score[v, index[v]])
+// N counts nodes, d features, E existing edges and B graphs. Matrices are row-major.
+#pragma once
+
+#include "philox.h"
+#include "problem.h"
+
+namespace textssl::topk {
+
+constexpr int kMaxK = 64;
+constexpr float kMaxValue = 1e15f;  // of an entry of query or key, so that no score overflows
+
+// The batch's query and key are [N, d]. Its group is null where each node is its own, and it may be padded.
+struct Forward {
+  Batch batch;
+  int64_t width;
+  int k;
+  float noise;
+  Seeds seed;             // read only with noise
+  int64_t* index;         // [N, k]
+  float *score, *weight;  // [N, k]
+};
+
+struct Backward {
+  int64_t nodes, width;
+  int k;
+  const float *query, *key;            // [N, d]
+  const int64_t* index;                // [N, k]
+  const float* weight;                 // [N, k]
+  OutputGrad grad_score, grad_weight;  // [N, k]
+  float *grad_query, *grad_key;        // [N, d]
+
+  // False for -1. The forward pass writes no other id out of range, but a caller could.
+  TEXTSSL_INLINE bool has_source(int64_t slot) const {
+    return static_cast<uint64_t>(index[slot]) < static_cast<uint64_t>(nodes);
+  }
+
+  TEXTSSL_INLINE float weighted_grad(int64_t slot) const {
+    return has_source(slot) ? weight[slot] * grad_weight[slot] : 0.0f;
+  }
+
+  // The whole gradient at a score, given the sum of weighted_grad over its row. The NaN weights of a refused batch
+  // make it NaN, whichever output the loss uses.
+  TEXTSSL_INLINE float score_grad(int64_t slot, float row_sum) const {
+    return has_source(slot) ? grad_score[slot] + weight[slot] * (grad_weight[slot] - row_sum) : 0.0f;
+  }
+};
+
+// -log u, of which the Gumbel noise is minus the logarithm.
+// The draws that win have u near 1, where a series in 1 - u keeps the digits that u has lost.
+template <class Real, class Word>
+TEXTSSL_INLINE Real exponential(Word word) {
+  const Uniform<Real> draw = uniform(word, Real{} + 1.0f);
+  const Real x = draw.not_u;
+  const Real series = (((((x * (1.0f / 6) + 0.2f) * x + 0.25f) * x + 1.0f / 3) * x + 0.5f) * x + 1.0f) * x;
+  return x < 0.0625f ? series : -Math<Real>::log(draw.u);
+}
+
+// A bound on the noise that needs no logarithm, and rules most pairs out. The noise is at most -log(1 - u), and
+// a float's bits, read as an integer, are at most 2^23 (127 + its log2). The last 0.001 covers rounding.
+template <class Real, class Word>
+TEXTSSL_INLINE Real gumbel_bound(Word word) {
+  const Real scaled = Math<Real>::from_bits31(~word >> 1) + 0.5f;  // 2^31 (1 - u)
+  constexpr float kLog2 = 0.69314718f;
+  return Math<Real>::from_bits31(bit_cast<Word>(scaled)) * (-kLog2 * 0x1p-23f) + ((127 + 31) * kLog2 + 0.001f);
+}
+
+}  // namespace textssl::topk

@@ -1,0 +1,41 @@
+// Runs common/elementwise.h on the CPU: rows on threads, and columns in vector lanes.
+#include "cloned.h"
+#include "features.h"
+
+#define TEXTSSL_COLUMNS _Pragma("omp simd")
+
+namespace textssl {
+namespace {
+
+inline void add_to(float* address, float value) { *address += value; }
+
+void clear(const Where&, float* address, int64_t count) { std::fill_n(address, count, 0.0f); }
+
+// The body comes by value, so that the compiler knows that no store changes it.
+template <class Body>
+TEXTSSL_CLONED void run_rows(const Body body, int64_t begin, int64_t end) {
+  for (int64_t row = begin; row < end; ++row) body(row, 0, 1);
+}
+
+template <class Body>
+void for_each_row(const Where& where, int64_t rows, int64_t width, Body body) {
+  in_parts(where, rows, rows * width, [&](int64_t begin, int64_t end) { run_rows(body, begin, end); });
+}
+
+// One thread, so that each sum has a fixed order.
+template <class Body>
+void for_each_row_adding(const Where&, int64_t rows, int64_t, Body body) {
+  run_rows(body, 0, rows);
+}
+
+template <class Body>
+void for_each_index(const Where& where, int64_t count, Body body) {
+  in_parts(where, count, count * 16, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) body(index);
+  });
+}
+
+}  // namespace
+}  // namespace textssl
+
+#include "../common/elementwise.h"

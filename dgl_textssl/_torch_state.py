@@ -1,0 +1,29 @@
+"""Shields the classifiers from the state in which the host program keeps torch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_FIRST_PROCESS = os.getpid()
+
+
+def survive_fork() -> None:
+    """OpenMP's threads do not survive a fork, and a child that waited for them would hang. So it uses one thread."""
+    if os.getpid() != _FIRST_PROCESS and torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """For making or training a network: in float32, and outside inference mode, whose tensors autograd refuses."""
+    survive_fork()
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False):
+            yield
+    finally:
+        if dtype != torch.float32:
+            torch.set_default_dtype(dtype)

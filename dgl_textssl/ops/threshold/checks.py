@@ -1,0 +1,94 @@
+"""The checks on a call's values and on the size of its result.
+
+The kernels make the value checks themselves and report only that one failed. The words come from here.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from ...errors import InputError, LimitError
+from ..arguments import check_edges, check_offsets
+from .problem import MAX_VALUE, Batch, Settings
+
+BYTES_PER_EDGE = 48  # the result, its gradients and the working copy
+ALWAYS_FITS = 2**28  # bytes
+
+
+def check_values(batch: Batch, settings: Settings) -> None:
+    query, key, graph_ptr, _, src, dst = batch
+    padded = settings.capacity is not None
+    nodes = check_offsets(graph_ptr, len(query), padded)
+    for name, values in ("query", query[:nodes]), ("key", key[:nodes]):
+        bad = ~(values.abs() <= MAX_VALUE)
+        if bad.any():
+            node = int(bad.nonzero()[0])
+            raise InputError(
+                f"{name}[{node}] is {float(values[node].detach()):g}, but scores must be finite and within "
+                f"±{MAX_VALUE:g}. Check the features for NaN; if training diverged, lower the learning rate."
+            )
+    check_edges(src, dst, graph_ptr, padded)
+
+
+def explain_refusal(batch: Batch, settings: Settings) -> NoReturn:
+    """Raise the error for a batch that a kernel refused."""
+    try:
+        check_values(batch, settings)
+    except InputError as error:
+        raise error from None
+    raise InputError("The inputs changed while select_edges was using them. Leave them alone until after backward.")
+
+
+def check_capacity(count: int, settings: Settings) -> None:
+    if settings.capacity is not None and count > settings.capacity:
+        raise LimitError(
+            f"select_edges selected {count:,} edges, but its capacity is {settings.capacity:,}. "
+            "Raise the capacity or the threshold."
+        )
+
+
+def check_result_fits(batch: Batch, settings: Settings) -> None:
+    """Refuse a call whose expected result may be larger than the device's memory.
+
+    A pair's chance is at most s / min(c, 1), so a node expects at most that many edges, and no more
+    than there are nodes in other groups.
+    """
+    nodes, cut = batch.query.shape[0], settings.cut
+    per_node = min(nodes, 1 / cut) if cut else nodes
+    if cut >= 1 or _fits(nodes * per_node, batch.query.device):
+        return
+    check_values(batch, settings)
+    sizes = batch.graph_ptr.diff()
+    graph = torch.repeat_interleave(sizes)
+    label = batch.group[: len(graph)].unique(return_inverse=True)[1]
+    groups, members = (graph * nodes + label).unique(return_counts=True)
+    edges = (members * (sizes[groups // nodes] - members).clamp(max=int(per_node) + 1)).sum()
+    check_edges_fit(int(edges), batch.query.device, settings)
+
+
+def check_edges_fit(edges: int, device: torch.device, settings: Settings) -> None:
+    if not _fits(edges, device):
+        raise LimitError(
+            f"threshold={settings.threshold:g} at temperature={settings.temperature:g} can select {edges:,} edges, "
+            f"which need {edges * BYTES_PER_EDGE / 1e9:,.1f} GB of memory where there is "
+            f"{_memory(device) / 1e9:,.1f} GB. Raise the threshold, or pass fewer or smaller graphs."
+        )
+
+
+def _fits(edges: float, device: torch.device) -> bool:
+    return edges * BYTES_PER_EDGE <= ALWAYS_FITS or edges * BYTES_PER_EDGE <= _memory(device)
+
+
+def _memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for container_limit in "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes":
+        with contextlib.suppress(ValueError, OSError):
+            limits.append(int(Path(container_limit).read_text()))
+    return min(limits, default=2**36)

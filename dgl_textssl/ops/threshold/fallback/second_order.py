@@ -1,0 +1,52 @@
+"""The backward pass under ``create_graph=True``, for every back end.
+
+It writes the outputs again as plain PyTorch functions of query and key, for the edges that were selected, and lets
+autograd differentiate those as often as it likes. The sorted sums keep that at O(n log n + edges).
+"""
+
+import torch
+from torch import Tensor
+
+from ..problem import Batch, Picked, Saved, Settings, Upstream
+from .layout import Layout
+from .pair import leaky_lines, selector_logit
+from .skip import Skip
+
+
+def differentiable_backward(
+    batch: Batch, picked: Picked, saved: Saved, upstream: Upstream, settings: Settings
+) -> tuple[Tensor, Tensor]:
+    # Views, so that each input gets its own gradient even if both are one tensor.
+    inputs = [each.view_as(each) if each.requires_grad else each.detach().requires_grad_() for each in batch[:2]]
+    nodes = int(batch.graph_ptr[-1])  # without the padding
+    query, key = (each[:nodes] for each in inputs)
+    batch, (top, saved_total, _) = (
+        batch._replace(query=query, key=key, group=batch.group[:nodes]),
+        saved.rows[:, :nodes],
+    )
+
+    def logit(src: Tensor, dst: Tensor) -> Tensor:
+        return torch.where(key[src] > -query[dst], *leaky_lines(query[dst], key[src], top[dst], settings.slope))
+
+    layout, inner = Layout.of(batch._replace(key=key.detach())), saved.order[saved.inner]
+    upper, lower = Skip(batch, layout, settings._replace(skip_from=0)).sums(top)
+    total = (upper + lower).index_add(0, batch.dst[inner], logit(batch.src[inner], batch.dst[inner]).exp())
+    log_total = (saved_total + (total - total.detach())).log()
+
+    def log_score_and_selector(src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
+        """The selector's logit lacks its noise, which is a constant."""
+        log_score, one = logit(src, dst) - log_total[dst], top.new_ones(())
+        return log_score, selector_logit(log_score, one, one, settings.temperature)
+
+    new, old = picked.src >= 0, batch.src != batch.dst  # neither padding nor a self-loop has a gradient
+    log_score, selector = log_score_and_selector(picked.src[new], picked.dst[new])
+    # sigmoid(z + d) from the saved p = sigmoid(z), where d is 0 but has the selector's derivatives.
+    prob, growth = picked.prob.detach()[new], (selector - selector.detach()).exp()
+    prob = prob * growth / (1 + prob * (growth - 1))
+    outputs = log_score.exp(), prob, log_score_and_selector(batch.src[old], batch.dst[old])[1]
+    grads = [
+        torch.zeros_like(output) if grad is None else grad[real]
+        for output, grad, real in zip(outputs, upstream, (new, new, old), strict=True)
+    ]
+    grad_query, grad_key = torch.autograd.grad(outputs, inputs, grads, create_graph=True)
+    return grad_query, grad_key

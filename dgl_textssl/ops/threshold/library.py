@@ -1,0 +1,163 @@
+"""Ties the back ends into autograd and ``torch.compile``.
+
+One ``autograd.Function`` serves every call. Eager code runs the two passes from it directly, because on a batch of
+short texts the dispatcher would cost as much as the kernel. Tracing, fake and meta tensors reach the same passes
+through two opaque operators.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...errors import InputError, LimitError
+from .. import backends, operators
+from ..arguments import as_ids, is_capturing, is_traced
+from ..cpu import CpuKernel
+from .cpu import CpuPasses
+from .cuda import CudaPasses
+from .fallback import TorchPasses, differentiable_backward
+from .problem import NEVER_SKIP, Batch, Passes, Picked, Saved, Settings, Upstream
+
+# In this file `inputs` are the six fields of a Batch as the caller gave them, on any device and of any integer type,
+# and `outputs` are the existing edges' logits (opcheck wants a float first), then the fields of Picked and of Saved.
+
+
+def select(inputs: Sequence[Tensor], seed: Tensor, settings: Settings) -> Sequence[Tensor]:
+    """The fields of a ``Selection``."""
+    query, key, *ids = inputs
+    if query.is_mps:  # Apple's GPUs lack the float64 that the skip sampler needs
+        return [tensor.to(query.device) for tensor in select((query.cpu(), key.cpu(), *ids), seed, settings)]
+    if is_traced(query):
+        outputs = torch.ops.dgl_textssl.select_edges(*inputs, seed, *settings)
+    elif torch.is_grad_enabled() and (query.requires_grad or key.requires_grad):
+        outputs = _Select.apply(query, key, ids, seed, settings, False)
+    else:
+        outputs = _forward(*_prepare(inputs, settings), seed)
+    return *outputs[1:5], outputs[0]
+
+
+def _prepare(inputs: Sequence[Tensor], settings: Settings) -> tuple[Batch, Settings]:
+    """The batch on query's device. Offsets on the host may show, without a wait, that no graph is large."""
+    query, key, graph_ptr, group, src, dst = inputs
+    device = query.device
+    if graph_ptr.is_cpu and not query.is_cpu and query.shape[0] >= settings.skip_from:
+        offsets = graph_ptr.numpy()  # a third of torch's time, which counts beside a GPU
+        if (offsets[1:] - offsets[:-1]).max(initial=0) < settings.skip_from:
+            settings = settings._replace(skip_from=NEVER_SKIP)
+    ids = as_ids(graph_ptr, device), as_ids(group, device), as_ids(src, device), as_ids(dst, device)
+    return Batch(query.contiguous(), key.contiguous(), *ids), settings
+
+
+def _passes(query: Tensor, settings: Settings) -> Passes:
+    kernel = backends.choose(settings.backend, query)
+    if kernel is None:
+        return TorchPasses()
+    return CpuPasses(kernel) if isinstance(kernel, CpuKernel) else CudaPasses(kernel)
+
+
+def _forward(batch: Batch, settings: Settings, seed: Tensor) -> tuple[Tensor, ...]:
+    if settings.capacity is None and is_capturing(batch.query):
+        raise InputError("Inside a CUDA graph select_edges cannot read its number of edges. Pass capacity.")
+    passes, seed = _passes(batch.query, settings), as_ids(seed, batch.query.device)
+    try:
+        picked, edge_logit, saved = passes.forward(batch, seed, settings)
+    except (InputError, LimitError):
+        if settings.raises:
+            raise
+        return _failed(batch, settings)
+    return edge_logit, *picked, *saved
+
+
+def _failed(batch: Batch, settings: Settings) -> tuple[Tensor, ...]:
+    """What the CUDA kernel returns for a refused batch or an overflow: NaN, on loops at node 0."""
+    edge_logit, src, dst, score, prob, *saved = _empty_outputs(batch.query, batch.src, settings.capacity)
+    node, nan = 0 if len(batch.query) else -1, torch.nan
+    picked = src.fill_(node), dst.fill_(node), score.fill_(nan), prob.fill_(nan)
+    return edge_logit.fill_(nan), *picked, *[field.zero_() for field in saved]
+
+
+def _empty_outputs(query: Tensor, src: Tensor, count: Any) -> list[Tensor]:
+    return [query.new_empty(src.shape), *Picked.empty(query, count), *Saved.empty(query, src.shape[0])]
+
+
+def _backward(
+    inputs: Sequence[Tensor], kept: Sequence[Tensor], grads: Sequence[Tensor | None], settings: Settings
+) -> tuple[Tensor, Tensor]:
+    """``kept`` holds the fields of Picked and of Saved. A saved-tensor hook may have changed their layout."""
+    batch, settings = _prepare(inputs, settings)
+    kept = [tensor.contiguous() for tensor in kept]
+    picked, saved = Picked(*kept[:4]), Saved(*kept[4:])
+    upstream = Upstream(*[None if grad is None else grad.contiguous() for grad in grads])
+    # Under create_graph. A failed call's gradients are NaN, and without nodes in a graph they are constant.
+    if torch.is_grad_enabled() and saved.status[0] and batch.graph_ptr[-1]:
+        return differentiable_backward(batch, picked, saved, upstream, settings)
+    return _passes(batch.query, settings).backward(batch, picked, saved, upstream, settings)
+
+
+class _Select(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, query: Tensor, key: Tensor, ids: Sequence[Tensor], seed: Tensor, settings: Settings, traced: bool
+    ) -> tuple[Tensor, ...]:
+        if traced:
+            with torch._C._AutoDispatchBelowAutograd():
+                outputs = tuple(torch.ops.dgl_textssl.select_edges(query, key, *ids, seed, *settings))
+            ctx.mark_non_differentiable(*outputs[5:])
+        else:
+            batch, settings = _prepare((query, key, *ids), settings)
+            outputs, ids = _forward(batch, settings, seed), batch[2:]
+        ctx.settings, ctx.traced = settings, traced
+        ctx.set_materialize_grads(False)
+        # Tensors made under inference_mode, such as a cached graph's ids, cannot be saved as they are.
+        inputs = [each.clone() if each.is_inference() else each for each in (query, key, *ids)]
+        ctx.save_for_backward(*inputs, *outputs[1:])
+        return outputs if traced else outputs[:5]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        tensors, grads = ctx.saved_tensors, (grads[3], grads[4], grads[0])
+        inputs, kept = tensors[:6], tensors[6:]
+        if ctx.traced and not torch.is_grad_enabled():
+            gradients = torch.ops.dgl_textssl.select_edges_backward(inputs, kept, *grads, *ctx.settings)
+        else:
+            gradients = _backward(inputs, kept, grads, ctx.settings)
+        return *gradients, None, None, None, None
+
+
+def _select_op(*arguments: Any) -> list[Tensor]:
+    return list(_forward(*_prepare(arguments[:6], Settings(*arguments[7:])), arguments[6]))
+
+
+def _select_op_with_autograd(query: Tensor, key: Tensor, *arguments: Any) -> list[Tensor]:
+    return list(_Select.apply(query, key, arguments[:4], arguments[4], Settings(*arguments[5:]), True))
+
+
+def _select_op_shapes(*arguments: Any) -> list[Tensor]:
+    capacity = Settings(*arguments[7:]).capacity
+    count = torch.library.get_ctx().new_dynamic_size() if capacity is None else capacity
+    return _empty_outputs(arguments[0], arguments[4], count)
+
+
+def _backward_op(inputs: list[Tensor], kept: list[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
+    with torch.no_grad():
+        return _backward(inputs, kept, arguments[:3], Settings(*arguments[3:]))
+
+
+def _backward_op_shapes(inputs: list[Tensor], *_: Any) -> tuple[Tensor, Tensor]:
+    return inputs[0].new_empty(inputs[0].shape), inputs[0].new_empty(inputs[0].shape)
+
+
+_INPUTS = "Tensor query, Tensor key, Tensor graph_ptr, Tensor group, Tensor src, Tensor dst, Tensor seed"
+_GRADS = "Tensor? grad_score, Tensor? grad_prob, Tensor? grad_edge_logit"
+_SETTINGS = "float temperature, float threshold, float slope, int skip_from, str backend, SymInt? capacity, bool raises"
+
+operators.define(
+    f"select_edges({_INPUTS}, {_SETTINGS}) -> Tensor[]", _select_op, _select_op_shapes, _select_op_with_autograd
+)
+operators.define(
+    f"select_edges_backward(Tensor[] inputs, Tensor[] kept, {_GRADS}, {_SETTINGS}) -> (Tensor, Tensor)",
+    _backward_op,
+    _backward_op_shapes,
+)
