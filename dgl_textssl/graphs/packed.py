@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ..nn.structure import Edges, Structure
+from ..ops.backends import cpu_module
 from .arrays import Spool, members, offsets
 from .tokens import Tokens
 
@@ -15,7 +17,15 @@ WINDOW = 3
 
 @dataclass(frozen=True)
 class PackedCorpus:
-    """A node is a distinct word of one sentence. ``src`` and ``dst`` count within a document, sorted by (dst, src)."""
+    """A node is a distinct word of one sentence. ``src`` and ``dst`` count within a document, sorted by (dst, src).
+
+    The documents "oil rose. oil fell." and "gas", where oil, rose, fell and gas are the words 0 to 3, give::
+
+        node_ptr  0 4 5        edge_ptr  0 4 4
+        word      0 1 0 2 3    src       1 0 3 2
+        sentence  0 0 1 1 0    dst       0 1 2 3
+                               weight    1 1 1 1
+    """
 
     node_ptr: np.ndarray
     word: np.ndarray
@@ -51,43 +61,70 @@ def pack(
     sentences: bool = True,
     context: Callable[[int, int], np.ndarray] | None = None,
     context_feats: int = 0,
+    native: bool = True,
 ) -> PackedCorpus:
     """Build every document's graph.
 
     ``keep`` masks ``tokens.words``. Without ``sentences`` a document counts as one sentence.
     ``context(start, stop)`` gives a vector for each token of those documents; a node gets its tokens' mean.
+    Without ``native``, or without the CPU extension, NumPy builds the same arrays.
     """
+    module = cpu_module() if native else None
+    build = module.document_graphs if module else _graphs
+    keep = np.ones(len(tokens.words), bool) if keep is None else keep
     spools = {name: Spool(np.int32) for name in ("word", "sentence", "src", "dst")}
-    spools.update(weight=Spool(np.float32), context=Spool(np.float16, context_feats))
-    node_counts, edge_counts, done = Spool(np.int64), Spool(np.int64), 0
+    spools.update(weight=Spool(np.float32), node_counts=Spool(np.int64), edge_counts=Spool(np.int64))
+    contexts, done = Spool(np.float16, context_feats), 0
     for chunk in tokens.chunks():
-        kept = np.arange(len(chunk.ids)) if keep is None else np.flatnonzero(keep[chunk.ids])
-        word = chunk.ids[kept]
-        # Sentences that lose every word drop out, so the rest are numbered again.
-        starts = np.unique(np.searchsorted(kept, chunk.sentence_ptr if sentences else chunk.token_ptr))
-        sentence = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        node, first = _nodes(sentence * len(tokens.words) + word)
-        src, dst, weight = _cooccurrences(node, sentence, starts, window)
-
-        node_ptr = np.searchsorted(kept[first], chunk.token_ptr)
-        base = np.repeat(node_ptr[:-1], np.diff(node_ptr))
-        node_counts.append(np.diff(node_ptr))
-        edge_counts.append(np.diff(np.searchsorted(dst, node_ptr)))
-        spools["word"].append(word[first])
-        spools["sentence"].append(sentence[first] - sentence[first[base]])
-        spools["src"].append(src - base[dst])
-        spools["dst"].append(dst - base[dst])
-        spools["weight"].append(weight)
-        sums = torch.zeros(len(first), context_feats, device="cpu")
-        if context is not None:
-            sums.index_add_(0, torch.from_numpy(node), torch.from_numpy(context(done, done + len(chunk))[kept]).float())
-        spools["context"].append(sums.numpy() / np.bincount(node).astype(np.float32)[:, None])
+        graphs = _Graphs(*build(chunk.ids, chunk.sentence_ptr, chunk.document_ptr, keep, window, sentences))
+        for name, spool in spools.items():
+            spool.append(getattr(graphs, name))
+        if context is None:
+            contexts.append(np.zeros((len(graphs.word), context_feats), np.float16))
+        else:
+            features = torch.from_numpy(context(done, done + len(chunk))[keep[chunk.ids]]).float()
+            sums = features.new_zeros(len(graphs.word), context_feats)
+            sums.index_add_(0, torch.from_numpy(graphs.token_node), features)
+            contexts.append(sums.numpy() / np.bincount(graphs.token_node).astype(np.float32)[:, None])
         done += len(chunk)
     arrays = {name: spool.finish() for name, spool in spools.items()}
-    return PackedCorpus(node_ptr=offsets(node_counts.finish()), edge_ptr=offsets(edge_counts.finish()), **arrays)
+    node_ptr, edge_ptr = offsets(arrays.pop("node_counts")), offsets(arrays.pop("edge_counts"))
+    return PackedCorpus(node_ptr=node_ptr, edge_ptr=edge_ptr, context=contexts.finish(), **arrays)
 
 
-def _nodes(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+class _Graphs(NamedTuple):
+    """The graphs of one chunk. ``token_node`` has the node of each kept token, counted over the chunk."""
+
+    node_counts: np.ndarray
+    edge_counts: np.ndarray
+    word: np.ndarray
+    sentence: np.ndarray
+    src: np.ndarray
+    dst: np.ndarray
+    weight: np.ndarray
+    token_node: np.ndarray
+
+
+def _graphs(
+    ids: np.ndarray, sentence_ptr: np.ndarray, document_ptr: np.ndarray, keep: np.ndarray, window: int, sentences: bool
+) -> _Graphs:
+    """The twin of ``document_graphs`` in ``csrc/text/graphs.cpp``."""
+    kept, token_ptr = np.flatnonzero(keep[ids]), sentence_ptr[document_ptr]
+    word = ids[kept]
+    # Sentences that lose every word drop out, so the rest are numbered again.
+    starts = np.unique(np.searchsorted(kept, sentence_ptr if sentences else token_ptr))
+    sentence = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    node, first = number_nodes(sentence * len(keep) + word)
+    src, dst, weight = _cooccurrences(node, sentence, starts, window)
+
+    node_ptr = np.searchsorted(kept[first], token_ptr)
+    base = np.repeat(node_ptr[:-1], np.diff(node_ptr))
+    counts = np.diff(node_ptr), np.diff(np.searchsorted(dst, node_ptr))
+    within = sentence[first] - sentence[first[base]]
+    return _Graphs(*counts, word[first], within, src - base[dst], dst - base[dst], weight, node)
+
+
+def number_nodes(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number equal keys alike, in order of appearance: each token's node, and each node's first token."""
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     is_first = np.zeros(len(keys), bool)

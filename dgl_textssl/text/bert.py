@@ -1,20 +1,16 @@
 """BERT's forward pass (Devlin et al., 2019), for inference.
 
-Importing transformers takes seconds, longer than all the rest of a prediction, and nearly every new text has a
-word to encode. The default encoder and the multilingual one are plain BERTs, so they run here instead.
+Importing transformers' BERT takes 3.5 s on an AMD EPYC core, longer than all the rest of a prediction. HGAT's default
+encoder and the multilingual one are plain BERTs, so they run here instead.
 """
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
-
-from ..ops.product import linear
 
 _LAYER_PARTS = (
     "attention.self.query",
@@ -49,16 +45,15 @@ class Bert:
         ]
 
     @classmethod
-    def load(cls, folder: Path, config: dict[str, Any], device: str) -> Bert | None:
-        """The model in ``folder``, or None if it is anything but a plain BERT."""
-        file = folder / "model.safetensors"
+    def load(cls, config: dict[str, Any], weights: dict[str, Tensor], device: str) -> Bert | None:
+        """The model, or None if it is anything but a plain BERT."""
         kind = config.get("model_type"), config.get("hidden_act"), config.get("position_embedding_type", "absolute")
-        if kind != ("bert", "gelu", "absolute") or not file.is_file():
+        if kind != ("bert", "gelu", "absolute"):
             return None
         if any(config.get(key) for key in ("is_decoder", "auto_map", "quantization_config")):
             return None
         try:
-            return cls(config, {name.removeprefix("bert."): tensor for name, tensor in load_file(file).items()}, device)
+            return cls(config, {name.removeprefix("bert."): tensor for name, tensor in weights.items()}, device)
         except KeyError:  # older names, which transformers knows
             return None
 
@@ -67,13 +62,13 @@ class Bert:
         states = self._norm(self._words[ids] + self._types[0] + self._positions[:length], self._input_norm)
         for *projections, mix, attention_norm, widen, narrow, output_norm in self._layers:
             query, key, value = (
-                linear(states, *projection).view(batch, length, self._heads, -1).transpose(1, 2)
+                functional.linear(states, *projection).view(batch, length, self._heads, -1).transpose(1, 2)
                 for projection in projections
             )
             attended = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-            states = self._norm(linear(attended, *mix).add_(states), attention_norm)
-            hidden = functional.gelu(linear(states, *widen))
-            states = self._norm(linear(hidden, *narrow).add_(states), output_norm)
+            states = self._norm(functional.linear(attended, *mix).add_(states), attention_norm)
+            hidden = functional.gelu(functional.linear(states, *widen))
+            states = self._norm(functional.linear(hidden, *narrow).add_(states), output_norm)
         return states
 
     def _norm(self, states: Tensor, affine: tuple[Tensor, Tensor]) -> Tensor:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..errors import InputError
+from . import hub
+from .pooling import Pooling
 from .store import Store
 from .tokenizer import Span, checked_texts
-from .transformer import Progress, Transformer, unit_length
+from .transformer import Arrays, Progress, Transformer
+from .words import TEXT_VERSION
 
 # Texts are encoded and cached in groups: large enough to fill batches of equal length, small enough to lose.
 _GROUP_CHARACTERS = 400_000
@@ -23,7 +29,9 @@ Sentence = tuple[str, list[tuple[int, int]]]
 
 
 class Encoder:
-    """A frozen transformer from the Hugging Face hub or a folder. Whatever it computes is cached on disk.
+    """A frozen transformer from the Hugging Face hub or a folder.
+
+    Its methods take what they can from the disk cache. They add to it only with ``cache=True``, as training does.
 
     Parameters
     ----------
@@ -31,21 +39,59 @@ class Encoder:
         The model's name on the hub, or its folder. A leading ``hf:`` is allowed.
     device : str
         Where the model runs. Results are NumPy arrays either way.
+    carry : bool
+        Whether :meth:`state` and pickles hold the weights, configuration and tokeniser, or only a name and a hash.
+    version : int
+        The version of the text rules. Version 1 ignores sentence-transformers' settings.
     """
 
-    def __init__(self, name: str, device: str = "cpu") -> None:
-        self._model = Transformer.open(str(name).removeprefix("hf:"), str(device))
+    pooling = Pooling()  # also that of an encoder that was pickled without one
+
+    def __init__(self, name: str, device: str = "cpu", *, carry: bool = True, version: int = TEXT_VERSION) -> None:
+        self._model = model = Transformer.open(str(name).removeprefix("hf:"), str(device), carry)
+        if version > 1:
+            if model.revision is not None:
+                hub.fetch_modules(model.name, model.folder)
+            self.pooling = Pooling.read(model.folder, model.name)
+
+    @property
+    def transformer(self) -> Transformer:
+        return self._model
 
     @property
     def dim(self) -> int:
+        """The number of a word's features."""
         return self._model.dim
 
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The arguments of :func:`restore_encoder`: the model's name and hash, and no arrays."""
-        return self._model.to_json(), {}
+    @property
+    def text_dim(self) -> int:
+        """The number of a text's features, which pooling modes and dense layers may change."""
+        return self.pooling.project(np.zeros((0, len(self.pooling.modes) * self.dim), np.float32)).shape[1]
+
+    @property
+    def window(self) -> int:
+        """The most pieces of text that one pass takes."""
+        return self._model.window(self.pooling.longest)
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """The arguments of :func:`restore_encoder`."""
+        state, arrays = self._model.state()
+        state["pooling"], dense = self.pooling.state()
+        return state, arrays | {f"pooling/{name}": array for name, array in dense.items()}
+
+    def tuned(self, module: Any) -> Encoder:
+        """This encoder with the weights of ``module``, which came from ``transformer.module()``. It carries them."""
+        encoder = copy.copy(self)
+        encoder._model = self._model.tuned(module)
+        return encoder
 
     def word_features(
-        self, texts: Sequence[str], spans: Sequence[Sequence[Sequence[Span]]], progress: Progress | None = None
+        self,
+        texts: Sequence[str],
+        spans: Sequence[Sequence[Sequence[Span]]],
+        progress: Progress | None = None,
+        *,
+        cache: bool = False,
     ) -> list[np.ndarray]:
         """For each text, float16 ``[words, dim]``: the mean state of each word's pieces within its sentence.
 
@@ -62,20 +108,28 @@ class Encoder:
                 rows = np.empty((sum(map(len, spans[index])), self.dim), np.float16)
                 features.append(rows)
                 for words in filter(None, spans[index]):
-                    sentences.append(_sentence(texts[index], words))
+                    sentences.append(written_sentence(texts[index], words))
                     places.append(rows[: len(words)])
                     rows = rows[len(words) :]
-            self._fill(places, sentences, "context", self._encode_sentences)
+            self._fill(places, sentences, "context", self._encode_sentences, cache)
         return features
 
-    def text_features(self, texts: Sequence[str], progress: Progress | None = None) -> np.ndarray:
-        """Float32 ``[len(texts), dim]``: the mean state over all of a text, of length 1. Zeros for a blank text."""
+    def text_features(
+        self, texts: Sequence[str], progress: Progress | None = None, *, cache: bool = False
+    ) -> np.ndarray:
+        """Float32 ``[len(texts), text_dim]``: all of a text's states, pooled, at length 1. Zeros for a blank text."""
         texts = checked_texts(texts)
-        features = np.empty((len(texts), self.dim), np.float32)
+        features = np.empty((len(texts), self.text_dim), np.float32)
         for group in _groups(texts, progress):
             places = [features[index] for index in group]
-            self._fill(places, [texts[index] for index in group], "texts", self._encode_texts)
+            self._fill(places, [texts[index] for index in group], "texts", self._encode_texts, cache)
         return features
+
+    @cached_property
+    def _pooling_hash(self) -> str:
+        state, arrays = self.pooling.state()
+        dense = b"".join(arrays[name].tobytes() for name in sorted(arrays))
+        return hashlib.sha256(json.dumps(state, sort_keys=True).encode() + dense).hexdigest()[:16]
 
     def _fill(
         self,
@@ -83,9 +137,10 @@ class Encoder:
         items: list[Item],
         kind: str,
         encode: Callable[[list[Item]], Iterable[np.ndarray]],
+        cache: bool,
     ) -> None:
         """Write each item's features to its place, from the cache if they are there."""
-        store = Store(f"{kind}-{self._model.fingerprint}")
+        store = Store(f"{kind}-{self._model.fingerprint}{self._pooling_hash}")
         keys = [hashlib.blake2b(ascii(item).encode(), digest_size=16).digest() for item in items]
         missing = {key: index for index, key in enumerate(keys)}
         filled = dict(missing)
@@ -97,38 +152,60 @@ class Encoder:
         if missing:
             for index, rows in zip(missing.values(), encode([items[i] for i in missing.values()]), strict=True):
                 places[index][...] = rows
-            store.put((key, places[index].tobytes()) for key, index in missing.items())
+            if cache:
+                store.put((key, places[index].tobytes()) for key, index in missing.items())
         for index, key in enumerate(keys):
             if filled[key] != index:
                 places[index][...] = places[filled[key]]
 
     def _encode_texts(self, texts: list[str]) -> np.ndarray:
-        windows, owners = [], []
+        """A long text is cut into equal windows, each behind the prompt. Their pooled states are averaged by length."""
+        pooling, prompt_end = self.pooling, len(self.pooling.prompt.rstrip())
+        windows, owners, prompted = [], [], 0
         for index, text in enumerate(texts):
-            ids = self._model.pieces(text.strip()).ids
-            count = -(-len(ids) // self._model.window)
-            windows += [ids[part * len(ids) // count : (part + 1) * len(ids) // count] for part in range(count)]
+            if not (text := text.strip()):
+                continue
+            text = pooling.prompt + text
+            encoding = self._model.tokenizer.encode(text.lower() if pooling.lower_case else text)
+            prompted = sum(start < prompt_end for start, _ in encoding.offsets) if prompt_end else 0
+            prompt, ids = encoding.ids[:prompted], encoding.ids[prompted:]
+            count = -(-len(ids) // max(self.window - prompted, 1))
+            windows += [
+                prompt + ids[part * len(ids) // count : (part + 1) * len(ids) // count] for part in range(count)
+            ]
             owners += [index] * count
-        sums = np.zeros((len(texts), self.dim), np.float32)
+        skipped = len(self._model.tokenizer.frame[0]) + prompted if prompted and not pooling.include_prompt else 0
+        sums = np.zeros((len(texts), len(pooling.modes) * self.dim), np.float32)
+        lengths = np.zeros((len(texts), 1), np.float32)
         for batch, states in self._model.run(windows):
-            np.add.at(sums, [owners[window] for window in batch], states.sum(axis=1))
-        return unit_length(sums)
+            rows = [owners[window] for window in batch]
+            np.add.at(sums, rows, pooling.pool(states, skipped) * states.shape[1])
+            np.add.at(lengths, rows, states.shape[1])
+        return pooling.project(sums / lengths.clip(1)) * (lengths > 0)
+
+    def sentence_windows(self, sentence: Sentence) -> Iterator[tuple[list[int], slice, np.ndarray, np.ndarray]]:
+        """The passes that a sentence from :func:`written_sentence` takes.
+
+        Each has its pieces, the words that it answers for, and for each of those words its first piece and the one past
+        its last. The special pieces are not counted.
+        """
+        text, words = sentence
+        encoding = self._model.tokenizer.encode(text)
+        if ids := encoding.ids:
+            first, last = _piece_ranges(encoding.offsets, words)
+            for start, stop, owned in _windows(len(ids), self.window, first):
+                yield ids[start:stop], owned, first[owned] - start, np.minimum(last[owned], stop) - start
 
     def _encode_sentences(self, sentences: list[Sentence]) -> list[np.ndarray]:
-        features, windows, targets = [], [], []
-        for text, words in sentences:
-            encoding = self._model.pieces(text)
-            ids = encoding.ids
-            rows = np.zeros((len(words), self.dim), np.float16)
-            features.append(rows)
-            if not ids:
-                continue
-            first, last = _piece_ranges(encoding.offsets, words)
-            for start, stop, owned in _windows(len(ids), self._model.window, first):
-                windows.append(ids[start:stop])
-                targets.append((rows[owned], first[owned] - start, np.minimum(last[owned], stop) - start))
+        features = [np.zeros((len(words), self.dim), np.float16) for _, words in sentences]
+        windows, targets = [], []
+        for sentence, rows in zip(sentences, features, strict=True):
+            for ids, owned, first, last in self.sentence_windows(sentence):
+                windows.append(ids)
+                targets.append((rows[owned], first, last))
+        opening = len(self._model.tokenizer.frame[0])
         for batch, states in self._model.run(windows):
-            for window, pieces in zip(batch, states[:, self._model.opening :], strict=True):
+            for window, pieces in zip(batch, states[:, opening:], strict=True):
                 rows, first, last = targets[window]
                 position = np.arange(len(pieces))
                 member = ((position >= first[:, None]) & (position < last[:, None])).astype(np.float32)
@@ -139,9 +216,12 @@ class Encoder:
 def restore_encoder(
     state: dict[str, Any], arrays: Mapping[str, np.ndarray] | None = None, device: str = "cpu"
 ) -> Encoder:
-    """The inverse of :meth:`Encoder.state`. The model is looked for only when something must be encoded."""
+    """The inverse of :meth:`Encoder.state`. A model that is not carried is looked for only when it must run."""
+    arrays = arrays or {}
     encoder = Encoder.__new__(Encoder)
-    encoder._model = Transformer.from_json(state, str(device))
+    encoder._model = Transformer.restore(state, arrays, str(device))
+    dense = {name.removeprefix("pooling/"): arrays[name] for name in arrays if name.startswith("pooling/")}
+    encoder.pooling = Pooling.restore(state.get("pooling", {}), dense)
     return encoder
 
 
@@ -158,7 +238,7 @@ def _groups(texts: list[str], progress: Progress | None) -> Iterator[range]:
                 progress(stop, len(texts))
 
 
-def _sentence(text: str, words: Sequence[Span]) -> Sentence:
+def written_sentence(text: str, words: Sequence[Span]) -> Sentence:
     """A sentence as it is written, with its closing marks, and the offsets of its words in it."""
     position = 0
     for _, start, end in words:

@@ -6,23 +6,42 @@ import logging
 import os
 import re
 import textwrap
+import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from ..errors import InputError, UnavailableError
 
-_WEIGHTS = "model.safetensors"
+WEIGHTS = "model.safetensors"
+MODULES = "modules.json"  # sentence-transformers' list of what follows the transformer
+STATIC_TABLES = ("embeddings", "embedding.weight")  # as model2vec and sentence-transformers name them
+
 _SHARD_INDEX = "model.safetensors.index.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model", "spm.model")
+_NEEDED = [
+    *(WEIGHTS, _SHARD_INDEX, "model-*.safetensors", "config.json"),
+    *(*_VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json"),
+    *(MODULES, "sentence_bert_config.json", "config_sentence_transformers.json", "[0-9]_*.json", f"[0-9]_*/{WEIGHTS}"),
+]
 _NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+_silence = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a fork waits for the lock, or the child would never see it released
+    os.register_at_fork(before=_silence.acquire, after_in_parent=_silence.release, after_in_child=_silence.release)
+
+
+def is_folder(name: str) -> bool:
+    return bool(name) and os.path.isdir(os.path.expanduser(name))
 
 
 def check_name(name: str) -> None:
     """Refuse what is neither a whole model's folder nor a possible name on the hub."""
-    folder = Path(os.path.expanduser(name))
-    if name and os.path.isdir(folder):
-        if missing := _missing(folder):
+    if is_folder(name):
+        if missing := _missing(Path(name).expanduser()):
             raise InputError(f"The folder {name} has no {missing}. Write it with transformers' save_pretrained.")
     elif not _NAME.fullmatch(name):
         raise InputError(
@@ -32,30 +51,45 @@ def check_name(name: str) -> None:
 
 
 def locate(name: str, revision: str | None = None) -> Path:
-    """The folder that holds a model. The network is used only if it is not in the hub's cache."""
+    """The folder that holds a model. The network is used only if the model is not in the hub's cache."""
     check_name(name)
-    if os.path.isdir(os.path.expanduser(name)):
+    if is_folder(name):
         return Path(name).expanduser().resolve()
-    if (config := cached_file(name, "config.json", revision)) and not _missing(config.parent):
-        return config.parent
+    from huggingface_hub import snapshot_download
 
-    config = download(name, "config.json", revision)
-    if config is None:
-        raise UnavailableError(f"{name} has no config.json, so it is not a transformers model. Choose another.")
-    folder = config.parent
-    # The weights come last, so that an interrupted download never looks whole.
-    download(name, "tokenizer_config.json", revision)
-    if not download(name, _VOCABULARIES[0], revision):
-        for file in (*_VOCABULARIES[1:], "merges.txt", "special_tokens_map.json"):
-            download(name, file, revision)
-    if not download(name, _WEIGHTS, revision) and download(name, _SHARD_INDEX, revision):
-        for shard in _weight_files(folder):
-            download(name, shard.name, revision)
+    for file in ("config.json", MODULES):
+        if (cached := cached_file(name, file, revision)) and not _missing(cached.parent):
+            return cached.parent
+    with _downloading(name):
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_NEEDED))
     if missing := _missing(folder):
         raise UnavailableError(
             f"{name} has no {missing}. Choose another model, or write this one to a folder with save_pretrained."
         )
     return folder
+
+
+def fetch_modules(name: str, folder: Path) -> None:
+    """Add sentence-transformers' files to a cached model, since other programs download models without them."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        modules = json.loads((folder / MODULES).read_bytes())
+        if all((folder / module["path"]).is_dir() or module["type"].endswith("Normalize") for module in modules):
+            return
+    known = try_to_load_from_cache(name, MODULES, revision=folder.name)
+    if known is not None and not isinstance(known, str):  # the cache remembers that there is no such file
+        return
+    try:
+        if download(name, MODULES, folder.name):
+            with _downloading(name):
+                snapshot_download(name, revision=folder.name, allow_patterns=_NEEDED)
+    except UnavailableError:
+        warnings.warn(
+            f"The hub cannot be reached, and the cached {name} lacks sentence-transformers' settings. "
+            "A text's vector is the mean of its states. If the model pools otherwise, train again with a connection.",
+            stacklevel=3,
+        )
 
 
 def cached_file(repository: str, file: str, revision: str | None = None) -> Path | None:
@@ -70,28 +104,41 @@ def download(repository: str, file: str, revision: str | None = None) -> Path | 
     """Fetch one file into the hub's cache. None if the repository has no such file."""
     from huggingface_hub import errors, hf_hub_download
 
-    try:
-        with _quiet():
+    with _downloading(repository):
+        try:
             return Path(hf_hub_download(repository, file, revision=revision))
-    except Exception as error:  # the HTTP client's own errors come through too, and the client varies by version
-        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+        except errors.LocalEntryNotFoundError:
+            raise
+        except errors.EntryNotFoundError:
             return None
-        reason = first_line(error.__cause__ or error)
-        raise UnavailableError(
-            f"Could not download {file} of {repository} from the Hugging Face hub ({reason}). "
-            "Check the name and the connection. Without a network, use a local copy, or vectors 'none'."
-        ) from error
+
+
+def static_folder(folder: Path) -> Path | None:
+    """Where the table and tokeniser of a static model such as model2vec's are. None for any other model."""
+    for place in (folder, folder / "0_StaticEmbedding"):
+        with suppress(OSError, SafetensorError), safe_open(place / WEIGHTS, "numpy") as file:
+            if set(file.keys()) & set(STATIC_TABLES) and (place / "tokenizer.json").is_file():
+                return place
+    return None
 
 
 def fingerprint(folder: Path) -> str:
-    """A hash of the files that decide a model's output."""
+    """A hash of the files that decide a transformer's output."""
     vocabulary = next(folder / file for file in _VOCABULARIES if (folder / file).is_file())
     digest = hashlib.sha256()
-    for path in (folder / "config.json", vocabulary, *_weight_files(folder)):
+    for path in (folder / "config.json", vocabulary, *weight_files(folder)):
         with path.open("rb") as file:
             while block := file.read(1 << 20):
                 digest.update(block)
     return digest.hexdigest()[:32]
+
+
+def weight_files(folder: Path) -> list[Path]:
+    if not (folder / WEIGHTS).is_file():
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            shards = json.loads((folder / _SHARD_INDEX).read_bytes())["weight_map"].values()
+            return [folder / Path(shard).name for shard in sorted(set(shards))]
+    return [folder / WEIGHTS]
 
 
 def first_line(error: BaseException) -> str:
@@ -99,35 +146,51 @@ def first_line(error: BaseException) -> str:
     return textwrap.shorten((str(error).strip() or type(error).__name__).splitlines()[0], 160).rstrip(".")
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    if not (folder / _WEIGHTS).is_file():
-        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            shards = json.loads((folder / _SHARD_INDEX).read_bytes())["weight_map"].values()
-            return [folder / Path(shard).name for shard in sorted(set(shards))]
-    return [folder / _WEIGHTS]
+@contextmanager
+def silenced(library: str) -> Iterator[None]:
+    """Hide a library's log below errors. The level belongs to the whole process, so threads take turns."""
+    with _silence:
+        logger = logging.getLogger(library)
+        level = logger.level
+        logger.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
 
 
 def _missing(folder: Path) -> str | None:
+    if static_folder(folder):
+        return None
     if not (folder / "config.json").is_file():
         return "config.json"
     if not any((folder / file).is_file() for file in _VOCABULARIES):
         return "tokenizer.json"
-    return next((path.name for path in _weight_files(folder) if not path.is_file()), None)
+    return next((path.name for path in weight_files(folder) if not path.is_file()), None)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _downloading(repository: str) -> Iterator[None]:
+    """Keep the hub's client quiet, and turn its errors into ours."""
+    from huggingface_hub.errors import GatedRepoError
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
-    logger = logging.getLogger("huggingface_hub")
-    level = logger.level
-    hide_bars = not are_progress_bars_disabled() and "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ
-    logger.setLevel(logging.ERROR)
-    if hide_bars:
-        disable_progress_bars()
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
+    with silenced("huggingface_hub"):
+        hide_bars = not are_progress_bars_disabled() and "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ
         if hide_bars:
-            enable_progress_bars()
+            disable_progress_bars()
+        try:
+            yield
+        except Exception as error:  # the HTTP client's own errors come through too, and the client varies by version
+            if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+                raise UnavailableError(
+                    f"{repository} is a gated model. Accept its terms on its page on the Hugging Face hub, "
+                    "and then log in with `hf auth login` or set HF_TOKEN."
+                ) from error
+            raise UnavailableError(
+                f"Could not download {repository} from the Hugging Face hub ({first_line(error.__cause__ or error)}). "
+                "Check the name and the connection. Without a network, use a local copy, or vectors 'none'."
+            ) from error
+        finally:
+            if hide_bars:
+                enable_progress_bars()

@@ -1,5 +1,6 @@
 """Learning a corpus's abbreviations and sentence starters with NLTK's Punkt."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,9 +12,11 @@ _SAMPLE_CHARACTERS = 300_000
 _MIN_COUNT = 3
 
 
-def learn(texts: Sequence[str]) -> tuple[list[str], list[str]]:
+def learn(texts: Sequence[str], version: int) -> tuple[list[str], list[str]]:
     """The abbreviations and the sentence starters of a sample of ``texts``, less the built-in ones."""
     sample = _sample(texts)
+    if version > 1:
+        sample = [[unicodedata.normalize("NFC", token) for token in tokens] for tokens in sample]
     plausible = _plausible_abbreviations(sample)
     if not plausible:
         return [], []

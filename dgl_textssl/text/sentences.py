@@ -2,13 +2,17 @@
 
 A full stop is judged by Punkt's rules (Kiss and Strunk, 2006) from the sets that ``punkt.py`` learns. They are
 applied here because importing NLTK takes longer than a prediction, and its patterns are quadratic on long words.
+``csrc/text/sentences.cpp`` decides the common cases in the same way, and a test holds the two together.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Any
 
 from .stop_words import STOP_WORDS
+from .words import TEXT_VERSION
 
 _ABBREVIATIONS = """
     mr mrs ms dr prof sr jr st mt gen gov sen rep rev lt col sgt capt messrs inc corp co ltd bros dept univ
@@ -16,20 +20,29 @@ _ABBREVIATIONS = """
     bzw usw vgl ggf evtl inkl nr mme mlle sra
 """
 ABBREVIATIONS = frozenset(_ABBREVIATIONS.split())
+# Titles and other short forms in Hindi and Marathi, Bengali, Gujarati and Tamil, and the Latin initials in Devanagari.
+_INDIC = """
+    डॉ डा प्रो श्री श्रीमती पं स्व कु सौ रु सं क्र पृ उदा ড ডা মো ডঃ ડૉ ડો પ્રો திரு திருமதி ரூ
+    ए बी सी डी ई एफ एच आई जे के एल एम एन ओ पी क्यू आर एस टी यू वी एक्स वाई
+"""
+_INDIC_ABBREVIATIONS = frozenset(_INDIC.split())
 # Capitalised, these open a sentence. "I" is always capitalised, and "A" is often an initial or a grade.
 STARTERS = (STOP_WORDS - {"i", "a"}) | {"however", "please", "thanks", "yes", "meanwhile"}
-_DANGLING = frozenset({"a", "an", "the", "of", "and", "or", "to", "in", "for", "with", "by", "from", "at", "as"})
+DANGLING = frozenset({"a", "an", "the", "of", "and", "or", "to", "in", "for", "with", "by", "from", "at", "as"})
 
 OPENERS = "\"'`([{<«‹“‘„¿¡*_"
 CLOSERS = "\"')]}>»›”’“*_」』）】》"
 _CLOSE = f"[{re.escape(CLOSERS)}]*"
 _ASCII_MARK = re.compile(rf"[.?!]{_CLOSE}(?=\s)")
+_OTHER_MARKS = "。｡！？؟۔।॥։።፧။។៕།\u037e‼⁇⁈⁉"
 _MARK = re.compile(
     rf"[.?!…]{_CLOSE}(?=\s)"
-    rf"|[。｡！？؟۔।॥։።፧။។៕།\u037e‼⁇⁈⁉][？！?!]*{_CLOSE}"
+    rf"|[{_OTHER_MARKS}][？！?!]*{_CLOSE}"
     r"|．(?!\d)|[?!](?=[\u3040-\u9fff])"
     r"| (?<=[\u0e01-\u0eff]{10} )(?=[\u0e01-\u0eff])"  # Thai and Lao end a sentence with a space
 )
+# Without these characters, _MARK finds what _ASCII_MARK does, and "…" as well.
+OTHER_SCRIPTS = re.compile(rf"[{_OTHER_MARKS}．\u3040-\u9fff\u0e01-\u0eff]")
 _NEXT = re.compile(r"\s*(\S{0,32})")
 _LEADING_WORD = re.compile(r"[^\W\d_]+(?![\w.-])")
 _INITIALS = re.compile(r"(?:[^\W\d_]\.)+[^\W\d_]")
@@ -46,22 +59,31 @@ _WORD, _ABBREVIATION, _ORDINAL = range(3)
 class SentenceSplitter:
     """Cuts a text into sentences, given what Punkt learned beyond the built-in lists."""
 
-    def __init__(self, abbreviations: Iterable[str] = (), starters: Iterable[str] = ()) -> None:
+    version = 1  # of a splitter that was pickled without one
+
+    def __init__(
+        self, abbreviations: Iterable[str] = (), starters: Iterable[str] = (), version: int = TEXT_VERSION
+    ) -> None:
+        self.version = version
         self.abbreviations = ABBREVIATIONS.union(abbreviations)
         self.starters = STARTERS.union(starters)
         self._kinds: dict[str, int] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kinds": {}}  # those are words of the texts that were split
 
     def bounds(self, text: str) -> Iterator[tuple[int, int]]:
         """The start and end of each sentence. Together they cover the text; some hold no word."""
         cuts = {0, len(text)}
         for mark in (_ASCII_MARK if text.isascii() else _MARK).finditer(text):
             start, end = mark.span()
-            if text[start] not in ".…" or self._stop_ends_sentence(text, start, end):
+            if text[start] not in ".…" or self.stop_ends_sentence(text, start, end):
                 cuts.add(end)
         _add_line_cuts(text, cuts)
         return pairwise(sorted(cuts))
 
-    def _stop_ends_sentence(self, text: str, start: int, end: int) -> bool:
+    def stop_ends_sentence(self, text: str, start: int, end: int) -> bool:
+        """Whether the full stop or ellipsis at ``start``, whose closing quotes reach ``end``, ends a sentence."""
         before = text[start - 32 if start > 32 else 0 : start].rsplit(None, 1)
         token = before[-1] if before else ""
         kind = _ABBREVIATION if text[start] == "…" else self._kinds.get(token)
@@ -80,12 +102,15 @@ class SentenceSplitter:
         if kind == _ORDINAL:
             opens_line = start == len(token) or text[start - len(token) - 1] in "\r\n"
             return not following[:1].islower() and not (opens_line and len(token) <= 2)
-        return _is_starter(following, self.starters)
+        return _is_starter(self._composed(following), self.starters)
+
+    def _composed(self, token: str) -> str:
+        return token if self.version == 1 else unicodedata.normalize("NFC", token)
 
     def _kind(self, token: str) -> int:
         """What stands before a full stop."""
-        token = token.lstrip(OPENERS).lower()
-        if token in self.abbreviations:
+        token = self._composed(token).lstrip(OPENERS).lower()
+        if token in self.abbreviations or (self.version > 1 and _is_rarer_abbreviation(token)):
             return _ABBREVIATION
         if token.isalpha():
             # One Han or Hangul character is a word, not an initial.
@@ -94,6 +119,15 @@ class SentenceSplitter:
         if token.endswith(".") or last in self.abbreviations or _INITIALS.fullmatch(last):
             return _ABBREVIATION
         return _ORDINAL if _NUMBER.fullmatch(token) else _WORD
+
+
+def _is_rarer_abbreviation(token: str) -> bool:
+    """Whether it is an Indic abbreviation, or initials with a hyphen ("j.-p") or with combining marks."""
+    bare = token.replace(".-", ".")
+    if not token.isascii():
+        bare = "".join(character for character in bare if unicodedata.category(character)[0] != "M")
+    one_letter = len(bare) == 1 and bare != bare.upper()
+    return one_letter or token.rpartition(".")[2] in _INDIC_ABBREVIATIONS or bool(_INITIALS.fullmatch(bare))
 
 
 def _is_starter(token: str, starters: frozenset[str]) -> bool:
@@ -107,14 +141,14 @@ def _add_line_cuts(text: str, cuts: set[int]) -> None:
     previous = ""
     for whole in text.splitlines(keepends=True):
         line = whole.rstrip()
-        if previous and end not in cuts and not _wraps(previous, line):
+        if previous and end not in cuts and not wraps(previous, line):
             cuts.add(offset)
         previous = line
         end = offset + len(line)
         offset += len(whole)
 
 
-def _wraps(line: str, following: str) -> bool:
+def wraps(line: str, following: str) -> bool:
     """Whether ``following`` is on its own line only because ``line`` was full."""
     body = following.lstrip("> \t")
     length = len(line)
@@ -131,9 +165,9 @@ def _wraps(line: str, following: str) -> bool:
             full
             or (reach >= _NARROWEST_WRAP // 2 and line.lstrip("> ")[:1].isupper())
             or line[-1] == ","
-            or line.rpartition(" ")[2] in _DANGLING
+            or line.rpartition(" ")[2] in DANGLING
         )
-    if line.rpartition(" ")[2] in _DANGLING:
+    if line.rpartition(" ")[2] in DANGLING:
         return not _ITEM.match(body)
     if not full or _ITEM.match(body):
         return False

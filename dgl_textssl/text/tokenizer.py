@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from ..errors import InputError, LimitError, ModelError
 from . import punkt
-from .sentences import ABBREVIATIONS, STARTERS, SentenceSplitter
-from .words import fold, sentence_words, word_spans
+from .sentences import ABBREVIATIONS, CLOSERS, DANGLING, OTHER_SCRIPTS, STARTERS, SentenceSplitter, wraps
+from .words import TEXT_VERSION, ChunkWords, chunk_words, fold, sentence_words, word_spans
 
 MAX_CHARACTERS = 100_000_000
 
 Span = tuple[str, int, int]
+
+
+class Rules(NamedTuple):
+    """What the native scanner needs of a tokeniser: its word lists, and the rules for all that is not plain ASCII."""
+
+    abbreviations: frozenset[str]
+    bounds: Callable[[str], Iterator[tuple[int, int]]]
+    stop_ends_sentence: Callable[[str, int, int], bool]
+    chunk_words: ChunkWords
+    wraps: Callable[[str, str], bool] = wraps
+    has_other_marks: Callable[[str], Any] = OTHER_SCRIPTS.search
+    starters: frozenset[str] = STARTERS
+    dangling: frozenset[str] = DANGLING
+    closers: str = CLOSERS
 
 
 class Tokenizer:
@@ -22,6 +37,8 @@ class Tokenizer:
     ----------
     words : callable, optional
         Your own word tokeniser. It is given each sentence as it is written; what it returns is case-folded.
+    version : int
+        The version of the rules. A saved model keeps the one that it was trained with.
 
     Examples
     --------
@@ -29,26 +46,36 @@ class Tokenizer:
     [['dr', 'lee', 'did', "n't", 'come'], ['why', '?']]
     """
 
-    def __init__(self, words: Callable[[str], Iterable[str]] | None = None) -> None:
+    def __init__(self, words: Callable[[str], Iterable[str]] | None = None, *, version: int = TEXT_VERSION) -> None:
         if words is not None and not callable(words):
             raise InputError(f"The tokenizer must be a function from a sentence to its words, not {words!r}.")
+        if version not in range(1, TEXT_VERSION + 1):
+            raise InputError(f"The version of the text rules must be from 1 to {TEXT_VERSION}, not {version!r}.")
         self.words = words
-        self._splitter = SentenceSplitter()
+        self._splitter = SentenceSplitter(version=version)
+
+    @property
+    def version(self) -> int:
+        return self._splitter.version
+
+    def rules(self) -> Rules:
+        splitter = self._splitter
+        return Rules(splitter.abbreviations, splitter.bounds, splitter.stop_ends_sentence, chunk_words(self.version))
 
     def fit(self, texts: Iterable[str]) -> Tokenizer:
         """Learn abbreviations from a sample of ``texts``. They move sentence ends, and never change a word."""
-        self._splitter = SentenceSplitter(*punkt.learn(checked_texts(texts)))
+        self._splitter = SentenceSplitter(*punkt.learn(checked_texts(texts), self.version), self.version)
         return self
 
     def sentences(self, text: str) -> list[list[str]]:
         """The words of each sentence that has any."""
         if self.words is not None:
             return [[word for word, _, _ in sentence] for sentence in self.spans(text)]
-        return sentence_words(text, self._splitter.bounds(_checked(text)))
+        return sentence_words(text, self._splitter.bounds(_checked(text)), self.version)
 
     def spans(self, text: str) -> list[list[Span]]:
         """The same words as :meth:`sentences`, each with its start and end in ``text``."""
-        find = word_spans if self.words is None else self._hook_spans
+        find = partial(word_spans, version=self.version) if self.words is None else self._hook_spans
         return [
             spans for start, end in self._splitter.bounds(_checked(text)) if (spans := list(find(text, start, end)))
         ]
@@ -85,13 +112,14 @@ class Tokenizer:
             "abbreviations": sorted(self._splitter.abbreviations - ABBREVIATIONS),
             "starters": sorted(self._splitter.starters - STARTERS),
             "custom_words": self.words is not None,
+            "version": self.version,
         }
 
     @classmethod
     def from_json(cls, state: dict[str, Any], words: Callable[[str], Iterable[str]] | None = None) -> Tokenizer:
         """The inverse of :meth:`to_json`. ``words`` is the hook that the tokeniser had, if any."""
         try:
-            splitter = SentenceSplitter(state["abbreviations"], state["starters"])
+            splitter = SentenceSplitter(state["abbreviations"], state["starters"], state.get("version", 1))
             had_hook = state["custom_words"]
         except (KeyError, TypeError) as error:
             raise ModelError("The model's tokeniser is damaged. Copy the model again, or train it again.") from error
@@ -102,7 +130,7 @@ class Tokenizer:
             )
         if words is not None and not had_hook:
             raise InputError("This model was trained with the built-in tokeniser. Load it without `tokenizer=`.")
-        tokenizer = cls(words)
+        tokenizer = cls(words, version=splitter.version)
         tokenizer._splitter = splitter
         return tokenizer
 

@@ -2,45 +2,74 @@
 
 from __future__ import annotations
 
+import copy
+import hashlib
 import json
-import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, ModelError, UnavailableError
 from . import hub
+from .pieces import PieceTokenizer
 
 Progress = Callable[[int, int], None]
+Arrays = dict[str, np.ndarray]
 
 _CPU_BATCH_PIECES = 1024
 _GPU_BATCH_PIECES = 16384
 _LONGEST_WINDOW = 256  # sentence encoders are seldom trained on more, whatever their tables of positions hold
-_SURROGATES = re.compile("[\ud800-\udfff]")
+_HEADS = re.compile(r"(?:^|\.)pooler\.|^(?:cls|lm_head)\.")
+_DECODER = re.compile(r"(?:^|\.)decoder\.")
+_DAMAGED = "The model's record of its encoder is damaged. Copy the model again, or train it again."
+
+
+class Contents(NamedTuple):
+    """All that running a transformer takes."""
+
+    config: dict[str, Any]
+    tokenizer: PieceTokenizer
+    weights: Arrays
 
 
 class Transformer:
-    """A hub model or a local folder, known by the hash of its files. Copies and pickles hold no weights."""
+    """A model from the hub or a folder, known by the hash of its files.
 
-    def __init__(self, name: str, revision: str | None, fingerprint: str, dim: int, device: str = "cpu") -> None:
+    If it is ``carried``, its state and its pickles hold its contents. Otherwise they hold only its name and hash,
+    and the files are looked for when something must be encoded.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        revision: str | None,
+        fingerprint: str,
+        dim: int,
+        device: str = "cpu",
+        contents: Contents | None = None,
+    ) -> None:
         self.name = name
         self.revision = revision
         self.fingerprint = fingerprint
         self.dim = dim
         self.device = device
+        self.carried = contents is not None
+        self._contents = contents
 
     @classmethod
-    def open(cls, name: str, device: str = "cpu") -> Transformer:
+    def open(cls, name: str, device: str = "cpu", carried: bool = False) -> Transformer:
         """Find or download a model, without loading it."""
-        folder = hub.locate(name)
-        local = os.path.isdir(os.path.expanduser(name))
+        folder, local = hub.locate(name), hub.is_folder(name)
+        if hub.static_folder(folder):
+            raise InputError(f"{name} is a table of static vectors, not a transformer. Give it as the vectors instead.")
         try:
             config = json.loads((folder / "config.json").read_bytes())
             dim = next(int(config[key]) for key in ("hidden_size", "dim", "d_model", "n_embd") if key in config)
@@ -48,23 +77,35 @@ class Transformer:
         except (OSError, ValueError, TypeError, StopIteration) as error:
             raise InputError(f"{name} is damaged, or is not a text encoder. Check {folder / 'config.json'}.") from error
         model = cls(str(folder) if local else name, None if local else folder.name, fingerprint, dim, device)
-        model.__dict__["folder"] = folder
+        model.folder, model.carried = folder, carried
         return model
 
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint, "dim": self.dim}
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """The arguments of :meth:`restore`."""
+        state = {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint, "dim": self.dim}
+        if not self.carried:
+            return state, {}
+        arrays = {f"weights/{name}": array for name, array in self._weights().items()}
+        return state | {"config": self.config}, arrays | {"tokenizer": self.tokenizer.packed}
 
     @classmethod
-    def from_json(cls, state: dict[str, Any], device: str = "cpu") -> Transformer:
+    def restore(cls, state: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str = "cpu") -> Transformer:
+        contents = None
+        if "config" in state:
+            if "tokenizer" not in arrays:
+                raise ModelError(_DAMAGED)
+            weights = {name.removeprefix("weights/"): arrays[name] for name in arrays if name.startswith("weights/")}
+            contents = Contents(state["config"], PieceTokenizer(arrays["tokenizer"]), weights)
         match state:
             case {"name": str(name), "revision": str() | None as revision, "fingerprint": str(mark), "dim": int(dim)}:
                 # Both become parts of paths.
                 if dim > 0 and re.fullmatch("[0-9a-f]{32}", mark) and re.fullmatch(r"\w*", revision or ""):
-                    return cls(name, revision, mark, dim, device)
-        raise ModelError("The model's record of its encoder is damaged. Copy the model again, or train it again.")
+                    return cls(name, revision, mark, dim, device, contents)
+        raise ModelError(_DAMAGED)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Transformer, (self.name, self.revision, self.fingerprint, self.dim, self.device)
+        contents = Contents(self.config, self.tokenizer, self._weights()) if self.carried else None
+        return Transformer, (self.name, self.revision, self.fingerprint, self.dim, self.device, contents)
 
     @cached_property
     def folder(self) -> Path:
@@ -83,7 +124,7 @@ class Transformer:
                 folder = hub.locate(self.name, self.revision)
             except UnavailableError:
                 folder = hub.locate(self.name)  # a cache or a mirror may have the same files under another revision
-        if hub.fingerprint(folder) != self.fingerprint:
+        if hub.static_folder(folder) or hub.fingerprint(folder) != self.fingerprint:
             raise ModelError(
                 f"The encoder {self.name} has changed since the model was trained. "
                 "Put the earlier one back, or train again."
@@ -91,26 +132,70 @@ class Transformer:
         return folder
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def config(self) -> dict[str, Any]:
+        return self._contents.config if self._contents else json.loads((self.folder / "config.json").read_bytes())
+
+    @cached_property
+    def tokenizer(self) -> PieceTokenizer:
+        if self._contents:
+            return self._contents.tokenizer
         file = self.folder / "tokenizer.json"
         with self._loading():
             if file.is_file():
-                from tokenizers import Tokenizer
+                return PieceTokenizer.from_json(file.read_text(encoding="utf-8"))
+            with _transformers() as transformers:
+                converted = transformers.AutoTokenizer.from_pretrained(
+                    self.folder, local_files_only=True, trust_remote_code=False
+                )
+            return PieceTokenizer.from_json(converted.backend_tokenizer.to_str())
 
-                tokenizer = Tokenizer.from_file(str(file))
-            else:
-                with _transformers() as transformers:
-                    tokenizer = transformers.AutoTokenizer.from_pretrained(
-                        self.folder, local_files_only=True, trust_remote_code=False
-                    ).backend_tokenizer
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        tokenizer.encode_special_tokens = True  # "[SEP]" in a text is text
-        return tokenizer
+    def _weights(self) -> Arrays:
+        """Without the heads and the decoder, which are never run."""
+        if self._contents:
+            return self._contents.weights
+        files = hub.weight_files(self.folder)
+        with self._loading():
+            return {name: array for file in files for name, array in read_weights(file).items() if self._is_used(name)}
 
-    @cached_property
-    def _config(self) -> dict[str, Any]:
-        return json.loads((self.folder / "config.json").read_bytes())
+    def _is_used(self, name: str) -> bool:
+        return not (_HEADS.search(name) or (self.config.get("is_encoder_decoder") and _DECODER.search(name)))
+
+    def module(self) -> Any:
+        """A new copy of the model as transformers builds it: float32, on the CPU and in eval mode. For fine-tuning."""
+        return copy.deepcopy(self._transformers_model(self._weights()))
+
+    def tuned(self, module: Any) -> Transformer:
+        """A carried transformer with the present weights of ``module``, which came from :meth:`module`."""
+        prefix = "encoder." if self.config.get("is_encoder_decoder") else ""
+        weights = {
+            prefix + name: _to_numpy(tensor.detach().cpu().clone())
+            for name, tensor in module.state_dict().items()
+            if self._is_used(name)
+        }
+        if prefix:  # the whole model calls the encoder's table "shared"
+            weights["shared.weight"] = weights.pop("encoder.embed_tokens.weight")
+        digest = hashlib.sha256(self.fingerprint.encode())
+        for name in sorted(weights):
+            digest.update(weights[name].tobytes())
+        contents = Contents(self.config, self.tokenizer, weights)
+        return Transformer(self.name, self.revision, digest.hexdigest()[:32], self.dim, self.device, contents)
+
+    def _transformers_model(self, weights: Arrays) -> Any:
+        import torch
+
+        with self._loading(), _transformers() as transformers, torch.random.fork_rng(devices=[]):
+            if problem := transformers_problem():
+                raise UnavailableError(problem)
+            # With the type that the model was published in, transformers would round tuned weights to it.
+            settings = {name: value for name, value in self.config.items() if name not in ("dtype", "torch_dtype")}
+            config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(copy.deepcopy(settings))
+            network, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+                None, config=config, state_dict=_to_torch(weights), output_loading_info=True
+            )
+            # transformers fills in missing weights at random.
+            if missing := sorted(filter(self._is_used, report["missing_keys"])):
+                raise ValueError(f"it has no weights for {missing[0]}")
+        return (network.get_encoder() if config.is_encoder_decoder else network).float().eval()
 
     @cached_property
     def _network(self) -> Callable[[Any], Any]:
@@ -125,51 +210,35 @@ class Transformer:
             raise UnavailableError(
                 f"Cannot use device {self.device!r} ({hub.first_line(error)}). Use 'cpu'."
             ) from error
-        folder, config = self.folder, self._config
-        with self._loading():
-            return Bert.load(folder, config, self.device) or _load_with_transformers(folder, self.device)
+        weights = self._weights()
+        if bert := Bert.load(self.config, _to_torch(weights), self.device):
+            return bert
+        network = self._transformers_model(weights).to(self.device)
+        return lambda ids: network(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
         try:
             yield
+        except UnavailableError:
+            raise
+        except ImportError as error:
+            raise UnavailableError(
+                f"The encoder {self.name} needs a package that does not import ({hub.first_line(error)}). "
+                "Install it, or run `textssl doctor`."
+            ) from error
         except Exception as error:  # tokenizers and safetensors raise plain Exception
             raise UnavailableError(
                 f"Could not load the encoder {self.name} ({hub.first_line(error)}). "
                 "Download it again, or choose one that transformers runs without custom code."
             ) from error
 
-    @cached_property
-    def _frame(self) -> tuple[list[int], list[int]]:
-        """The special pieces before and after a text."""
-        probe = self._tokenizer.encode("a")
-        inside = [index for index, sequence in enumerate(probe.sequence_ids) if sequence is not None]
-        return probe.ids[: inside[0]], probe.ids[inside[-1] + 1 :]
-
-    @property
-    def opening(self) -> int:
-        """How many special pieces :meth:`run` puts before a text."""
-        return len(self._frame[0])
-
-    @cached_property
-    def window(self) -> int:
-        """The most pieces of text that one pass takes."""
-        positions = self._config.get("max_position_embeddings") or self._config.get("n_positions") or 512
-        # RoBERTa and MPNet count their positions from 2.
-        return min(positions - 2, _LONGEST_WINDOW) - sum(map(len, self._frame))
-
-    def pieces(self, text: str) -> Any:
-        """The ``tokenizers.Encoding`` of a text, without special pieces."""
-        return self._tokenizer.encode(_SURROGATES.sub("\ufffd", text), add_special_tokens=False)
-
-    @property
-    def vocabulary_size(self) -> int:
-        return self._tokenizer.get_vocab_size()
-
-    @cached_property
-    def unknown_ids(self) -> set[int]:
-        """The piece that stands for what the vocabulary cannot spell, if there is one."""
-        return {self._tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")} - {None}
+    def window(self, longest: int | None = None) -> int:
+        """The most pieces of text in one pass of at most ``longest`` pieces, the special ones included."""
+        positions = self.config.get("max_position_embeddings") or self.config.get("n_positions") or 512
+        if longest is None or self.config.get("model_type") != "bert":
+            positions -= 2  # RoBERTa and MPNet count their positions from 2
+        return min(positions, longest or _LONGEST_WINDOW) - sum(map(len, self.tokenizer.frame))
 
     def run(self, sequences: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], np.ndarray]]:
         """Batches of indices into ``sequences``, with their last hidden states, special pieces included.
@@ -178,7 +247,7 @@ class Transformer:
         """
         import torch
 
-        before, after = self._frame
+        before, after = self.tokenizer.frame
         by_length = defaultdict(list)
         for index, sequence in enumerate(sequences):
             by_length[len(before) + len(sequence) + len(after)].append(index)
@@ -200,25 +269,36 @@ def unit_length(rows: np.ndarray) -> np.ndarray:
     return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
 
 
-def _load_with_transformers(folder: Path, device: str) -> Callable[[Any], Any]:
+def read_weights(file: Path) -> Arrays:
+    """The arrays of a safetensors file. torch reads it, because NumPy has no bfloat16."""
+    from safetensors.torch import load_file
+
+    return {name: _to_numpy(tensor) for name, tensor in load_file(file).items()}
+
+
+def _to_numpy(tensor: Any) -> np.ndarray:
     import torch
 
-    from ..ops.product import linear
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
-    with torch.random.fork_rng(devices=[]), _transformers() as transformers:
-        network, report = transformers.AutoModel.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False, use_safetensors=True, output_loading_info=True
-        )
-    # transformers fills in missing weights at random. Only the pooler's and the decoder's are never used.
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
-        raise ValueError(f"it has no weights for {missing[0]}")
-    if network.config.is_encoder_decoder:
-        network = network.get_encoder()
-    network.to(device, torch.float32).eval()
-    for layer in network.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.forward = partial(linear, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
-    return lambda ids: network(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
+
+def _to_torch(weights: Arrays) -> dict[str, Any]:
+    import torch
+
+    return {name: torch.from_numpy(np.require(array, requirements="W")) for name, array in weights.items()}
+
+
+def transformers_problem() -> str | None:
+    """None if transformers can run a model, else the cause and the remedy. pip is not told which torch it needs."""
+    import torch
+
+    with _transformers() as transformers:
+        if transformers.is_torch_available():
+            return None
+    return (
+        f"transformers {metadata.version('transformers')} does not work with torch {torch.__version__}, "
+        "so only BERT encoders run. Run: pip install 'transformers<5'"
+    )
 
 
 @contextmanager
@@ -227,13 +307,11 @@ def _transformers() -> Iterator[Any]:
     import transformers
     from transformers.utils import logging as output
 
-    logger = logging.getLogger("transformers")
-    level, bars = logger.level, output.is_progress_bar_enabled()
-    logger.setLevel(logging.ERROR)
-    output.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        logger.setLevel(level)
-        if bars:
-            output.enable_progress_bar()
+    with hub.silenced("transformers"):
+        bars = output.is_progress_bar_enabled()
+        output.disable_progress_bar()
+        try:
+            yield transformers
+        finally:
+            if bars:
+                output.enable_progress_bar()

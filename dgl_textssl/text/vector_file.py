@@ -6,7 +6,7 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -17,6 +17,8 @@ import numpy as np
 from ..errors import InputError, LimitError
 from .words import fold
 
+Table = tuple[list[str], np.ndarray]
+
 MAX_LINE_LENGTH = 1_000_000
 MAX_NUMBERS = 2_000_000_000
 
@@ -24,7 +26,7 @@ _BLOCK_NUMBERS = 500_000
 _FORMAT = "Each line must be a word and its numbers, with spaces between them."
 
 
-def read_vector_file(path: Path, member: str | None = None, rows: int | None = None) -> tuple[list[str], np.ndarray]:
+def read_vector_file(path: Path, member: str | None = None, rows: int | None = None) -> Table:
     """The folded words of a file, or of its first ``rows``, and their float16 vectors.
 
     Of the spellings that fold to one word, the one in lower case wins, or else the first.
@@ -59,6 +61,19 @@ def read_vector_file(path: Path, member: str | None = None, rows: int | None = N
         raise InputError(f"{path} holds no vectors. {_FORMAT}")
     table = np.frombuffer(numbers, np.float16).reshape(-1, dim)
     return list(chosen), table if len(chosen) == len(table) else table[list(chosen.values())]
+
+
+def pack_table(words: list[str], table: np.ndarray) -> dict[str, np.ndarray]:
+    """A table as arrays. Folded words hold no line end."""
+    return {"words": np.frombuffer(bytearray("\n".join(words).encode()), np.uint8), "table": table}
+
+
+def unpack_table(arrays: Mapping[str, np.ndarray]) -> Table | None:
+    """The inverse of :func:`pack_table`, or None if the arrays are not its work."""
+    if "words" not in arrays or "table" not in arrays:
+        return None
+    words, table = arrays["words"].tobytes().decode(errors="replace").split("\n"), arrays["table"]
+    return (words, table) if table.ndim == 2 and len(table) == len(words) else None
 
 
 @contextmanager

@@ -1,11 +1,11 @@
-"""Word vectors, from a table or from a transformer that encodes each word alone."""
+"""Word vectors: from a table of words, from a table of word pieces, or from a transformer that encodes each word."""
 
 from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,20 @@ import numpy as np
 
 from ..errors import InputError, ModelError, UnavailableError
 from . import hub
-from .store import Store
-from .table_cache import pack, read_table, unpack
-from .transformer import Progress, Transformer, unit_length
-from .vector_file import read_vector_file
+from .pieces import PieceTokenizer
+from .store import Store, read_table
+from .transformer import Arrays, Progress, Transformer, read_weights, unit_length
+from .vector_file import pack_table, read_vector_file, unpack_table
+from .words import TEXT_VERSION
 
 MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _GLOVE = ("stanfordnlp/glove", "glove.6B.zip")
 _GLOVE_MEMBER = "glove.6B.300d.txt"
 _WORDS_PER_SAVE = 4096
+_MOST_FITTED_WORDS = 60_000
+_RIDGE = 0.3
+_RIDGE_STEPS = 6
+MAX_TABLE_BYTES = 23_500_000  # of a subword table, at a byte a number: BERT's whole vocabulary at 768 features
 
 # Shares of running words. An English encoder shatters up to 0.18 of medical titles or tweets, and 0.34 of French.
 _LEAST_COVERED = 0.75
@@ -37,14 +42,21 @@ class WordVectors(ABC):
     dim: int
 
     @abstractmethod
-    def lookup(self, words: Sequence[str], progress: Progress | None = None) -> np.ndarray:
+    def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
         """Float32 ``[len(words), dim]``, with zeros for a word that has no vector.
 
         ``progress(done, total)`` is called while words are being encoded, and not at all if none has to be.
+        Only with ``cache`` are the words and their vectors written to the disk cache.
         """
 
+    def for_prediction(
+        self, words: Sequence[str], vectors: np.ndarray, progress: Progress | None = None
+    ) -> WordVectors:
+        """What a model stores for unseen words, if it was trained on ``words`` with these ``vectors``."""
+        return self
+
     @abstractmethod
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def state(self) -> tuple[dict[str, Any], Arrays]:
         """The arguments of :func:`restore_vectors`."""
 
     @abstractmethod
@@ -64,34 +76,118 @@ class TableVectors(WordVectors):
     def _rows(self) -> dict[str, int]:
         return dict(zip(self._words, range(len(self._words)), strict=True))
 
-    def lookup(self, words: Sequence[str], progress: Progress | None = None) -> np.ndarray:
+    def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
         rows = np.fromiter((self._rows.get(word, -1) for word in words), np.int64, len(words))
         vectors = self._table[rows].astype(np.float32)
         vectors[rows < 0] = 0
         return vectors
 
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"kind": "table"}, pack(self._words, self._table)
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        return {"kind": "table"}, pack_table(self._words, self._table)
 
     def misfit(self, counts: Mapping[str, int]) -> str | None:
         covered = sum(count for word, count in counts.items() if word in self._rows) / sum(counts.values())
         return f"they cover only {covered:.0%} of the words" if covered < _LEAST_COVERED else None
 
 
+class SubwordVectors(WordVectors):
+    """A word's vector is the sum of its pieces' rows, scaled to length 1, as in model2vec.
+
+    Row i is ``codes[i] * scales[i]``. Eight-bit codes halve the size of float16, and turn a row by under a degree.
+    """
+
+    def __init__(self, tokenizer: PieceTokenizer, codes: np.ndarray, scales: np.ndarray) -> None:
+        self.dim = codes.shape[1]
+        self._tokenizer = tokenizer
+        self._codes = codes
+        self._scales = scales
+
+    @classmethod
+    def of(cls, tokenizer: PieceTokenizer, table: np.ndarray) -> SubwordVectors:
+        scales = np.abs(table).max(1) / np.float32(127)
+        return cls(tokenizer, np.rint(table / scales.clip(1e-30)[:, None]).astype(np.int8), scales)
+
+    @classmethod
+    def read(cls, folder: Path, name: str) -> SubwordVectors:
+        """A model2vec model. Its pieces may share rows through a ``mapping``, and have ``weights``."""
+        try:
+            tokenizer = PieceTokenizer.from_json((folder / "tokenizer.json").read_text(encoding="utf-8"))
+            arrays = read_weights(folder / hub.WEIGHTS)
+            table = next(arrays[key] for key in hub.STATIC_TABLES if key in arrays)
+            table = table[arrays.get("mapping", np.arange(len(table)))[np.arange(len(tokenizer))]].astype(np.float32)
+            if "weights" in arrays:
+                table *= arrays["weights"][: len(table), None]
+        except Exception as error:  # tokenizers and safetensors raise plain Exception
+            raise InputError(f"The vectors {name} are damaged ({hub.first_line(error)}). Fetch them again.") from error
+        table[list(tokenizer.unknown_ids)] = 0
+        return cls.of(tokenizer, table)
+
+    def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
+        vectors = np.zeros((len(words), self.dim), np.float32)
+        by_length = defaultdict(list)
+        for row, word in enumerate(words):
+            pieces = self._tokenizer.spell(word)
+            by_length[len(pieces)].append([row, *pieces])
+        for group in by_length.values():
+            for start in range(0, len(group), _WORDS_PER_SAVE):
+                part = np.array(group[start : start + _WORDS_PER_SAVE])
+                rows, ids = part[:, 0], part[:, 1:]
+                vectors[rows] = (self._scales[ids][:, None] @ self._codes[ids].astype(np.float32))[:, 0]
+        return unit_length(vectors)
+
+    def for_prediction(
+        self, words: Sequence[str], vectors: np.ndarray, progress: Progress | None = None
+    ) -> WordVectors:
+        tokenizer, kept = self._tokenizer.pruned(words, MAX_TABLE_BYTES // self.dim)
+        return SubwordVectors(tokenizer, self._codes[list(kept)], self._scales[list(kept)])
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        return {"kind": "subwords"}, {"tokenizer": self._tokenizer.packed, "codes": self._codes, "scales": self._scales}
+
+    def misfit(self, counts: Mapping[str, int]) -> str | None:
+        return _spelling_misfit(self._tokenizer, counts)
+
+
 class HubVectors(WordVectors):
     """The mean of a transformer's last states for the word alone, scaled to length 1."""
 
-    def __init__(self, model: Transformer) -> None:
+    _version = 1  # of vectors that were pickled without one
+
+    def __init__(self, model: Transformer, version: int) -> None:
         self.dim = model.dim
         self._model = model
-        self._store = Store(f"words-{model.fingerprint}")
+        self._version = version
 
-    def lookup(self, words: Sequence[str], progress: Progress | None = None) -> np.ndarray:
-        keys = [word.encode(errors="surrogatepass") for word in words]
+    def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
+        prefix = self._model.tokenizer.word_prefix if self._version > 1 else ""
+
+        def spell(row: int) -> list[int]:
+            return self._model.tokenizer.encode(prefix + words[row]).ids[: self._model.window()]
+
+        keys = [(prefix + word).encode(errors="surrogatepass") for word in words]
+        return self._encode("words", keys, spell, progress, cache)
+
+    def for_prediction(
+        self, words: Sequence[str], vectors: np.ndarray, progress: Progress | None = None
+    ) -> WordVectors:
+        """A subword table: each piece encoded alone, adjusted to ``vectors``, and weighted by its number of letters."""
+        if self._version == 1:
+            return self
+        tokenizer, kept = self._model.tokenizer.pruned(words, MAX_TABLE_BYTES // self.dim)
+        table = self._encode("pieces", [b"%d" % piece for piece in kept], lambda row: [kept[row]], progress, True)
+        letters = np.array([len(piece.lstrip("#▁Ġ")) for piece in tokenizer.vocabulary()], np.float32).clip(0.1)
+        _adjust_pieces(table, letters, list(map(tokenizer.spell, words)), vectors)
+        return SubwordVectors.of(tokenizer, table * letters[:, None])
+
+    def _encode(
+        self, kind: str, keys: list[bytes], spell: Callable[[int], list[int]], progress: Progress | None, cache: bool
+    ) -> np.ndarray:
+        """A vector for each key: from the disk cache, or else from the pieces ``spell(row)``."""
+        store = Store(f"{kind}-{self._model.fingerprint}")
         rows = {key: row for row, key in enumerate(keys)}
         vectors = np.zeros((len(keys), self.dim), np.float32)
         missing = dict(rows)
-        for key, value in self._store.get(sorted(rows)):
+        for key, value in store.get(sorted(rows)):
             if len(value) == 4 * self.dim:
                 vectors[missing.pop(key)] = np.frombuffer(value, "<f4")
 
@@ -100,35 +196,62 @@ class HubVectors(WordVectors):
             if progress:
                 progress(start, len(todo))
             part = todo[start : start + _WORDS_PER_SAVE]
-            vectors[part] = self._encode([words[row] for row in part])
-            self._store.put((keys[row], vectors[row].astype("<f4").tobytes()) for row in part)
+            for batch, states in self._model.run([spell(row) for row in part]):
+                vectors[[part[index] for index in batch]] = unit_length(states.mean(axis=1))
+            if cache:
+                store.put((keys[row], vectors[row].astype("<f4").tobytes()) for row in part)
         if progress and todo:
             progress(len(todo), len(todo))
         return vectors if len(rows) == len(keys) else vectors[[rows[key] for key in keys]]
 
-    def _encode(self, words: list[str]) -> np.ndarray:
-        sequences = [self._model.pieces(word).ids[: self._model.window] for word in words]
-        vectors = np.zeros((len(words), self.dim), np.float32)
-        for batch, states in self._model.run(sequences):
-            vectors[batch] = states.mean(axis=1)
-        return unit_length(vectors)
-
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"kind": "hub", **self._model.to_json()}, {}
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        return {"kind": "hub", "version": self._version, **self._model.state()[0]}, {}
 
     def misfit(self, counts: Mapping[str, int]) -> str | None:
-        total = unknown = shattered = 0
-        for word, count in Counter(counts).most_common(2000):
-            pieces = self._model.pieces(" " + word).ids
-            total += count
-            unknown += count * (not pieces or not self._model.unknown_ids.isdisjoint(pieces))
-            shattered += count * (len(pieces) > 1 and len(word) <= 3 * len(pieces))
-        if unknown > _MOST_UNKNOWN * total:
-            return f"their encoder does not know the letters of {unknown / total:.0%} of the words"
-        # A multilingual vocabulary splits words in every language, and was trained that way.
-        if shattered > _MOST_SHATTERED * total and self._model.vocabulary_size < _MULTILINGUAL_VOCABULARY:
-            return f"their encoder breaks {shattered / total:.0%} of the words into short fragments"
-        return None
+        return _spelling_misfit(self._model.tokenizer, counts)
+
+
+def _adjust_pieces(table: np.ndarray, letters: np.ndarray, spellings: list[list[int]], vectors: np.ndarray) -> None:
+    """Change ``table`` so that the weighted mean of a word's pieces comes close to the word's own vector.
+
+    This is a ridge regression, since "##itis" alone is not what it is at the end of a word. A piece may change if it
+    continues some word, or is itself a training word. Unseen words of one piece therefore keep their vectors.
+    """
+    from scipy import sparse
+
+    rows = [row for row, pieces in enumerate(spellings) if len(pieces) > 1]
+    if not rows:
+        return
+    rows = rows[:: 1 + len(rows) // _MOST_FITTED_WORDS]
+    pieces = np.concatenate([spellings[row] for row in rows])
+    ptr = np.cumsum([0, *(len(spellings[row]) for row in rows)])
+    shares = letters[pieces] / np.repeat(np.add.reduceat(letters[pieces], ptr[:-1]), np.diff(ptr))
+    mixture = sparse.csr_matrix((shares, pieces, ptr), (len(rows), len(table)))
+    error = vectors[rows] - mixture @ table
+    whole = np.array([spelling[0] for spelling in spellings if len(spelling) == 1], np.int64)
+    free = np.union1d(np.delete(pieces, ptr[:-1]), np.intersect1d(pieces, whole))
+    mixture = mixture[:, free]
+    # Steps scaled by the row sums of the normal matrix always converge, and a few come close enough.
+    rate = 1 / (mixture.T @ (mixture @ np.ones((len(free), 1), np.float32)) + _RIDGE)
+    change = np.zeros((len(free), table.shape[1]), np.float32)
+    for _ in range(_RIDGE_STEPS):
+        change += rate * (mixture.T @ (error - mixture @ change) - _RIDGE * change)
+    table[free] += change
+
+
+def _spelling_misfit(tokenizer: PieceTokenizer, counts: Mapping[str, int]) -> str | None:
+    total = unknown = shattered = 0
+    for word, count in Counter(counts).most_common(2000):
+        pieces = tokenizer.spell(word)
+        total += count
+        unknown += count * (not pieces or not tokenizer.unknown_ids.isdisjoint(pieces))
+        shattered += count * (len(pieces) > 1 and len(word) <= 3 * len(pieces))
+    if unknown > _MOST_UNKNOWN * total:
+        return f"their encoder does not know the letters of {unknown / total:.0%} of the words"
+    # A multilingual vocabulary splits words in every language, and was trained that way.
+    if shattered > _MOST_SHATTERED * total and len(tokenizer) < _MULTILINGUAL_VOCABULARY:
+        return f"their encoder breaks {shattered / total:.0%} of the words into short fragments"
+    return None
 
 
 def check_vectors(spec: str | os.PathLike[str]) -> None:
@@ -139,7 +262,7 @@ def check_vectors(spec: str | os.PathLike[str]) -> None:
         read_vector_file(_file(spec), rows=20)
 
 
-def open_vectors(spec: str | os.PathLike[str]) -> WordVectors | None:
+def open_vectors(spec: str | os.PathLike[str], *, version: int = TEXT_VERSION) -> WordVectors | None:
     """The vectors named by ``"glove"``, ``"hf:NAME"`` or a text file's path. None for ``"none"``."""
     if spec == "none":
         return None
@@ -149,8 +272,15 @@ def open_vectors(spec: str | os.PathLike[str]) -> WordVectors | None:
             raise UnavailableError(f"{_GLOVE[0]} no longer has {_GLOVE[1]}. Give the path of {_GLOVE_MEMBER} instead.")
         return TableVectors(*read_table(archive, _GLOVE_MEMBER))
     if isinstance(spec, str) and spec.startswith("hf:"):
-        return HubVectors(Transformer.open(spec[3:]))
+        if folder := hub.static_folder(hub.locate(spec[3:])):
+            return SubwordVectors.read(folder, spec[3:])
+        return HubVectors(Transformer.open(spec[3:]), version)
     return TableVectors(*read_table(_file(spec)))
+
+
+def names_transformer(spec: str) -> bool:
+    """Whether the vectors come from a model that can also encode whole texts."""
+    return spec.startswith("hf:") and not hub.static_folder(hub.locate(spec[3:]))
 
 
 def _file(spec: str | os.PathLike[str]) -> Path:
@@ -159,7 +289,7 @@ def _file(spec: str | os.PathLike[str]) -> Path:
         raise InputError(f"Vectors cannot be {type(spec).__name__}. {choices}")
     path = os.path.expanduser(spec)
     if os.path.isdir(path):
-        raise InputError(f"{path} is a folder. If it holds a transformers model, write hf:{path}.")
+        raise InputError(f"{path} is a folder. If it holds a transformers or model2vec model, write hf:{path}.")
     if not os.path.isfile(path):
         raise InputError(f"There is no file of vectors at {path!r}. {choices}")
     return Path(path)
@@ -169,8 +299,10 @@ def restore_vectors(state: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> 
     """The inverse of :meth:`WordVectors.state`. It touches neither the disk nor the network."""
     match state:
         case {"kind": "hub"}:
-            return HubVectors(Transformer.from_json(state))
-        case {"kind": "table"} if table := unpack(arrays):
+            return HubVectors(Transformer.restore(state, {}), state.get("version", 1))
+        case {"kind": "subwords"} if {"tokenizer", "codes", "scales"} <= arrays.keys():
+            return SubwordVectors(PieceTokenizer(arrays["tokenizer"]), arrays["codes"], arrays["scales"])
+        case {"kind": "table"} if table := unpack_table(arrays):
             return TableVectors(*table)
     raise ModelError("The model's word vectors are damaged. Copy the model again, or train it again.")
 

@@ -2,12 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 import regex
 
+ChunkWords = Callable[[str], tuple[str, ...]]
+
 MAX_WORD_LENGTH = 64
+# A model keeps the version of the text rules that it was trained with. Version 1 drops emoticons and currency signs,
+# knows only Latin abbreviations, gives byte-level encoders their words without a space, encodes unseen words with the
+# transformer, and ignores sentence-transformers' settings.
+TEXT_VERSION = 2
 
 _APOSTROPHE = "['’ʼ＇´`]"
 _INVISIBLE = r"[\p{Cf}--\u200b]"  # soft hyphens, joiners, direction marks; a zero-width space does part words
@@ -19,8 +25,7 @@ _ENDS = rf"(?![{_LETTER}\p{{M}}])"
 _NOT = rf"[nN]{_APOSTROPHE}[tT]{_ENDS}"
 _PICTURE = r"[\p{Extended_Pictographic}--[©®™‼⁉\p{L}]][\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-\U000e007f]*+"
 
-_WORD = regex.compile(
-    rf"""
+_WORD_RULES = rf"""
       {_NOT}
     | {_APOSTROPHE}(?i:s|re|ve|ll|d|m){_ENDS}(?!{_APOSTROPHE}{_ENDS})
     | (?i:can(?=not{_ENDS}))
@@ -34,9 +39,17 @@ _WORD = regex.compile(
     | [{_UNSPACED}&&[\p{{L}}\p{{N}}]]{_MARK}*+
     | (?P<question>[?？؟⁇⁈]++) | (?P<exclamation>[!！‼⁉]++)
     | \p{{Regional_Indicator}}{{2}} | {_PICTURE}(?:\u200d{_PICTURE}){{0,8}}+
-    """,
-    regex.VERBOSE | regex.V1,
-)
+"""
+# Eyes, perhaps a tear and a nose, and a mouth. Where the mouth is also a letter or a slash, no word may touch the eyes.
+_SIGN_RULES = rf"""
+    | (?P<emoticon>[:;=]'?-?(?:\)++|\(++){_ENDS} | (?<!{_LETTER})[:;]-?(?:D++|[pP]++|[/|](?![/|])){_ENDS})
+    | (?<!{_LETTER})<3{_ENDS}(?![.,]\d)
+    | \p{{Sc}}
+"""
+_WORD = {
+    1: regex.compile(_WORD_RULES, regex.VERBOSE | regex.V1),
+    2: regex.compile(_WORD_RULES + _SIGN_RULES, regex.VERBOSE | regex.V1),
+}
 # Also Arabic's stretching stroke and optional vowel signs, and the dot that folding leaves on Turkish "İ".
 _IGNORED = regex.compile(
     r"[\p{Cf}\p{Cs}\p{Cc}\p{Variation_Selector}\u0640\u064b-\u0652]|(?<=i)\u0307|^\s+|\s$", regex.V1
@@ -44,10 +57,11 @@ _IGNORED = regex.compile(
 _APOSTROPHES = str.maketrans(dict.fromkeys(_APOSTROPHE[1:-1], "'"))
 
 # For ASCII: letters go to lower case, and whatever no rule mentions becomes a space.
-_FLATTEN = re.sub(rb"[^a-z0-9.,'`?!+#]", b" ", bytes(range(256)).lower())
+_FLATTEN = re.sub(rb"[^a-z0-9.,'`?!+#$]", b" ", bytes(range(256)).lower())
 _MASK = re.sub(rb"[^ ]", b"x", _FLATTEN)
 _TOO_LONG = b"x" * MAX_WORD_LENGTH
-_NEEDS_RULES = re.compile(r"[.,'`?!+#](?<![0-9][.,](?=[0-9]))[^ ]*")
+_NEEDS_RULES = re.compile(r"[.,'`?!+#$](?<![0-9][.,](?=[0-9]))[^ ]*")
+_MAYBE_EMOTICON = re.compile(r"[:;=][-'()/|DpP]|<3")
 
 
 def fold(word: str) -> str:
@@ -59,28 +73,32 @@ def fold(word: str) -> str:
     return unicodedata.normalize("NFKC", _IGNORED.sub("", word.casefold()))[:MAX_WORD_LENGTH]
 
 
-def word_spans(text: str, start: int, end: int) -> Iterator[tuple[str, int, int]]:
+def word_spans(text: str, start: int, end: int, version: int) -> Iterator[tuple[str, int, int]]:
     """Each word of ``text[start:end]``, with its offsets in ``text``. These rules define what a word is."""
-    for match in _WORD.finditer(text[start:end]):
+    for match in _WORD[version].finditer(text[start:end]):
         if match.lastgroup is None:
             word = fold(match[0]).replace(" ", "")  # a ligature may unfold into a phrase
         elif match.lastgroup == "initials":
             word = fold(match[0].rstrip(".") + ".")
+        elif match.lastgroup == "emoticon":  # ":-)))" and "=)" are ":)"
+            word = match[0][0].replace("=", ":") + "'" * ("'" in match[0]) + match[0][-1].lower()
         else:
             word = "?" if match.lastgroup == "question" else "!"
         if word:
             yield word, start + match.start(), start + match.end()
 
 
-def sentence_words(text: str, bounds: Iterable[tuple[int, int]]) -> list[list[str]]:
+def sentence_words(text: str, bounds: Iterable[tuple[int, int]], version: int) -> list[list[str]]:
     """The words that :func:`word_spans` finds within each of ``bounds`` that has any, many times faster."""
-    if text.isascii() and _TOO_LONG not in (raw := text.encode()).translate(_MASK):
-        return _ascii_words(raw.translate(_FLATTEN).decode(), bounds)
+    words_of = chunk_words(version)
+    plain = text.isascii() and not _MAYBE_EMOTICON.search(text)
+    if plain and _TOO_LONG not in (raw := text.encode()).translate(_MASK):
+        return _ascii_words(raw.translate(_FLATTEN).decode(), bounds, words_of)
     runs = (text[start:end].split() for start, end in bounds)
-    return [words for chunks in runs if (words := list(chain.from_iterable(map(_chunk_words, chunks))))]
+    return [words for chunks in runs if (words := list(chain.from_iterable(map(words_of, chunks))))]
 
 
-def _ascii_words(flat: str, bounds: Iterable[tuple[int, int]]) -> list[list[str]]:
+def _ascii_words(flat: str, bounds: Iterable[tuple[int, int]], words_of: ChunkWords) -> list[list[str]]:
     """Rewrite the text as one sentence a line with spaces between words, and split that."""
     lines = " \n ".join([flat[start:end] for start, end in bounds])
     lines = f" {lines} ".replace(". ", " ").replace(", ", " ")
@@ -92,16 +110,19 @@ def _ascii_words(flat: str, bounds: Iterable[tuple[int, int]]) -> list[list[str]
         start = lines.rfind(" ", position, match.start()) + 1
         parts.append(lines[position:start])
         position = match.end()
-        parts += _chunk_words(lines[start:position])
+        parts += words_of(lines[start:position])
     parts.append(lines[position:])
     return list(filter(None, map(str.split, " ".join(parts).split("\n"))))
 
 
-class _ChunkWords(dict[str, tuple[str, ...]]):
+class _ChunkCache(dict[str, tuple[str, ...]]):
     """The words of each run of characters between spaces. No rule looks across a space, and most runs recur."""
 
+    def __init__(self, version: int) -> None:
+        self.version = version
+
     def __missing__(self, chunk: str) -> tuple[str, ...]:
-        words = tuple([word for word, _, _ in word_spans(chunk, 0, len(chunk))])
+        words = tuple([word for word, _, _ in word_spans(chunk, 0, len(chunk), self.version)])
         if len(chunk) <= 32:
             if len(self) >= 100_000:
                 self.clear()
@@ -109,4 +130,9 @@ class _ChunkWords(dict[str, tuple[str, ...]]):
         return words
 
 
-_chunk_words = _ChunkWords().__getitem__
+_CHUNK_CACHES = {version: _ChunkCache(version) for version in _WORD}
+
+
+def chunk_words(version: int) -> ChunkWords:
+    """A function from a run of characters without spaces to its words."""
+    return _CHUNK_CACHES[version].__getitem__

@@ -1,4 +1,6 @@
+import random
 from collections import Counter
+from dataclasses import replace
 from itertools import permutations
 from unittest import mock
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from dgl.dataloading import GraphDataLoader
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgl_textssl import DocumentDataset, document_graph
@@ -17,7 +19,9 @@ from dgl_textssl.graphs import tokens as tokens_module
 from dgl_textssl.graphs.document import heterograph
 from dgl_textssl.graphs.packed import pack
 from dgl_textssl.graphs.tokens import Tokens
+from dgl_textssl.ops.backends import cpu_module
 from dgl_textssl.text import Tokenizer
+from tests.text.test_tokenizer import ASCII_PARTS, OTHER_PARTS
 
 WORDS = ["oil", "gas", "rose", "fell", "the"]
 documents = st.lists(st.lists(st.lists(st.sampled_from(WORDS), min_size=1, max_size=8), max_size=4), max_size=6)
@@ -39,8 +43,8 @@ def by_sliding(sentences, window):
     return list(nodes), dict(edges)
 
 
-@given(documents, st.integers(2, 5), st.booleans(), st.booleans())
-def test_packing_equals_a_sliding_window_in_any_chunks_on_disk_or_not(corpus, window, sentences, small):
+@given(documents, st.integers(2, 5), st.booleans(), st.booleans(), st.booleans())
+def test_packing_equals_a_sliding_window_in_any_chunks_on_disk_or_not(corpus, window, sentences, small, native):
     texts = ["\n\n".join(" ".join(sentence) for sentence in document) for document in corpus]
     with (
         mock.patch.object(tokens_module, "CHUNK_TOKENS", 7 if small else 1000),
@@ -48,13 +52,90 @@ def test_packing_equals_a_sliding_window_in_any_chunks_on_disk_or_not(corpus, wi
     ):
         tokens = Tokens.of(texts, Tokenizer())
         packed = pack(
-            tokens, np.array([word != "the" for word in tokens.words], bool), window=window, sentences=sentences
+            tokens,
+            np.array([word != "the" for word in tokens.words], bool),
+            window=window,
+            sentences=sentences,
+            native=native,
         )
     assert len(packed) == len(corpus)
     for row, document in enumerate(corpus):
         kept = [[word for word in sentence if word != "the"] for sentence in document]
         kept = kept if sentences else [[word for sentence in kept for word in sentence]]
         assert described(heterograph(packed, np.array([row])), tokens.words) == by_sliding(kept, window)
+
+
+needs_native = pytest.mark.skipif(cpu_module() is None, reason="the CPU extension is not built")
+LINE_PARTS = ["oil", "Oil", "OIL", "the", "of", "The", "Inc", "Calif", "12", "a", "A", "b.", "no,", "x" * 20, "é"]
+LINE_PARTS += [
+    "-",
+    "*",
+    "##",
+    ">",
+    "1.",
+    "(b)",
+    "(12)",
+    "[9:30",
+    "To:",
+    "X-1:",
+    "The-",
+    ".",
+    "?",
+    '."',
+    "…",
+    ".”",
+    "\t",
+]
+LINE_ENDS = ["\n", "\n", "\n", "\r\n", " \n", "\n\n", "\r", "\x0c", "\u2028"]
+
+
+def assert_same_arrays(native, python):
+    for name, value in vars(python).items():
+        np.testing.assert_array_equal(getattr(native, name), value, strict=True, err_msg=name)
+
+
+def random_texts(rng, count):
+    """Runs of the characters that the word rules tell apart, and lines of about the width at which text wraps."""
+
+    def lines():
+        for _ in range(rng.randrange(5)):
+            words = rng.choices(LINE_PARTS, k=rng.randrange(1, 5))
+            words.insert(len(words) - 1, rng.choice("yY") * rng.choice([1, 20, 35, 42, 48, 125]))
+            yield " ".join(words) + rng.choice(LINE_ENDS)
+
+    for _ in range(count):
+        yield "".join(rng.choices(ASCII_PARTS, k=rng.randrange(12)))
+        yield "".join(rng.choices(ASCII_PARTS + OTHER_PARTS, k=rng.randrange(12)))
+        yield "".join(lines())
+
+
+@needs_native
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_native_scanner_equals_the_python_rules(version):
+    state = {"abbreviations": ["calif"], "starters": ["oil"], "custom_words": False, "version": version}
+    tokenizer = Tokenizer.from_json(state)
+    texts = [*random_texts(random.Random(version), 3000), "a.b.c.d.e.f.g.h.i.j.k.l 'm' 's'x", "x" * 64 + " " + "y" * 65]
+    native, python = (Tokens.of(texts, tokenizer, native=choice) for choice in (True, False))
+    assert_same_arrays(native, python)
+
+
+@needs_native
+@settings(max_examples=25)
+@given(documents, st.integers(2, 9), st.booleans())
+def test_native_graphs_equal_numpys_to_the_bit(corpus, window, sentences):
+    tokens = Tokens.of(["\n\n".join(map(" ".join, document)) for document in corpus], Tokenizer())
+    keep = np.array([word != "the" for word in tokens.words], bool)
+    options = {"context": lambda *_: np.arange(len(tokens.ids), dtype=np.float16)[:, None], "context_feats": 1}
+    assert_same_arrays(*(pack(tokens, keep, window=window, sentences=sentences, native=x, **options) for x in (1, 0)))
+
+
+@needs_native
+def test_the_native_builder_refuses_arrays_that_do_not_fit():
+    tokens = Tokens.of(["oil rose"], Tokenizer())
+    with pytest.raises(ValueError, match="each word"):
+        pack(tokens, np.ones(1, bool))
+    with pytest.raises(ValueError, match="offsets"):
+        pack(replace(tokens, sentence_ptr=np.array([0, 3])))
 
 
 def test_a_large_array_lives_in_a_file(monkeypatch):

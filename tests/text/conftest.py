@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 
@@ -6,6 +8,11 @@ def cache(tmp_path, monkeypatch):
     """Each test starts with an empty cache."""
     monkeypatch.setenv("TEXTSSL_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache" / "vectors"
+
+
+@pytest.fixture
+def own_bert(tiny_bert, tmp_path):
+    return shutil.copytree(tiny_bert, tmp_path / "encoder")
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,12 @@
 import json
 import pickle
+import shutil
 
 import numpy as np
 import pytest
+import safetensors.numpy
+import torch
+import transformers
 
 from dgl_textssl.errors import InputError, UnavailableError
 from dgl_textssl.text import Encoder, Tokenizer, encoder, restore_encoder
@@ -67,7 +71,7 @@ def test_features_are_the_same_in_any_batch(tiny_bert, tmp_path, monkeypatch):
 
 def test_an_interrupted_run_keeps_what_it_computed(tiny_bert, monkeypatch):
     monkeypatch.setattr(encoder, "_GROUP_CHARACTERS", 1)
-    model = Encoder(tiny_bert)
+    model = Encoder(tiny_bert, carry=False)
 
     def interrupt(done, total):
         assert total == len(TEXTS)
@@ -75,14 +79,116 @@ def test_an_interrupted_run_keeps_what_it_computed(tiny_bert, monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        word_features(model, TEXTS, progress=interrupt)
+        word_features(model, TEXTS, progress=interrupt, cache=True)
     with pytest.raises(KeyboardInterrupt):
-        model.text_features(TEXTS, interrupt)
+        model.text_features(TEXTS, interrupt, cache=True)
     monkeypatch.setattr(Transformer, "run", None)
     state, arrays = model.state()
     for copy in (restore_encoder(json.loads(json.dumps(state)), arrays), pickle.loads(pickle.dumps(model))):
         assert [len(rows) for rows in word_features(copy, TEXTS[:3])] == [7, 0, 3]
         assert copy.text_features(TEXTS[:3]).any(axis=1).tolist() == [True, False, True]
+
+
+ARCHITECTURES = {
+    "bert": None,
+    "distilbert": lambda: transformers.DistilBertForMaskedLM(
+        transformers.DistilBertConfig(vocab_size=100, dim=8, n_layers=1, n_heads=2, hidden_dim=8)
+    ).bfloat16(),
+    "t5": lambda: transformers.T5Model(
+        transformers.T5Config(vocab_size=100, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    ),
+}
+
+
+def copies(model):
+    state, arrays = model.state()
+    arrays = safetensors.numpy.load(safetensors.numpy.save(arrays))
+    return restore_encoder(json.loads(json.dumps(state)), arrays), pickle.loads(pickle.dumps(model))
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_carried_encoder_needs_no_files_and_keeps_tuned_weights(architecture, own_bert, cache):
+    if build := ARCHITECTURES[architecture]:
+        build().save_pretrained(own_bert)
+    frozen = Encoder(own_bert)
+    before = frozen.text_features(["oil rose"])
+    module = frozen.transformer.module()
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.add_(torch.linspace(-0.3, 0.3, parameter.numel()).view_as(parameter))
+        after = torch.nn.functional.normalize(module(torch.tensor([[2, 5, 6, 3]])).last_hidden_state.mean(1)).numpy()
+    assert not np.allclose(before, after, atol=0.01)
+    tuned = frozen.tuned(module)
+    assert tuned.transformer.fingerprint != frozen.transformer.fingerprint
+    models = [(model, before) for model in copies(frozen)] + [(model, after) for model in copies(tuned)]
+    shutil.rmtree(own_bert)
+    for model, expected in models:
+        np.testing.assert_allclose(model.text_features(["oil rose"]), expected, atol=1e-5)
+        assert word_features(model, TEXTS[:1])[0].shape == (7, model.dim)
+    assert not cache.parent.exists()
+
+
+def test_a_reference_holds_no_weights(own_bert):
+    models = copies(Encoder(own_bert, carry=False))
+    shutil.rmtree(own_bert)
+    for model in models:
+        with pytest.raises(UnavailableError, match="Put that folder back"):
+            model.text_features(["oil"])
+
+
+def write_modules(folder, modules, **files):
+    """Lay a folder out as sentence-transformers does. ``modules`` maps each kind to its configuration."""
+    listed = [{"path": "", "type": "sentence_transformers.models.Transformer"}]
+    for number, (kind, config) in enumerate(modules.items(), 1):
+        listed.append({"path": f"{number}_{kind}", "type": f"sentence_transformers.models.{kind}"})
+        if config is not None:
+            (folder / f"{number}_{kind}").mkdir()
+            (folder / f"{number}_{kind}/config.json").write_text(json.dumps(config))
+    for name, content in (files | {"modules": listed}).items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
+@pytest.mark.parametrize(
+    ("config", "pool"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda s: s[0]),
+        ({"pooling_mode_mean_tokens": True, "pooling_mode_max_tokens": True}, lambda s: np.r_[s.max(0), s.mean(0)]),
+        ({"pooling_mode": ["lasttoken", "mean_sqrt_len_tokens"]}, lambda s: np.r_[s[-1], s.sum(0) / 6**0.5]),
+        ({"pooling_mode": "weightedmean"}, lambda s: np.arange(1, 7) @ s),
+        ({"pooling_mode": "mean", "include_prompt": False}, lambda s: s[3:].mean(0)),
+    ],
+)
+def test_pooling_and_the_default_prompt_are_read(config, pool, own_bert, reference):
+    prompts = {"prompts": {"query": "it said ", "other": "the "}, "default_prompt_name": "query"}
+    old = Encoder(own_bert).text_features(["oil rose"], cache=True)
+    write_modules(own_bert, {"Pooling": config, "Normalize": None}, config_sentence_transformers=prompts)
+    features = Encoder(own_bert).text_features(["oil rose", " "])
+    np.testing.assert_allclose(features[0], unit(pool(reference("it said oil rose")[1])), atol=1e-5)
+    assert not features[1].any()
+    np.testing.assert_array_equal(Encoder(own_bert, version=1).text_features(["oil rose"]), old)
+
+
+@pytest.mark.parametrize("carry", [True, False])
+def test_dense_layers_and_the_longest_sequence_are_read_and_saved(carry, own_bert, reference):
+    modules = {"Pooling": {}, "Dense": {"activation_function": "torch.nn.modules.activation.Tanh"}}
+    write_modules(own_bert, modules, sentence_bert_config={"max_seq_length": 4})
+    weight, bias = np.random.default_rng(0).normal(0, 0.3, (5, 16)), np.arange(5) / 9
+    safetensors.numpy.save_file({"linear.weight": weight, "linear.bias": bias}, own_bert / "2_Dense/model.safetensors")
+    mean = np.r_[reference("oil rose")[1], reference("the bank")[1]].mean(0)
+    for model in copies(Encoder(own_bert, carry=carry)):
+        features = model.text_features(["oil rose the bank", ""])
+        np.testing.assert_allclose(features, [unit(np.tanh(weight @ mean + bias)), np.zeros(5)], atol=1e-5)
+
+
+@pytest.mark.parametrize("modules", [{"LSTM": {}}, {"Pooling": {"pooling_mode": "median"}}, {"Pooling": None}])
+def test_settings_that_cannot_be_followed_are_refused(modules, own_bert):
+    write_modules(own_bert, modules)
+    with pytest.raises(UnavailableError, match="sentence-transformers settings"):
+        Encoder(own_bert)
 
 
 def test_refusals(tiny_bert):

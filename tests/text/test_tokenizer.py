@@ -12,7 +12,8 @@ from dgl_textssl.errors import InputError, LimitError, ModelError
 from dgl_textssl.text import NEGATIONS, STOP_WORDS, Tokenizer, tokenizer
 
 ASCII_PARTS = [*"aAcCstn019 .,'`?!+#-_\n\0\x1c", "n't", "cannot", "U.S", ". ", "Mr", "The", "'ll", "x" * 31, "1." * 16]
-OTHER_PARTS = [*"éİßǅ’´ʼ。？…中のカーｶﾞกเัाक؟ـ\u0301\u200d\u200b\u00ad\ufe0f\ud800\x85\xa0\u2028👍🏽🇩½ﷺ"]
+ASCII_PARTS += [*":;=()/|DP<3$", ":)", "c++", "a.b."]
+OTHER_PARTS = [*"éİßǅ’´ʼ。？…中のカーｶﾞกเัाक؟ـ\u0301\u200d\u200b\u00ad\ufe0f\ud800\x85\xa0\u2028👍🏽🇩½ﷺ€”"]
 ascii_texts = st.lists(st.sampled_from(ASCII_PARTS), max_size=30).map("".join)
 texts = ascii_texts | st.lists(st.sampled_from(ASCII_PARTS + OTHER_PARTS), max_size=30).map("".join)
 
@@ -40,6 +41,9 @@ def show(text, splitter=None):
         ("ไม่ดีเลย", "ไม่ ดี เล ย"),
         ("좋은 영화", "좋은 영화"),
         ("ok👍🏽❤️🇩🇪 ©", "ok 👍🏽 ❤ 🇩🇪"),
+        ("Got it :) got it:-((( =) ;-) :'( :D :P :/ <3", "got it :) got it :( :) ;) :'( :d :p :/ <3"),
+        ("http://a.io Note:Do x=(1) 1:3 a:p p<3 <3.5 <30", "http a io note do x 1 1 3 a p p 3 3.5 30"),
+        ("$5 €5 5£ US$1.50 ＄", "$ 5 € 5 5 £ us $ 1.50 $"),
         ("a\0b \ud800 c", "a b c"),
         ("x" * 1000 + " y", "x" * 64 + " y"),
         (" \n... -- ", ""),
@@ -64,11 +68,26 @@ def test_words(text, words):
         ("a list of\nthings", "a list of things"),
         ("你好。世界！好吗?好", "你 好 | 世 界 ! | 好 吗 ? | 好"),
         ("यह है। वह है।", "यह है | वह है"),
+        ("डॉ. शर्मा ए.पी.जे. कलाम से मिले. वह है. ठीक", "डॉ शर्मा ए पी जे कलाम से मिले | वह है | ठीक"),
+        ("Par É. Zola. Par J.-É. Roy et Ọ̀. Ade", "par é zola | par j é roy et ọ̀ ade"),
         ("لماذا؟ نعم", "لماذا ? | نعم"),
     ],
 )
 def test_sentences(text, sentences):
     assert show(text) == sentences
+    assert show(unicodedata.normalize("NFD", text)) == sentences
+
+
+def test_an_older_tokeniser_keeps_its_rules():
+    old = Tokenizer.from_json({"abbreviations": [], "starters": [], "custom_words": False})
+    for copy in (old, Tokenizer.from_json(old.to_json()), pickle.loads(pickle.dumps(old)), old.fit(["Oil."])):
+        assert show("E\u0301. Zola :) $5 :D डॉ. शर्मा", copy) == "é | zola 5 d डॉ | शर्मा"
+
+
+def test_a_pickle_holds_no_word_that_was_split():
+    splitter = Tokenizer()
+    splitter.sentences("Ask Secretname. Now")
+    assert b"ecretname" not in pickle.dumps(splitter)
 
 
 FULL = "The company said that it had agreed to buy the refinery from"
@@ -93,12 +112,12 @@ def test_only_full_lines_wrap(text, count):
 
 
 @settings(max_examples=400)
-@given(texts)
-@example("ﷺ")
-@example("cannot cannot cannot,cannot")
-def test_the_fast_paths_agree_with_the_rules(text):
-    spans = Tokenizer().spans(text)
-    assert Tokenizer().sentences(text) == [[word for word, _, _ in sentence] for sentence in spans]
+@given(texts, st.sampled_from([1, 2]))
+@example("ﷺ", 2)
+@example("cannot cannot cannot,cannot", 2)
+def test_the_fast_paths_agree_with_the_rules(text, version):
+    spans = Tokenizer(version=version).spans(text)
+    assert Tokenizer(version=version).sentences(text) == [[word for word, _, _ in sentence] for sentence in spans]
     position = 0
     for word, start, end in (span for sentence in spans for span in sentence):
         assert position <= start < end <= len(text)

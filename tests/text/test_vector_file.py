@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError, LimitError
-from dgl_textssl.text import check_vectors, open_vectors, restore_vectors, table_cache, vector_file
+from dgl_textssl.text import check_vectors, open_vectors, restore_vectors, store, vector_file
 
 PLAIN = "oil 1 2 3\ncafé -0.5 1e-1 0\n2020 4 5 6\n"
 WORDS = ["oil", "café", "2020", "absent"]
@@ -112,11 +112,11 @@ def test_tables_round_trip_across_blocks(write, monkeypatch):
 
 
 def test_a_large_file_is_parsed_once_until_it_changes(write, monkeypatch, cache):
-    monkeypatch.setattr(table_cache, "_SMALLEST_CACHED", 0)
+    monkeypatch.setattr(store, "_SMALLEST_CACHED", 0)
     path = write(PLAIN)
     open_vectors(path)
     with monkeypatch.context() as patch:
-        patch.setattr(table_cache, "read_vector_file", None)
+        patch.setattr(store, "read_vector_file", None)
         np.testing.assert_array_equal(open_vectors(path).lookup(WORDS), VALUES)
     (cached,) = cache.iterdir()
     cached.write_bytes(cached.read_bytes()[:-3])

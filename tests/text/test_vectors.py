@@ -2,7 +2,6 @@ import copy
 import json
 import logging
 import pickle
-import shutil
 import subprocess
 import sys
 
@@ -26,11 +25,6 @@ def expected(reference):
     return means / np.linalg.norm(means, axis=1, keepdims=True)
 
 
-@pytest.fixture
-def own_bert(tiny_bert, tmp_path):
-    return shutil.copytree(tiny_bert, tmp_path / "encoder")
-
-
 def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, atol=1e-6, rtol=0)
 
@@ -39,8 +33,8 @@ def test_vectors_match_transformers_in_any_batch_and_cache_state(tiny_bert, expe
     vectors = open_vectors(f"hf:{tiny_bert}")
     calls = []
     with torch.autocast("cpu"):
-        assert_close(vectors.lookup(["bank"]), expected[-1:])
-    assert_close(vectors.lookup(WORDS, lambda *call: calls.append(call)), expected)
+        assert_close(vectors.lookup(["bank"], cache=True), expected[-1:])
+    assert_close(vectors.lookup(WORDS, lambda *call: calls.append(call), cache=True), expected)
     assert_close(vectors.lookup(WORDS[::-1], lambda *call: calls.append(call)), expected[::-1])
     assert calls == [(0, 4), (4, 4)]
     assert isinstance(vectors._model._network, Bert)
@@ -71,9 +65,18 @@ def test_other_architectures_run_on_transformers_and_leave_no_trace(own_bert, ca
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_transformers_that_has_switched_torch_off_is_named_and_bert_still_runs(own_bert, tiny_bert, monkeypatch):
+    config = transformers.DistilBertConfig(vocab_size=100, dim=8, n_layers=1, n_heads=2, hidden_dim=8)
+    transformers.DistilBertModel(config).save_pretrained(own_bert)
+    monkeypatch.setattr("transformers.is_torch_available", lambda: False)
+    assert open_vectors(f"hf:{tiny_bert}").lookup(["oil"]).any()
+    with pytest.raises(UnavailableError, match=r"^transformers \S+ does not work with torch .*'transformers<5'$"):
+        open_vectors(f"hf:{own_bert}").lookup(["oil"])
+
+
 def test_copies_hold_no_weights_and_use_the_cache(tiny_bert, expected, monkeypatch):
     vectors = open_vectors(f"hf:{tiny_bert}")
-    vectors.lookup(WORDS)
+    vectors.lookup(WORDS, cache=True)
     state, arrays = vectors.state()
     monkeypatch.setattr(Transformer, "run", None)
     assert len(pickle.dumps(vectors)) < 1000
@@ -83,7 +86,7 @@ def test_copies_hold_no_weights_and_use_the_cache(tiny_bert, expected, monkeypat
 
 
 def test_a_cached_run_imports_neither_torch_nor_transformers(tiny_bert):
-    open_vectors(f"hf:{tiny_bert}").lookup(["oil"])
+    open_vectors(f"hf:{tiny_bert}").lookup(["oil"], cache=True)
     code = (
         "import sys; from dgl_textssl.text import *; v = open_vectors(sys.argv[1]); v.lookup(['oil']);"
         "unsuited(v, {'oil': 1}); print({'torch', 'transformers'} & set(sys.modules))"
@@ -94,19 +97,19 @@ def test_a_cached_run_imports_neither_torch_nor_transformers(tiny_bert):
 def test_a_cache_that_cannot_be_made_or_is_full_does_no_harm(tiny_bert, expected, cache, monkeypatch):
     vectors = open_vectors(f"hf:{tiny_bert}")
     cache.parent.write_text("a file where the folder should be")
-    assert_close(vectors.lookup(WORDS), expected)
+    assert_close(vectors.lookup(WORDS, cache=True), expected)
     cache.parent.unlink()
     monkeypatch.setattr(store, "_MAX_BYTES", 3 * store._PAGE_BYTES)
-    assert_close(vectors.lookup(WORDS + [str(n) for n in range(500)])[: len(WORDS)], expected)
+    assert_close(vectors.lookup(WORDS + [str(n) for n in range(500)], cache=True)[: len(WORDS)], expected)
     assert sum(file.stat().st_size for file in cache.iterdir()) <= store._MAX_BYTES
 
 
 def test_a_damaged_cache_is_rebuilt(tiny_bert, expected, cache, monkeypatch):
     vectors = open_vectors(f"hf:{tiny_bert}")
-    vectors.lookup(WORDS)
+    vectors.lookup(WORDS, cache=True)
     (file,) = cache.iterdir()
     file.write_bytes(b"rubbish" * 1000)
-    assert_close(vectors.lookup(WORDS), expected)
+    assert_close(vectors.lookup(WORDS, cache=True), expected)
     monkeypatch.setattr(Transformer, "run", None)
     assert_close(vectors.lookup(WORDS), expected)
 
@@ -120,7 +123,7 @@ def test_a_writer_that_dies_leaves_the_cache_as_it_was():
             yield b"kept", b"2"
             yield from ((b"%d" % n, bytes(100_000)) for n in range(50))  # more than SQLite holds back
             os._exit(9)
-        Store("test").put(entries())
+        Store("test")._write(entries())
     """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 9
     assert list(store.Store("test").get([b"kept", b"0"])) == [(b"kept", b"1")]
