@@ -1,10 +1,10 @@
 """Users' files and the benchmark corpora, as records.
 
-Bytes become text (``streams``), text becomes a table (``formats`` and one module a format), and a table
-becomes texts, labels and splits (``columns``, ``labels``, ``corpus``).
+Bytes become text (``streams``), text becomes a table (``formats``), its columns get their roles (``layout``,
+``columns``), and its rows become texts, labels and splits (``corpus``, ``labels``, ``multilabel``).
 """
 
 from .corpus import Corpus, read_corpus, stream_texts
-from .table import ReadOptions
+from .table import Layout, ReadOptions
 
-__all__ = ["Corpus", "ReadOptions", "read_corpus", "stream_texts"]
+__all__ = ["Corpus", "Layout", "ReadOptions", "read_corpus", "stream_texts"]

@@ -22,12 +22,13 @@ from .._cache import cache_folder
 from .._files import replacing
 from ..errors import InputError, LimitError, UnavailableError
 from . import limits
-from .table import Notes
+from .table import Notes, Row, Table
 
 Record = dict[str, str]  # id, split, label, text
 
 _TEXT_GCN = "https://raw.githubusercontent.com/yao8839836/text_gcn/962223652e9bb164ac2d83cd09fc7b8845ce860b/data/"
 _R8 = {"acq", "crude", "earn", "grain", "interest", "money-fx", "ship", "trade"}
+_EMOTICON = re.compile(r">?[:;=]-?\s?[)(]+|[:;]-?[DdpP]\b|\(+-?:(?!//)")
 
 
 def _decode(raw: bytes) -> str:
@@ -189,6 +190,14 @@ def _fetch(name: str, path: Path, notes: Notes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file, gzip.open(file, "wt", compresslevel=3, encoding="utf-8") as text:
         text.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def without_label_leaks(name: str, table: Table, notes: Notes) -> Table:
+    """The labels of ``twitter`` were made from its emoticons, so a model that sees them only copies the answer."""
+    if name.lower() != "twitter":
+        return table
+    notes.add("Emoticons were removed, since this corpus's labels were made from them")
+    return Table(Row(place, row | {"text": _EMOTICON.sub(" ", row["text"])}) for place, row in table.rows)
 
 
 def find_benchmark(name: str, notes: Notes) -> Path:

@@ -7,11 +7,11 @@ from typing import Any
 
 from ..errors import InputError, LimitError
 from . import limits, names
-from .header import repeats
+from .formats.header import repeats
+from .multilabel import label_group
+from .predictions import input_names
 from .streams import check_length
-from .table import Row, cell_text, quoted
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
+from .table import Row, cell_text, quoted, whole_characters
 
 
 def flatten(fields: dict[str, Any]) -> dict[str, Any]:
@@ -23,11 +23,6 @@ def flatten(fields: dict[str, Any]) -> dict[str, Any]:
         inner = flatten(value) if isinstance(value, dict) else None
         flat.update({name: value} if inner is None else {f"{name}.{key}": item for key, item in inner.items()})
     return flat
-
-
-def whole_characters(text: str) -> str:
-    """``text`` without the halves of characters that JSON can hold and UTF-8 cannot."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def text_of(place: str, values: Sequence[Any]) -> str:
@@ -43,6 +38,13 @@ def _might_be_classes(values: list[str]) -> bool:
     return max(map(len, values)) <= 60 and (is_tiny or len(set(values)) < 0.95 * len(values))
 
 
+def ambiguous_labels(candidates: Sequence[str]) -> InputError:
+    return InputError(
+        f"the labels could be in {quoted(candidates)}; choose with --label-column, "
+        "and repeat it if several columns hold labels"
+    )
+
+
 class Columns:
     """The columns of a table, as a sample of its rows shows them."""
 
@@ -54,10 +56,13 @@ class Columns:
         self.names = list(seen or declared)
         if len(self.names) > limits.COLUMNS:
             raise LimitError(f"it has more than the limit of {limits.COLUMNS:,} columns; keep those that matter")
+        self.own = input_names(self.names)
+        self.guesses = [name for name in self.names if name not in self.own]
         self._values: dict[str, list[str]] = {name: [] for name in self.names}
         for row in self._rows:
             for name, value in row.items():
-                if name in seen and (text := cell_text(value).strip()):
+                is_nested = isinstance(value, list) and dict in map(type, value)  # neither a text nor labels
+                if name in seen and not is_nested and (text := cell_text(value).strip()):
                     self._values[name].append(text[:2000])
 
     def find(self, wanted: str, flag: str) -> str:
@@ -67,9 +72,16 @@ class Columns:
         if wanted.isdecimal() and len(wanted) < 9 and 1 <= int(wanted) <= len(self.names):
             return self.names[int(wanted) - 1]
         alike = [name for name in self.names if names.fold(name) == names.fold(wanted)]
+        alike = alike or [name for name in self.names if name.endswith(f".{wanted}")]
         if len(alike) != 1:
             raise InputError(f"{flag} {wanted!r} is not one of its columns, which are {quoted(self.names, 20)}")
         return alike[0]
+
+    def match(self, wanted: str) -> str | None:
+        """The user's own column that has this name, in any case, or had it before ``predict`` renamed it."""
+        exact = [name for name, was in self.own.items() if wanted in (name, was)]
+        alike = [name for name, was in self.own.items() if names.fold(was) == names.fold(wanted)]
+        return next(iter(exact + alike), None)
 
     def _prose(self, name: str) -> float:
         """How much a column looks like writing: its distinct values' letters, and far more so their spaces."""
@@ -81,7 +93,7 @@ class Columns:
 
     def text(self, taken: Sequence[str | None]) -> tuple[str, list[str]]:
         """The text column, and others that hold writing too."""
-        free = [name for name in self.names if name not in taken]
+        free = [name for name in self.own if name not in taken]
         if not free:
             raise InputError("it has no column of text; name one with --text-column")
         prose = {name: self._prose(name) / (100 if names.is_id(name) else 1) for name in free}
@@ -104,7 +116,7 @@ class Columns:
             name for name in spaced if name != best and not repeats(self._values[name]) and prose[name] > most / 20
         ]
 
-    def split(self, taken: Sequence[str | None]) -> str | None:
+    def split(self, taken: Sequence[str | None]) -> list[str]:
         for name in sorted(self.names, key=lambda name: names.fold(name) != "split"):
             if name in taken or not self._values[name] or names.rank(name, names.LABEL) is not None:
                 continue
@@ -113,26 +125,38 @@ class Columns:
             if names.fold(name) == "split" or (
                 None not in found and (is_named or ("train" in found and len(self.names) > 2))
             ):
-                return name
-        return None
+                return [name]
+        return []
 
     def _same_classes(self, first: str, second: str) -> bool:
         pairs = {(cell_text(row.get(first)), cell_text(row.get(second))) for row in self._rows}
         return len(pairs) == len({pair[0] for pair in pairs}) == len({pair[1] for pair in pairs})
 
-    def label(self, taken: Sequence[str | None]) -> str | None:
-        free = [name for name in self.names if name not in taken]
-        ranks = {name: rank for name in free if (rank := names.rank(name, names.LABEL)) is not None}
+    def labels(self, taken: Sequence[str | None]) -> list[str]:
+        free = [name for name in self.own if name not in taken]
+        ranks = {name: rank for name in free if (rank := names.rank(self.own[name], names.LABEL)) is not None}
         # One word of a name, as in "label_confidence", counts only where the values agree.
         ranks = {name: rank for name, rank in ranks.items() if rank < len(names.LABEL) or repeats(self._values[name])}
         if ranks:
             best = sorted((name for name in ranks if ranks[name] == min(ranks.values())), key=names.is_id)
+        elif self.guesses:  # the user may have corrected the guesses, so no other column is taken unasked
+            return []
         else:
             free = [name for name in free if self._values[name] and not names.is_id(name)]
             best = [name for name in free if repeats(self._values[name])]
             best = [name for name in best if len(set(self._values[name])) > 1] or best
             if not best:  # too few rows for a class to come twice, or very many classes
                 best = [name for name in free if _might_be_classes(self._values[name])]
-        if not all(self._same_classes(best[0], other) for other in best[1:]):
-            raise InputError(f"the labels could be in {quoted(best)}; choose with --label-column")
-        return best[0] if best else None
+        is_one_choice = all(self._same_classes(best[0], other) for other in best[1:])
+        kin = [name for name in self.own if name not in taken and not names.is_id(name)]
+        kin = [name for name in kin if not ranks or names.rank(name, names.LABEL) is not None]
+        cells = {
+            name: [cell_text(row.get(name))[:100] for row in self._rows]
+            for name in kin
+            if len(best) > 1 or name[-1:].isdigit()
+        }
+        if best and (group := label_group(best[:1] if is_one_choice else best, cells)):
+            return group
+        if not is_one_choice:
+            raise ambiguous_labels(best)
+        return best[:1]

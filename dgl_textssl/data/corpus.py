@@ -3,22 +3,36 @@
 import os
 import random
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InputError, LimitError
 from . import limits, names
-from .benchmarks import find_benchmark
-from .columns import Columns, flatten, text_of, whole_characters
+from .benchmarks import find_benchmark, without_label_leaks
+from .columns import Columns, flatten, text_of
 from .folders import read_folder
-from .formats import read_table
-from .labels import label_key, parse_label, settle_labels
-from .table import SAMPLE_ROWS, Notes, ReadOptions, Row, Table, cell_text, drain, quoted, take_rows
+from .formats import read_export, read_table
+from .labels import Label, as_list, label_key, settle_labels
+from .layout import Chooser
+from .multilabel import read_labels
+from .table import (
+    SAMPLE_ROWS,
+    Layout,
+    Notes,
+    ReadOptions,
+    Row,
+    Table,
+    cell_text,
+    drain,
+    quoted,
+    take_rows,
+    whole_characters,
+)
 
 _EMPTY = "Rows with neither text nor label, skipped"
 _DEFAULTS = ReadOptions()
@@ -40,6 +54,14 @@ class Corpus:
         What the reader chose, skipped and merged, a line each, for the user to see.
     row_numbers
         Each text's row in the source, from 0. The rows that were skipped count too.
+    second_texts
+        The second text of each pair, if the source holds pairs.
+    layout
+        The columns and the label separator that were used.
+    encoding
+        The text encoding of the source, if it has one.
+    cells
+        Each text's row as the source has it, if ``keep_cells`` asked for that.
     """
 
     texts: list[str]
@@ -48,10 +70,27 @@ class Corpus:
     splits: list[str] | None = None
     columns: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    text_columns: list[str] = field(default_factory=list)
-    label_column: str | None = None
+    layout: Layout = field(default_factory=Layout)
     split_column: str | None = None
     row_numbers: list[int] = field(default_factory=list, compare=False)
+    second_texts: list[str] | None = None
+    encoding: str | None = field(default=None, compare=False)
+    cells: list[dict[str, Any]] = field(default_factory=list, compare=False)
+    delimiter: str = field(default=",", compare=False)
+
+    @property
+    def inputs(self) -> list[Any]:
+        """What a classifier takes: the texts, or ``(text, second text)`` pairs."""
+        return self.texts if self.second_texts is None else list(zip(self.texts, self.second_texts, strict=True))
+
+    @property
+    def text_columns(self) -> list[str]:
+        return list(self.layout.text_columns)
+
+    @property
+    def label_column(self) -> str | None:
+        """The column of labels, unless there are several or none."""
+        return self.layout.label_columns[0] if len(self.layout.label_columns) == 1 else None
 
 
 @contextmanager
@@ -61,13 +100,14 @@ def _open(source: str | os.PathLike[str], options: ReadOptions, notes: Notes, la
             yield read_table(sys.stdin.buffer, "", options, notes, stack, labelled)
             return
         path = Path(source).expanduser()
-        if not path.exists():
+        if is_benchmark := not path.exists():
             path = find_benchmark(str(source), notes)
         if path.is_dir():
             yield read_folder(path, options, notes, labelled)
             return
         _check_size(path.stat().st_size if labelled else 0)
-        yield read_table(stack.enter_context(path.open("rb")), path.name, options, notes, stack, labelled)
+        table = read_table(stack.enter_context(path.open("rb")), path.name, options, notes, stack, labelled)
+        yield without_label_leaks(str(source), table, notes) if is_benchmark else table
 
 
 @contextmanager
@@ -79,34 +119,14 @@ def _blame(source: str | os.PathLike[str]) -> Iterator[None]:
         raise type(error)(f"{'standard input' if source == '-' else source}: {error}") from None
 
 
-def _choose_text(columns: Columns, options: ReadOptions, taken: list[str | None], notes: Notes) -> list[str]:
-    if options.text_columns:
-        chosen = list(dict.fromkeys(columns.find(wanted, "--text-column") for wanted in options.text_columns))
-        notes.add(f"Text: {quoted(chosen)}")
-        return chosen
-    best, others = columns.text(taken)
-    if len(columns.names) > 1:
-        notes.add(f"Text: {best!r}" + f"; to add {quoted(others, 3)}, give --text-column for each" * bool(others))
-    return [best]
-
-
-def _choose(columns: Columns, options: ReadOptions, notes: Notes) -> Corpus:
-    """An empty corpus that names its columns."""
-    label = options.label_column and columns.find(options.label_column, "--label-column")
-    split = (
-        None if options.split_column in (None, "none") else columns.find(options.split_column or "", "--split-column")
-    )
-    texts = _choose_text(columns, options, [label, split], notes)
-    if label in texts:
-        raise InputError(f"{label!r} cannot be both text and label; change --text-column or --label-column")
-    if options.split_column is None:
-        split = columns.split([*texts, label])
-    ignored = columns.split([*texts, label]) if options.split_column == "none" else None
-    label = label or columns.label([*texts, split, ignored])
-    for role, name in (("Labels", label), ("Splits", split)):
-        if name:
-            notes.add(f"{role}: {name!r}")
-    return Corpus([], [], splits=[] if split else None, text_columns=texts, label_column=label, split_column=split)
+def _texts_of(place: str, record: dict[str, Any], layout: Layout) -> tuple[str, str]:
+    """A row's text, and its second text or nothing."""
+    text = text_of(place, [record.get(name) for name in layout.text_columns])
+    second = text_of(place, [record.get(layout.pair_column)]) if layout.pair_column else ""
+    if layout.pair_column and bool(text) != bool(second):
+        which = f"second text in {layout.pair_column!r}" if text else f"first text in {quoted(layout.text_columns)}"
+        raise InputError(f"{place} has no {which}, and a pair needs both; fill it in or remove the row")
+    return text, second
 
 
 def _split_of(place: str, value: Any, notes: Notes) -> str:
@@ -148,40 +168,80 @@ def _sample(rows: list[Row]) -> list[Row]:
     return [rows[index] for index in sorted({*drawn, *sorted(shapes.values())[:SAMPLE_ROWS]})]
 
 
-def _collect(rows: dict[int, Row], columns: Columns, corpus: Corpus, options: ReadOptions, notes: Notes) -> None:
-    used = {*corpus.text_columns, corpus.label_column, corpus.split_column}
-    corpus.columns = {name: [] for name in columns.names if name not in used}
-    _check_size(8 * len(rows) * len(corpus.columns))
-    records = [flatten(row.fields) for row in rows.values()]
-    texts = [
-        text_of(row.place, list(map(record.get, corpus.text_columns)))
-        for row, record in zip(rows.values(), records, strict=True)
-    ]
-    cells = [record.get(corpus.label_column) if corpus.label_column else None for record in records]
-    in_use = {label_key(cell) for text, cell in zip(texts, cells, strict=True) if text} if "" in texts else set()
-    for (number, (place, _)), record, text, cell in zip(rows.items(), records, texts, cells, strict=True):
-        label = parse_label(cell, options.label_separator)
-        if not text and not label:
-            notes.count(_EMPTY, place)
-            continue
-        if not text and label_key(cell) not in in_use:  # a footer or a remark in the label's column, not a class
-            notes.count("Rows without a text whose label no text has, skipped", place)
-            continue
-        if not text:
-            notes.count("Rows with an empty text", place)
-        if label is None and corpus.label_column:
-            notes.count("Rows without a label", place)
-        if corpus.splits is not None:
-            corpus.splits.append(_split_of(place, record.get(corpus.split_column or ""), notes))
-        for name, column in corpus.columns.items():
-            column.append(whole_characters(cell_text(record.get(name))))
-        corpus.texts.append(text)
-        corpus.labels.append(label)
-        corpus.row_numbers.append(number)
+class _Example(NamedTuple):
+    number: int
+    place: str
+    text: str
+    second: str
+    split: str
+    record: dict[str, Any]
+
+
+def _examples(rows: dict[int, Row], layout: Layout, split_column: str | None, notes: Notes) -> list[_Example]:
+    """The rows that are data. A row without a text is kept only if some text has its label, unlike a footer."""
+
+    def key(example: _Example) -> tuple[str, ...]:
+        return tuple(label_key(example.record.get(name)) for name in layout.label_columns)
+
+    examples, kept = [], []
+    for number, (place, fields) in rows.items():
+        record = flatten(fields)
+        examples.append(_Example(number, place, *_texts_of(place, record, layout), "train", record))
+    in_use = set() if all(each.text for each in examples) else {key(each) for each in examples if each.text}
+    for example in examples:
+        if not example.text:
+            if not any(key(example)):
+                notes.count(_EMPTY, example.place)
+                continue
+            if key(example) not in in_use:
+                notes.count("Rows without a text whose label no text has, skipped", example.place)
+                continue
+            notes.count("Rows with an empty text", example.place)
+        if split_column:
+            example = example._replace(split=_split_of(example.place, example.record.get(split_column), notes))
+        kept.append(example)
+    return kept
+
+
+def _merge_rows(
+    examples: list[_Example], labels: list[Label], merge: bool, notes: Notes
+) -> tuple[list[_Example], list[Label]]:
+    """Some tools write one row for each tag. With ``merge``, a text's rows in one split become its first row."""
+    copies = defaultdict(list)
+    for index, example in enumerate(examples):
+        copies[example.text or index, example.second, example.split].append(index)
+    if not merge:
+        for group in copies.values():
+            if len(group) > 1 and len({label_key(labels[index]) for index in group} - {""}) > 1:
+                fact = "Texts that come again under another label (if each row is one tag, pass --merge-rows)"
+                notes.count(fact, examples[group[0]].place)
+        return examples, labels
+    merged: list[Label] = []
+    for group in copies.values():
+        lists = [row for index in group if (row := as_list(labels[index])) is not None]
+        merged.append(list(chain.from_iterable(lists)) if lists else None)
+    notes.add(f"Rows merged into an earlier row with the same text: {len(examples) - len(copies):,}")
+    return [examples[group[0]] for group in copies.values()], merged
+
+
+def _no_labels(columns: Columns) -> InputError:
+    if guess := next((name for name in columns.guesses if name in ("label", "suggested_label")), None):
+        return InputError(
+            f"{guess!r} holds a model's guesses, and no true labels were found beside them; name "
+            f"their column with --label-column, which may be {guess!r} once the guesses are checked"
+        )
+    return InputError(
+        f"no labels were found in its columns ({quoted(columns.names)}); name their column with --label-column, "
+        "and pass --delimiter if the columns are wrong (--delimiter space if each line starts with its label)"
+    )
 
 
 def read_corpus(
-    source: str | os.PathLike[str], options: ReadOptions = _DEFAULTS, *, require_labels: bool = True
+    source: str | os.PathLike[str],
+    options: ReadOptions = _DEFAULTS,
+    *,
+    require_labels: bool = True,
+    keep_cells: bool = False,
 ) -> Corpus:
     """Read a file, a folder, standard input (``"-"``) or a benchmark (by its name) into memory.
 
@@ -190,29 +250,56 @@ def read_corpus(
     notes = Notes()
     with _blame(source), _open(source, options, notes, labelled=True) as table:
         rows = _all_rows(table, notes)
+        export = read_export(list(rows.values()), notes)
         columns = Columns(table.names, _sample(list(rows.values())))
-        corpus = _choose(columns, options, notes)
-        _collect(rows, columns, corpus, options, notes)
-        if not any(corpus.texts):
-            raise InputError(f"there is no text in {quoted(corpus.text_columns)}; name the column with --text-column")
-        if require_labels and not any(corpus.labels):
-            raise InputError(
-                f"no labels were found in its columns ({quoted(columns.names)}); "
-                "name their column with --label-column, and pass --delimiter if the columns are wrong"
-            )
-        separated = bool(options.label_separator)
-        corpus.labels, corpus.multilabel = settle_labels(corpus.labels, options.exact_labels, separated, notes)
-    corpus.notes = notes.take()
-    return corpus
+        layout, split = Chooser(columns, options, notes, export).choose(labelled=True)
+        used = {*layout.text_columns, *layout.label_columns, layout.pair_column, split}
+        others = [name for name in columns.names if name not in used]
+        _check_size(8 * len(rows) * len(others))
+        examples = _examples(rows, layout, split, notes)
+        if not any(example.text for example in examples):
+            raise InputError(f"there is no text in {quoted(layout.text_columns)}; name the column with --text-column")
+        cells = [[example.record.get(name) for name in layout.label_columns] for example in examples]
+        labels, several = read_labels(cells, layout, [example.place for example in examples], notes)
+        if require_labels and not any(labels):
+            raise _no_labels(columns)
+        if not layout.label_columns:
+            options.refuse("no labels were found", "label_separator", "exact_labels", "merge_rows")
+        examples, labels = _merge_rows(examples, labels, layout.merge_rows, notes)
+        several |= bool(export and export.multilabel and export.label_columns == list(layout.label_columns))
+        labels, multilabel = settle_labels(labels, options.exact_labels, several, notes)
+    for example, label in zip(examples, labels, strict=True):
+        if label is None and layout.label_columns:
+            notes.count("Rows without a label", example.place)
+    return Corpus(
+        texts=[example.text for example in examples],
+        labels=labels,
+        multilabel=multilabel,
+        splits=[example.split for example in examples] if split else None,
+        columns={name: [whole_characters(cell_text(each.record.get(name))) for each in examples] for name in others},
+        notes=notes.take(),
+        layout=layout,
+        split_column=split,
+        row_numbers=[example.number for example in examples],
+        second_texts=[example.second for example in examples] if layout.pair_column else None,
+        encoding=notes.encoding,
+        cells=[rows[example.number].fields for example in examples] if keep_cells else [],
+        delimiter=table.delimiter,
+    )
 
 
 @dataclass
 class TextStream:
-    """``batches`` gives lists of ``(text, fields)``, one pair for each row of the source, in order."""
+    """``batches`` gives lists of ``(text, fields)``, one pair for each row of the source, in order.
+
+    If ``layout`` has a pair column, ``text`` is a ``(text, second text)`` tuple.
+    """
 
     names: list[str]  # of the fields in the first rows
-    batches: Iterator[list[tuple[str, dict[str, Any]]]]
+    batches: Iterator[list[tuple[Any, dict[str, Any]]]]
     notes: Notes
+    layout: Layout
+    delimiter: str
 
 
 @contextmanager
@@ -220,27 +307,26 @@ def stream_texts(
     source: str | os.PathLike[str], options: ReadOptions = _DEFAULTS, batch_size: int = 512
 ) -> Iterator[TextStream]:
     """Read a source in constant memory. A batch ends early when a pipe has nothing more for now."""
+    options.refuse("labels are not read here", "exact_labels", "merge_rows")
     notes = Notes()
     with ExitStack() as stack:
         with _blame(source):
             table = stack.enter_context(_open(source, options, notes, labelled=False))
             waiting = deque(take_rows(table.rows, table.stalled))
             columns = Columns(table.names, waiting)
-            label = options.label_column and columns.find(options.label_column, "--label-column")
-            chosen = _choose_text(columns, options, [label], notes) if columns.names else []
+            layout, _ = Chooser(columns, options, notes).choose(labelled=False)
         fields = list(dict.fromkeys(chain(table.names, *(row.fields for row in waiting))))
 
-        def pair(row: Row) -> tuple[str, dict[str, Any]]:
-            values = flatten(row.fields)
-            text = text_of(row.place, [values.get(name) for name in chosen])
+        def pair(row: Row) -> tuple[Any, dict[str, Any]]:
+            text, second = _texts_of(row.place, flatten(row.fields), layout)
             if not text:
                 notes.count("Rows with an empty text", row.place)
-            return text, row.fields
+            return (text, second) if layout.pair_column else text, row.fields
 
-        def batches() -> Iterator[list[tuple[str, dict[str, Any]]]]:
+        def batches() -> Iterator[list[tuple[Any, dict[str, Any]]]]:
             rows = chain(drain(waiting), table.rows)
             with _blame(source):
                 while batch := take_rows(rows, lambda: not waiting and table.stalled(), batch_size):
                     yield list(map(pair, batch))
 
-        yield TextStream(fields, batches(), notes)
+        yield TextStream(fields, batches(), notes, layout, table.delimiter)

@@ -5,21 +5,28 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from .._files import holds_model, is_our_page
 from ..errors import InputError
 from . import names
 from .formats import read_table, suffix
-from .streams import check_length, decode, open_bytes
+from .streams import NotTextError, check_length, decode, open_bytes
 from .table import Notes, ReadOptions, Row, Table, quoted
 
-_TABLES = {"csv", "tsv", "json", "jsonl", "ndjson", "xlsx", "parquet"}
+_TABLES = {"csv", "tsv", "json", "jsonl", "ndjson", "xlsx", "parquet", "arff"}
 _NOT_TEXT = {"pdf", "doc", "docx", "odt", "rtf", "png", "jpg", "jpeg", "gif", "zip", "xlsx", "parquet"}
 _LITTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
 _UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
 
 
+def _is_litter(path: Path) -> bool:
+    """Whether the system, an editor or a training run left this file or folder."""
+    is_saved = path.suffix in (".checkpoint", ".safetensors", ".lock") or (path.is_dir() and holds_model(path))
+    return is_saved or is_our_page(path) or path.name.startswith((".", "~$")) or path.name in _LITTER
+
+
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """A folder's subfolders and files, without those that the system or an editor left."""
-    paths = sorted(p for p in folder.iterdir() if not p.name.startswith((".", "~$")) and p.name not in _LITTER)
+    """A folder's subfolders and files."""
+    paths = sorted(path for path in folder.iterdir() if not _is_litter(path))
     return [path for path in paths if path.is_dir()], [path for path in paths if not path.is_dir()]
 
 
@@ -46,15 +53,16 @@ class _Folder:
     def _document(self, path: Path) -> str | None:
         if not path.is_file() or suffix(path.name) in _NOT_TEXT:
             return None
-        parts, size = [], 0
-        with path.open("rb") as stream:
-            content = open_bytes(stream)
-            if content.is_binary() and not self.options.encoding:
-                return None
-            for part in decode(content, self.options.encoding, self.notes):
-                parts.append(part)
-                size += len(part)
-                check_length(size, "it")
+        parts, size, own = [], 0, Notes()
+        try:
+            with path.open("rb") as stream:
+                for part in decode(open_bytes(stream), self.options.encoding, own):
+                    parts.append(part)
+                    size += len(part)
+                    check_length(size, "it")
+        except NotTextError:
+            return None
+        self.notes.count(f"Files in the encoding {own.encoding}", self._place(path))
         return "".join(parts).lstrip("\ufeff")
 
     def documents(self, paths: Iterator[Path] | list[Path], fields: dict[str, str]) -> Iterator[Row]:
@@ -109,13 +117,21 @@ def _split_files(files: list[Path], splits: dict[Path, str]) -> dict[Path, str]:
     return tables or (lines if len(lines) > 1 and "train" in lines.values() else {})
 
 
+def _refuse_table_options(options: ReadOptions) -> None:
+    options.allow("one text a file", "encoding")
+    options.refuse("the data is read as one text a file", "input_format")
+
+
 def read_folder(root: Path, options: ReadOptions, notes: Notes, labelled: bool) -> Table:
+    if holds_model(root):
+        raise InputError("it is a saved model, not data; check the order of the arguments")
     reader = _Folder(root, options, notes, labelled)
     folders, files = _entries(root)
     splits = {folder: split for folder in folders if (split := names.split_in(folder.name))}
     # "dev" and "test" can be classes too, but then they hold no class folders.
     nested = [split for folder, split in splits.items() if _entries(folder)[0]]
     if nested and ("train" in nested or len(nested) == len(folders)):
+        _refuse_table_options(options)
         notes.add("Read as a folder for each split, with a folder for each class")
         reader.skip([*files, *(folder for folder in folders if folder not in splits)], "and folders of no split")
         rows = (row for folder, split in splits.items() for row in reader.classes(folder, {"split": split}))
@@ -126,5 +142,6 @@ def read_folder(root: Path, options: ReadOptions, notes: Notes, labelled: bool) 
         return Table(reader.tables(parts))
     if not folders and (tables := [path.name for path in files if suffix(path.name) in _TABLES]):
         raise InputError(f"it holds tables ({quoted(tables)}); name one of them, or call them train, val and test")
+    _refuse_table_options(options)
     notes.add("Read as one text a file" + ", with a folder for each class" * bool(folders))
     return Table(reader.classes(root, {}), ("file", "text", "label") if folders else ("file", "text"))

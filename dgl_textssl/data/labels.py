@@ -10,13 +10,13 @@ from typing import Any
 
 from ..errors import LimitError
 from . import limits
-from .columns import whole_characters
-from .table import Notes, cell_text, quoted
+from .table import Notes, cell_text, quoted, whole_characters
 
 Label = str | list[str] | None
 
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0+")
-_ITEM = r"""(?:'[^'\n]*'|"[^"\n]*"|-?\d{1,18})"""
+_ITEM = r"""(?:'[^'\n]*'|"[^"\n]*"|-?\d{1,18}(?:\.0*)?|[Tt]rue|[Ff]alse)"""
+_TUPLE = re.compile(r"""\(\s*(['"].*|(?:[01](?:\.0)?|True|False)(?:,\s*(?:[01](?:\.0)?|True|False))+)\s*\)""")
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # the full-width forms of ASCII
 _MISSING = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "-1", "\\n"}
 
@@ -27,13 +27,14 @@ def _clean(value: Any) -> str:
 
 
 def _written_list(text: str) -> list[Any] | None:
-    """The items of a list as pandas writes one into a cell: ``['a', 'b']``, or ``['a' 'b']`` for an array."""
-    if not (text.startswith("[") and text.endswith("]")) or re.sub(_ITEM, "", text[1:-1]).strip(", \n"):
+    """The items of a list as pandas writes one into a cell: ``['a', 'b']``, ``['a' 'b']`` or ``(1, 0)``."""
+    is_list = (text.startswith("[") and text.endswith("]")) or ("," in text and _TUPLE.fullmatch(text))
+    if not is_list or re.sub(_ITEM, "", text[1:-1]).strip(", \n"):
         return None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of unknown backslash escapes
-            return [ast.literal_eval(item) for item in re.findall(_ITEM, text)]
+            return [item if item.isalpha() else ast.literal_eval(item) for item in re.findall(_ITEM, text)]
     except (SyntaxError, ValueError):
         return None
 
@@ -52,6 +53,10 @@ def parse_label(value: Any, separator: str | None) -> Label:
     return [label for label in map(_clean, value) if label]
 
 
+def as_list(label: Label) -> list[str] | None:
+    return [label] if isinstance(label, str) else label
+
+
 def label_key(label: Any) -> str:
     """What is left of a label without its case, its spacing and the ``.0`` of a whole number."""
     text = " ".join(_clean(label).translate(_NARROW).casefold().split())
@@ -62,7 +67,7 @@ def _unpadded(key: str) -> str:
     return key.lstrip("0") or "0" if key.isdecimal() else key
 
 
-def _doubts(counts: Counter[str], notes: Notes) -> None:
+def _note_doubts(counts: Counter[str], notes: Notes) -> None:
     if missing := [label for label in counts if label.casefold() in _MISSING]:
         notes.add(f"Counted as a class: {quoted(missing)}; a row is unlabelled only if its label is empty")
     cores = {label: _unpadded(re.sub(r"(?<=\D)[ _-]|[.!]$", "", label)) for label in counts}
@@ -77,9 +82,9 @@ def _doubts(counts: Counter[str], notes: Notes) -> None:
             notes.add(f"Each of {quoted(joined, 3)} is one class; for several labels, pass --label-separator '{mark}'")
 
 
-def settle_labels(labels: list[Label], exact: bool, separated: bool, notes: Notes) -> tuple[list[Label], bool]:
+def settle_labels(labels: list[Label], exact: bool, several: bool, notes: Notes) -> tuple[list[Label], bool]:
     """The labels in one spelling a class, and whether they are lists, as they are if any text has several."""
-    lists = [[label] if isinstance(label, str) else label for label in labels]
+    lists = list(map(as_list, labels))
     counts = Counter(label for row in lists for label in row or ())
     groups = defaultdict(list)
     for label in counts:
@@ -95,9 +100,9 @@ def settle_labels(labels: list[Label], exact: bool, separated: bool, notes: Note
         spelling.update(dict.fromkeys(group, best))
     if merged := [f"{label} -> {best}" for label, best in spelling.items() if label != best]:
         notes.add(f"Labels merged: {quoted(merged)}; --exact-labels keeps them apart")
-    _doubts(Counter(spelling.values()), notes)
+    _note_doubts(Counter(spelling.values()), notes)
     lists = [row and list(dict.fromkeys(spelling[label] for label in row)) for row in lists]
-    if separated or any(row and len(row) > 1 for row in lists):
+    if several or any(row and len(row) > 1 for row in lists):
         return list(lists), True
     return [row[0] if row else None for row in lists], False
 

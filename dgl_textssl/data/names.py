@@ -64,6 +64,10 @@ def rank(name: str, tiers: list[frozenset[str]]) -> int | None:
     return fits.index(True) if any(fits) else None
 
 
+def is_text(name: str) -> bool:
+    return rank(name, TEXT) is not None
+
+
 def is_known(name: str) -> bool:
     """Whether the whole of ``name`` is a usual name for a column."""
     return any(fold(name) in group for group in (*TEXT, *LABEL, OTHER, ID, SPLIT))

@@ -7,10 +7,13 @@ import io
 import lzma
 import re
 import select
+import shutil
+import tempfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from contextlib import ExitStack
+from typing import IO, Any, cast
 
 from ..errors import InputError, LimitError
 from . import limits
@@ -23,14 +26,13 @@ _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it goes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_BAD_BYTE = re.compile("[\udc80-\udcff]")  # as the surrogateescape handler leaves it
-_WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
+
+_BEYOND_ASCII = re.compile(rb"[^\x01-\x7f]")
+_EVIDENCE = 2**14  # bytes that chardet is shown; its statistics use no more
+
+
+class NotTextError(InputError):
+    """The bytes are not text in any encoding."""
 
 
 def check_expansion(packed: int, unpacked: int) -> None:
@@ -66,10 +68,6 @@ class Bytes:
         chunk = chunk or self._read(size)
         self.delivered += len(chunk)
         return chunk
-
-    def is_binary(self) -> bool:
-        controls = len(re.findall(rb"[\x00-\x08\x0e-\x19]", self.head[:4096]))
-        return controls > 2 + len(self.head[:4096]) // 20 and not wide_encoding(self.head)
 
     def stalled(self) -> bool:
         return self.live and not self._unread and self._silent()
@@ -112,60 +110,62 @@ def open_bytes(stream: Any, live: bool = False) -> Bytes:
     return Bytes(_Unpacked(content, opener))
 
 
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32 if a mark says so, or if the zero bytes of ASCII characters fall on one side."""
-    for mark, name in _MARKS.items():
-        if head.startswith(mark):
-            return name
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) // 50, 2) + 8 * min(even, odd):
-        name = "utf-16-be" if even > odd else "utf-16-le"
-        if re.search(r"[ \n\r]|^[!-~]+$", head.decode(name, "ignore")):
-            return name
-    return None
+def seekable(content: Bytes, stack: ExitStack) -> IO[bytes]:
+    """The file itself, or a temporary copy of what comes from a pipe or was compressed."""
+    if isinstance(content.stream, io.IOBase) and content.stream.seekable():
+        return cast(IO[bytes], content.stream)
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(content, copy)
+    return copy
 
 
-def _as_windows_1252(text: str) -> str:
-    """Mend text that was not UTF-8 throughout, line by line, since files get joined and appended to."""
-    raw = text.encode(errors="surrogateescape")
-    high = len(re.findall(rb"[\x80-\xff]", raw))
-    # Western languages have an accent here and there. Whole words of high bytes are another script.
-    foreign = sum(len(run) for run in re.findall(rb"[\x80-\xff]{4,}", raw) if len(set(run)) > 2)
-    bad = len(_BAD_BYTE.findall(text))
-    if foreign > 0.4 * high and bad > 0.2 * high and bad > 3:
-        raise InputError(
-            "it is neither UTF-8 nor Windows-1252; name its encoding with --encoding, such as cp1251 (Cyrillic), "
-            "cp1256 (Arabic), gb18030 (Chinese) or cp932 (Japanese)"
-        )
-    lines = text.split("\n")
-    for index, line in enumerate(lines):
-        bad = len(_BAD_BYTE.findall(line))
-        if bad and 2 * bad >= len(line) - len(line.encode("ascii", "ignore")):  # the rest is UTF-8 only by chance
-            line = line.encode(errors="surrogateescape").decode("ascii", "surrogateescape")
-        lines[index] = line.translate(_WINDOWS) if bad else line
-    return "\n".join(lines)
+def _detect(sample: bytes) -> str:
+    """chardet, since charset-normalizer takes much Western text for Windows-1250."""
+    import chardet
+
+    era = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(sample, encoding_era=era, max_bytes=_EVIDENCE, prefer_superset=False, compat_names=False)
+    if found["encoding"] is None:
+        raise NotTextError("it is not text; save it as CSV, or name its encoding with --encoding")
+    return found["encoding"]
+
+
+def _example(text: str) -> str:
+    """Some words beyond ASCII, by which a user sees at once whether a guessed encoding is right."""
+    words = re.search(r"[!-~]{0,9}[^\0-~].{0,20}", text)
+    return f", as in {words[0].strip()!r}; if that looks wrong, pass --encoding" if words else ""
 
 
 def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
-    """The text in chunks, with every line end as ``\\n``."""
-    name = encoding or wide_encoding(content.head)
+    """The text in chunks, with every line end as ``\\n``.
+
+    ASCII says nothing about an encoding, so chardet is asked when the first other byte arrives, however late.
+    """
     try:
-        b"a".decode(name or "utf-8", "ignore")  # refuses codecs that are not for text
-        decoder = codecs.getincrementaldecoder(name or "utf-8")("strict" if name else "surrogateescape")
+        b"a".decode(encoding or "ascii", "ignore")  # refuses codecs that are not for text
     except (LookupError, ValueError):
-        raise InputError(f"--encoding {name} is unknown; use a name such as utf-8, cp1252 or gb18030") from None
-    if name is None and content.is_binary():
-        raise InputError("it is not text; save it as CSV, or name its encoding with --encoding")
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        raise InputError(f"--encoding {encoding} is unknown; use a name such as utf-8, cp1252 or gb18030") from None
+    decoder = codecs.getincrementaldecoder(encoding or "ascii")()
+    newlines, line, example = io.IncrementalNewlineDecoder(None, translate=True), 1, ""
     while True:
         chunk = content.read()
+        if encoding is None and (first := _BEYOND_ASCII.search(chunk)):
+            start = max(0, first.start() - 1024)
+            while len(chunk) < start + _EVIDENCE and not content.stalled() and (more := content.read()):
+                chunk += more
+            encoding = _detect(chunk[start:])
+            decoder = codecs.getincrementaldecoder(encoding)()
+            example = "" if encoding.startswith("utf") else _example(chunk.decode(encoding, "ignore"))
         try:
             text = newlines.decode(decoder.decode(chunk, not chunk), not chunk)
         except UnicodeError as error:
-            raise InputError(f"it is not valid {name} ({error}); name its encoding with --encoding") from None
-        if name is None and not text.isascii() and _BAD_BYTE.search(text):
-            text = _as_windows_1252(text)
-            notes.add("Bytes that are not UTF-8 were read as Windows-1252; if accents look wrong, pass --encoding")
+            line += chunk.count(b"\n", 0, getattr(error, "start", 0))
+            raise InputError(
+                f"line {line} is not valid {encoding}; correct it, or name the file's encoding with --encoding"
+            ) from None
+        if encoding or not chunk:
+            notes.add_encoding(encoding or "ascii", example)
+        line += text.count("\n")
         yield text
         if not chunk:
             return

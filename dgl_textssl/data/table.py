@@ -1,24 +1,47 @@
 """What every format is read into, and the options that steer the reading."""
 
+import ast
 import json
+import re
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NamedTuple
+
+from ..errors import InputError, TextSSLError, UnavailableError
 
 SAMPLE_ROWS = 1000  # how much of a table is looked at to find its header and columns
 SAMPLE_CHARACTERS = 2**20
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_FORMAT_OPTIONS = ("encoding", "delimiter", "quote", "header", "header_rows", "sheet")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns that a corpus was read from, for a model to remember. ``Layout(**asdict(layout))`` survives JSON."""
+
+    text_columns: Sequence[str] = ()
+    label_columns: Sequence[str] = ()
+    label_separator: str | None = None
+    pair_column: str | None = None
+    width: int | None = None  # the number of columns, if the table had no header
+    merge_rows: bool = False
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """Overrides for what the reader would find by itself. Each is the command-line flag of the same name.
 
-    Columns are given by name or by 1-based number. ``split_column="none"`` ignores a split column.
+    Columns are given by name or by 1-based number. ``split_column="none"`` ignores a split column, and
+    ``pair_column="none"`` a column of second texts. ``remembered`` is no flag: it is the layout of a model's training
+    file, which applies where no flag does and the file has those columns.
     """
 
     text_columns: Sequence[str] = ()
-    label_column: str | None = None
+    label_column: str | Sequence[str] | None = None
     split_column: str | None = None
     label_separator: str | None = None
     exact_labels: bool = False
@@ -28,6 +51,36 @@ class ReadOptions:
     quote: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    pair_column: str | None = None
+    header_rows: int | None = None
+    merge_rows: bool = False
+    remembered: Layout | None = None
+
+    def __post_init__(self) -> None:
+        if self.header_rows is not None and (self.header_rows < 1 or self.header is False):
+            raise InputError("--header-rows must be 1 or more, and cannot go with --no-header")
+
+    def refuse(self, reason: str, *options: str) -> None:
+        """Stop if any of ``options`` was given, since nothing would honour it."""
+        for option in options:
+            if (value := getattr(self, option)) != getattr(ReadOptions, option):
+                flag = "--" + "no-" * (value is False) + option.replace("_", "-")
+                raise InputError(f"{flag} does not apply, since {reason}; leave it out")
+
+    def allow(self, kind: str, *options: str) -> None:
+        """Each format's reader names the ``options`` that it honours. Those of other formats are refused."""
+        self.refuse(f"the data is read as {kind}", *(option for option in _FORMAT_OPTIONS if option not in options))
+
+    @property
+    def label_columns(self) -> Sequence[str]:
+        return [self.label_column] if isinstance(self.label_column, str) else self.label_column or ()
+
+    @property
+    def column_names(self) -> list[str]:
+        """The names that a header is expected to hold."""
+        known = self.remembered or Layout()
+        wanted = [*self.text_columns, *self.label_columns, self.pair_column, *known.text_columns, *known.label_columns]
+        return [name for name in (*wanted, known.pair_column) if name and name != "none" and not name.isdigit()]
 
 
 class Row(NamedTuple):
@@ -42,6 +95,14 @@ class Table:
     rows: Iterator[Row]
     names: Sequence[str] = ()  # where the format states them; otherwise the rows' keys tell
     stalled: Callable[[], bool] = lambda: False
+    delimiter: str = ","
+
+
+class Export(NamedTuple):
+    """What a labelling tool's format says about its labels."""
+
+    label_columns: Sequence[str]  # one for each question that the annotators answered
+    multilabel: bool = False
 
 
 class Notes:
@@ -49,6 +110,12 @@ class Notes:
 
     def __init__(self) -> None:
         self._facts: dict[str, tuple[int, str] | None] = {}
+        self.encoding: str | None = None  # of the last text that was decoded
+
+    def add_encoding(self, name: str, remark: str = "") -> None:
+        if name != self.encoding:
+            self.encoding = name
+            self.add(f"Encoding: {name}{remark}")
 
     def add(self, fact: str) -> None:
         self._facts.setdefault(fact)
@@ -77,6 +144,21 @@ def cell_text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def whole_characters(text: str) -> str:
+    """``text`` without the halves of characters that JSON can hold and UTF-8 cannot."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def structured(cell: Any) -> Any:
+    """The object, or list of objects, that a CSV cell spells in JSON or in Python. Any other cell stays as it is."""
+    if isinstance(cell, str) and cell.startswith(("{", "[{")):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of unknown backslash escapes
+                return parse(cell)
+    return cell
+
+
 def take_rows(rows: Iterator[Any], stalled: Callable[[], bool], most: int = SAMPLE_ROWS) -> list[Any]:
     """The next ``(place, content)`` pairs: ``most`` of them, or fewer if they are long or the input stalls."""
     taken, size = [], 0
@@ -98,3 +180,22 @@ def quoted(values: Sequence[Any], most: int = 8) -> str:
     """A few values for a message, each cut to a readable length."""
     shown = [repr(text if len(text) <= 40 else text[:37] + "...") for text in map(str, values[:most])]
     return ", ".join(shown) + (f" and {len(values) - most:,} more" if len(values) > most else "")
+
+
+def optional(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        package = module.split(".")[0]
+        raise UnavailableError(f"{extra} files need {package}; run 'pip install {package}'") from None
+
+
+@contextmanager
+def parsing(kind: str) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into one refusal. Neither documents what that may be."""
+    try:
+        yield
+    except (TextSSLError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"it is not a readable {kind} ({error}); save or fetch it again") from None

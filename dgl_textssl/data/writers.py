@@ -1,5 +1,6 @@
 """Rows out, as CSV, JSON Lines or a workbook, in which a user's text stays text."""
 
+import codecs
 import csv
 import io
 import json
@@ -11,8 +12,7 @@ from typing import IO, Any
 
 from ..errors import LimitError
 from . import limits
-from .containers import optional
-from .table import Notes, cell_text
+from .table import Notes, cell_text, optional
 
 Batches = Iterable[list[dict[str, Any]]]
 
@@ -37,20 +37,44 @@ def _inert(value: Any) -> str:
 
 
 def write_csv(
-    file: IO[bytes], names: Sequence[str], batches: Batches, notes: Notes, escape: Callable[[str], str] = str
+    file: IO[bytes],
+    names: Sequence[str],
+    batches: Batches,
+    notes: Notes,
+    escape: Callable[[str], str] = str,
+    delimiter: str = ",",
+    line_end: str = "\n",
 ) -> None:
+    def cell(value: Any) -> str:
+        text = escape(_inert(value))
+        # Excel parts cells with semicolons in the countries that write a decimal comma.
+        return text.replace(".", ",") if delimiter == ";" and isinstance(value, float) else text
+
     def write(rows: Iterable[Sequence[Any]]) -> None:
         lines = []
         for row in rows:
             line = io.StringIO()
-            csv.writer(line).writerow([escape(_inert(value)) for value in row])  # its CRLF has a lone CR quoted too
-            lines.append(line.getvalue()[:-2] + "\n")
+            csv.writer(line, delimiter=delimiter).writerow(map(cell, row))  # its CRLF has a lone CR quoted too
+            lines.append(line.getvalue()[:-2] + line_end)
         file.write("".join(lines).encode(errors="replace"))
         file.flush()
 
     write([names])
     for batch in batches:
         write(_cells(row, names, notes) for row in batch)
+
+
+def write_excel_csv(
+    file: IO[bytes],
+    names: Sequence[str],
+    batches: Batches,
+    notes: Notes,
+    escape: Callable[[str], str] = str,
+    delimiter: str = ",",
+) -> None:
+    """CSV for the Excel that saved an input with this ``delimiter``. The byte-order mark tells Excel it is UTF-8."""
+    file.write(codecs.BOM_UTF8)
+    write_csv(file, names, batches, notes, escape, ";" if delimiter == ";" else ",", "\r\n")
 
 
 def _finite(value: Any) -> Any:
@@ -98,4 +122,9 @@ def write_xlsx(file: IO[bytes], names: Sequence[str], batches: Batches, notes: N
     book.save(file)
 
 
-WRITERS: dict[str, Callable[..., None]] = {"csv": write_csv, "jsonl": write_jsonl, "xlsx": write_xlsx}
+WRITERS: dict[str, Callable[..., None]] = {
+    "csv": write_csv,
+    "excel-csv": write_excel_csv,
+    "jsonl": write_jsonl,
+    "xlsx": write_xlsx,
+}

@@ -1,5 +1,6 @@
 import gzip
 import io
+import subprocess
 import sys
 import zipfile
 
@@ -113,3 +114,16 @@ def test_a_cut_file_and_a_missing_package(tmp_path, monkeypatch, content, module
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UnavailableError, match="pip install"):
         read(tmp_path, content)
+
+
+def test_nanoseconds_need_no_pandas(tmp_path):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    stamp = arrow.timestamp("ns")
+    times = {"fine": ([1], stamp), "round": ([10**9], stamp), "nested": ([[1]], arrow.list_(stamp))}
+    times |= {"span": ([1], arrow.duration("ns")), "clock": ([1], arrow.time64("ns"))}
+    columns = {"text": ["A text"], "label": ["a"]} | {name: arrow.array(*each) for name, each in times.items()}
+    parquet.write_table(arrow.table(columns), tmp_path / "data")
+    program = "import sys; sys.modules['pandas'] = None; from dgl_textssl.data import read_corpus as r"
+    program += "; c = r(sys.argv[1]).columns; print(*c['fine'], *c['round'])"
+    done = subprocess.run([sys.executable, "-c", program, tmp_path / "data"], capture_output=True, text=True)
+    assert done.stdout == "1970-01-01 00:00:00.000000001 1970-01-01 00:00:01\n", done.stderr

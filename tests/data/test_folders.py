@@ -58,3 +58,12 @@ def test_splits_with_different_columns(tmp_path):
 
 def test_loose_files_are_texts_to_predict(tmp_path):
     assert streamed(folder(tmp_path, {"a.txt": "one", "b.txt": "", "more/c.txt": "three"})) == ["one", "", "three"]
+
+
+def test_a_saved_model_is_no_class(tmp_path):
+    model = {"model.json": '{"format": "dgl_textssl model"}', "tokenizer/vocab.txt": "words"}
+    files = {f"{home}/{name}": content for home in ("model", "a/old") for name, content in model.items()}
+    files |= {"a/1": "one", "b/2": "two", "b/next.checkpoint": "{header}", "run/textssl.checkpoint": "{header}"}
+    assert pairs(read_corpus(folder(tmp_path, files))) == [("one", "a"), ("two", "b")]
+    with pytest.raises(InputError, match="saved model, not data"):
+        read_corpus(tmp_path / "model")

@@ -18,16 +18,24 @@ CLEAN = table(ROWS)
 def test_encodings_and_line_ends(tmp_path, encoding, end):
     corpus = read(tmp_path, CLEAN.replace("\n", end).encode(encoding))
     assert pairs(corpus) == ROWS
-    assert noted(corpus, "Windows-1252") == (encoding == "cp1252")
+    assert corpus.encoding == encoding
+    assert noted(corpus, f"Encoding: {encoding}")
 
 
-def test_a_late_windows_row_leaves_the_utf8_rows_alone(tmp_path):
-    corpus = read(tmp_path, table(ROWS * 500).encode() + "„Groß“ und teuer…,billing\n".encode("cp1252"))
-    assert pairs(corpus) == [*ROWS * 500, ("„Groß“ und teuer…", "billing")]
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(tmp_path, monkeypatch, encoding):
+    rows = [*[ROWS[4]] * 4000, ("It’s the café’s fault", "billing")]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(table(rows).encode(encoding))))
+    assert streamed("-") == [text for text, _ in rows]
 
 
-def test_one_cut_character_does_not_garble_its_line(tmp_path):
-    assert read(tmp_path, "text,label\nПривет мир ".encode() + b"\xd0,a\n").texts == ["Привет мир Ð"]
+def test_a_guessed_encoding_is_shown_with_an_example(tmp_path):
+    assert noted(read(tmp_path, CLEAN.encode("cp1252")), "Encoding: cp1252, as in '\"Zoë was told")
+
+
+def test_a_line_in_another_encoding_is_named(tmp_path):
+    with pytest.raises(InputError, match="line 3502 is not valid utf-8"):
+        read(tmp_path, table(ROWS * 500).encode() + "„Groß“ und teuer…,billing\n".encode("cp1252"))
 
 
 @pytest.mark.parametrize(
@@ -39,11 +47,9 @@ def test_one_cut_character_does_not_garble_its_line(tmp_path):
         ("أين طلبي الجديد", "cp1256"),
     ],
 )
-def test_other_encodings_are_refused_until_named(tmp_path, text, encoding):
+def test_other_encodings_are_recognised(tmp_path, text, encoding):
     content = table([(text, "a"), (text, "b")]).encode(encoding)
-    with pytest.raises(InputError, match="--encoding"):
-        read(tmp_path, content)
-    assert read(tmp_path, content, encoding=encoding).texts == [text, text]
+    assert read(tmp_path, content).texts == read(tmp_path, content, encoding=encoding).texts == [text, text]
 
 
 @pytest.mark.parametrize("encoding", ["nonsense", "zlib", "ascii"])

@@ -6,15 +6,20 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from typing import Any
 
-from ..errors import InputError, LimitError
-from . import limits, names
+from ...errors import InputError, LimitError
+from .. import limits, names
+from ..streams import Lines
+from ..table import Notes, ReadOptions, Row, Table
 from .grid import grid_table
-from .streams import Lines
-from .table import Notes, ReadOptions, Row, Table
 
 _GAP = re.compile(r"[\s,\ufeff\x1e\x1a\x00]*")
 _DECODER = json.JSONDecoder(strict=False)  # a tab or line break typed into a string is only text
 _REMARK = re.compile(r"(?:#|//|```).*\n?")
+_START = re.compile(r'\s*(\[\s*)?\{\s*("(\\.|[^"\\])*"\s*:|\})|\s*\[\s*(\[\s*)?("(\\.|[^"\\])*"\s*[,\]]|\d+\s*,\s*"|$)')
+
+
+def is_json(start: str, extension: str) -> bool:
+    return bool(start.strip()) and (extension in ("json", "jsonl", "ndjson") or bool(_START.match(start)))
 
 
 class _Values:
@@ -68,7 +73,7 @@ class _Values:
                     continue
                 raise InputError(
                     f"the record at line {self.line} is not valid JSON ({reason.removesuffix(' at')}); "
-                    "mend or remove it, or pass --input-format if the file is not JSON"
+                    "correct or remove it, or pass --input-format if the file is not JSON"
                 ) from None
             self._advance(end)
             return value
@@ -119,6 +124,8 @@ def _check_depth(place: str, value: Any) -> None:
 def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
     """The records inside a file's only object, or None if that object is itself a record."""
     texts = [key for key in whole if key in options.text_columns or names.rank(key, names.TEXT[:1]) == 0]
+    if "data" in whole and "annotations" in whole:  # a single task of Label Studio's
+        return None
     if not whole or any(isinstance(whole[key], str) for key in texts):
         return None
     values = list(whole.values())
@@ -132,10 +139,10 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
         raise InputError(f"it holds several lists of records ({', '.join(tables)}); save the one to read by itself")
     if tables:
         records = next(iter(tables.values()))
-        has_text = any(isinstance(whole[key], str) and names.rank(key, names.TEXT) is not None for key in whole)
-        return None if has_text and all(names.rank(key, names.TEXT) is None for key in records[0]) else records
+        has_text = any(isinstance(whole[key], str) and names.is_text(key) for key in whole)
+        return None if has_text and not any(map(names.is_text, records[0])) else records
     if len(lists) == len(whole):
-        if not any(names.is_known(key) or names.rank(key, names.TEXT) is not None or key in texts for key in whole):
+        if not any(names.is_known(key) or names.is_text(key) or key in texts for key in whole):
             return [{"text": text, "label": label} for label, members in lists.items() for text in members]
         if len(set(map(len, values))) > 1:
             raise InputError(f"its lists ({', '.join(lists)}) differ in length; give each one entry a record")
@@ -167,12 +174,13 @@ def read_json(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
             records = ((f"record {number}", record) for number, record in enumerate(inner, 1))
             first = next(records, ("record 1", {}))
     kind = next((kind for kind in (dict, list, str) if isinstance(first[1], kind)), dict)
+    options.allow("JSON", "encoding", *["header", "header_rows"] * (kind is list))
 
     def checked() -> Iterator[tuple[str, Any]]:
         for place, value in chain([first], records):
             value = kind() if value is None else value
             if not isinstance(value, kind):
-                raise InputError(f'{place} is not a record like {{"text": ..., "label": ...}}; mend or remove it')
+                raise InputError(f'{place} is not a record like {{"text": ..., "label": ...}}; correct or remove it')
             if kind is not str:
                 _check_depth(place, value)
             yield place, value

@@ -2,13 +2,14 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice, zip_longest
 from typing import Any
 
-from ..errors import InputError, LimitError
-from . import limits, names
+from ...errors import InputError, LimitError
+from .. import limits, names
+from ..table import Notes, ReadOptions, Row, Table, cell_text, drain, quoted, take_rows
 from .header import Cells, column, find_start, repeats
-from .table import Notes, ReadOptions, Row, Table, cell_text, drain, quoted, take_rows
+from .survey import extra_header_rows
 
 
 def reach(cells: Sequence[Any]) -> int:
@@ -60,56 +61,47 @@ def _has_row_numbers(header: Cells, body: Sequence[Cells]) -> bool:
     return is_wider and len(set(firsts)) == len(firsts) > 2 and not names.is_id(header[0])
 
 
-class _Mender:
-    """Gives the surplus cells of a row back to its text, if the cells after the text then make sense."""
+def _spill_joiner(
+    header: Cells | None, body: Sequence[Cells], width: int, delimiter: str, notes: Notes
+) -> Callable[[str, list[Any]], list[Any]]:
+    """A function that gives a row's surplus cells back to its text, if the cells after the text then make sense."""
+    whole = [row for row in body if 0 < reach(row) <= width]
+    ends = [row[reach(row) - 1] for row in body if reach(row) > width]
+    named = [at for at, name in enumerate((header or [])[:width]) if names.is_text(name)]
+    if named or len(whole) > 1:
+        text = max(named or range(width), key=lambda at: sum(len(c) + 9 * c.count(" ") for c in column(whole, at)))
+    else:  # every text has spilled, so only the rows' ends can be told apart
+        text = max(0, width - 1 - repeats(ends))
+    unpadded = [row for row in whole if len(row) <= max(width, len(header or ()))]
+    seen = [set(map(str.casefold, column(unpadded or whole, at))) for at in range(text + 1, width)]
+    last = {end for end, count in Counter(map(str.casefold, ends)).items() if count > 1}
 
-    def __init__(self, header: Cells | None, body: Sequence[Cells], width: int, joiner: str, notes: Notes) -> None:
-        self.width, self.joiner, self.notes = width, joiner, notes
-        self.padding = len(header) - width if header else 0
-        rows = [row for row in body if any(row)]
-        whole = [row for row in rows if reach(row) <= width and len(row) <= width + self.padding]
-        whole = whole if len(whole) > 1 else [row for row in rows if reach(row) <= width]
-        columns = [column(whole, index) for index in range(width)]
-        ends = Counter(row[reach(row) - 1].casefold() for row in rows if reach(row) > width)
-        self.ends = {end for end, count in ends.items() if count > 1}
-        named = [at for at, name in enumerate((header or [])[:width]) if names.rank(name, names.TEXT) is not None]
-        if named or len(whole) > 1:
-            self.text = max(named or range(width), key=lambda at: sum(len(c) + 9 * c.count(" ") for c in columns[at]))
-        else:  # every text has spilled, so only the rows' ends can be told apart
-            self.text = max(0, width - 1 - repeats(list(ends.elements())))
-        self.known = {index: set(map(str.casefold, columns[index])) for index in range(self.text + 1, width)}
+    def fit(cells: Cells) -> int:
+        return sum(cell.strip().casefold() in values for cell, values in zip(cells, seen, strict=False))
 
-    def _fit(self, cells: list[Any]) -> int:
-        return sum(cell_text(cells[index]).strip().casefold() in known for index, known in self.known.items())
-
-    def __call__(self, place: str, cells: list[Any]) -> list[Any]:
-        end = reach(cells)
-        if end <= self.width:
-            # Empty cells at the end are padding, unless prose stands in the label's place: "Hello, world,"
-            if not self.known or self._fit(cells) or not cell_text(cells[self.text + 1]).startswith(" "):
-                return cells[: self.width]
-            end = max(len(cells) - self.padding, self.width)
-        rest = self.text + 1 + end - self.width
-        joined = [*cells[: self.text], self.joiner.join(map(cell_text, cells[self.text : rest])), *cells[rest:end]]
-        if self.known and self._fit(joined) <= self._fit(cells) > 0:
-            self.notes.count("Rows whose cells beyond the last column were ignored", place)
-            return cells[: self.width]
-        last = cell_text(joined[-1])
-        # Prose has a space after its commas, and a label has none before it.
-        spilled = [cell_text(cell) for cell in cells[self.text + 1 : rest]]
-        hides_label = any(cell.casefold() in known for cell in spilled for known in self.known.values())
-        is_prose = (
-            any(cell.startswith(" ") or cell.count(" ") > 4 for cell in spilled)
-            and not last.startswith(" ")
-            and not hides_label
+    def join(place: str, cells: list[Any]) -> list[Any]:
+        shown, end = list(map(cell_text, cells)), reach(cells)
+        if end <= width:  # empty cells are padding, unless prose stands in the label's place: "Hello, world,"
+            if text == width - 1 or not shown[text + 1].startswith(" ") or fit(shown[text + 1 : width]):
+                return cells[:width]
+            end = max(len(cells) - len((header or [])[width:]), width)
+        rest = text + 1 + end - width
+        spilled, after = shown[text + 1 : rest], shown[rest:end]
+        if fit(shown[text + 1 : width]) >= max(fit(after), 1):
+            notes.count("Rows whose cells beyond the last column were ignored", place)
+            return cells[:width]
+        is_prose = any(cell.startswith(" ") or cell.count(" ") > 4 for cell in spilled) and not any(
+            fit([c]) for c in spilled
         )
-        if self.known and not (self._fit(joined) or is_prose or last.strip().casefold() in self.ends):
+        if after and not (fit(after) or after[-1].strip().casefold() in last or (is_prose and after[-1][:1] != " ")):
             raise InputError(
-                f"{place} has {end} cells where the table has {self.width} columns; "
+                f"{place} has {end} cells where the table has {width} columns; "
                 "put its text in double quotes, or pass the right --delimiter or --quote"
             )
-        self.notes.count("Rows whose text spilled into further cells and was joined again", place)
-        return joined
+        notes.count("Rows whose text spilled into further cells and was joined again", place)
+        return [*cells[:text], delimiter.join(shown[text:rest]), *cells[rest:end]]
+
+    return join
 
 
 def grid_table(
@@ -125,8 +117,11 @@ def grid_table(
         sample = take_rows(grid, stalled)
     if not sample:
         return Table(iter(()))
+    sample += islice(grid, max(0, (options.header_rows or 0) - len(sample)))
     shown = [[cell_text(cell).strip() for cell in cells] for _, cells in sample]
     start, has_header = find_start(shown, options)
+    if not has_header and options.header is None:  # a survey's second row may repeat names, as data repeats labels
+        has_header = extra_header_rows(shown[start], shown[start + 1 :]) > 0
     header, body = shown[start] if has_header else None, shown[start + has_header :]
     for (place, _), cells in zip(sample[:start], shown, strict=False):
         if any(cells):
@@ -135,14 +130,20 @@ def grid_table(
         notes.add("No header was found" + "; if the first row is one, pass --header" * (options.header is None))
     elif options.header is None and not any(map(names.is_known, header)):
         notes.add(f"The header is {quoted(header)}; if that row is data, pass --no-header")
+    if header is not None:
+        extra = options.header_rows - 1 if options.header_rows else extra_header_rows(header, body)
+        for (place, _), cells in zip(sample[start + 1 :], body[:extra], strict=False):
+            notes.count("Further rows of the header, skipped (--header-rows sets their number)", place)
+            header = [name or below for name, below in zip_longest(header, cells, fillvalue="")]
+        body = body[extra:]
     if header and _has_row_numbers(header, body):
         header = ["", *header]
     width = _width(header, body)
     if width > limits.COLUMNS:
         raise LimitError(f"it has more than the limit of {limits.COLUMNS:,} columns; check --delimiter")
     columns = _unique((header or [""] * width)[:width])
-    mend = _Mender(header, body, width, delimiter, notes)
-    waiting = deque(sample[start + has_header :])
+    join = _spill_joiner(header, body, width, delimiter, notes)
+    waiting = deque(sample[len(sample) - len(body) :])
 
     def is_header(cells: list[Any]) -> bool:
         return header is not None and all(cell_text(a).strip() == b for a, b in zip(cells, header, strict=False))
@@ -156,7 +157,7 @@ def grid_table(
             else:
                 if 0 < len(cells) < width and reach(cells):
                     notes.count("Rows with fewer cells than the table has columns", place)
-                cells = mend(place, cells) if len(cells) > width else cells + [""] * (width - len(cells))
+                cells = join(place, cells) if len(cells) > width else cells + [""] * (width - len(cells))
                 yield Row(place, dict(zip(columns, cells, strict=True)))
 
-    return Table(rows(), columns, lambda: not waiting and stalled())
+    return Table(rows(), columns, lambda: not waiting and stalled(), delimiter)

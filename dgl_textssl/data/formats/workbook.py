@@ -1,42 +1,22 @@
-"""The two binary formats: Excel workbooks through openpyxl and Parquet through pyarrow."""
+"""Excel workbooks, through openpyxl."""
 
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from importlib import import_module
-from itertools import chain, islice
+from contextlib import ExitStack
+from itertools import islice
 from typing import IO, Any
 
-from ..errors import InputError, LimitError, TextSSLError, UnavailableError
-from . import limits, names
+from ...errors import InputError, LimitError
+from .. import limits, names
+from ..streams import check_expansion
+from ..table import Notes, ReadOptions, Row, Table, cell_text, optional, parsing, quoted
 from .grid import grid_table
 from .header import named_header
-from .streams import check_expansion
-from .table import Notes, ReadOptions, Row, Table, cell_text, quoted
 
 _FORMULA = re.compile(r"=.{0,200}?(?:\w\(|\b\$?[A-Z]{1,3}\$?\d)")
 _MERGE = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})"')
-
-
-def optional(module: str, extra: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        package = module.split(".")[0]
-        raise UnavailableError(f"{extra} files need {package}; run 'pip install {package}'") from None
-
-
-@contextmanager
-def parsing(kind: str) -> Iterator[None]:
-    """Turn whatever a library raises on a damaged file into one refusal. Neither documents what that may be."""
-    try:
-        yield
-    except (TextSSLError, MemoryError):
-        raise
-    except Exception as error:
-        raise InputError(f"it is not a readable {kind} ({error}); save or fetch it again") from None
 
 
 class _Workbook:
@@ -121,7 +101,7 @@ class _Workbook:
         for sheet in sheets if len(sheets) > 1 else ():
             rows = [[cell_text(value).strip() for value in row] for _, row in islice(self.grid(sheet), 50)]
             header = named_header(rows, options)
-            has_text = header is not None and any(names.rank(cell, names.TEXT) is not None for cell in rows[header])
+            has_text = header is not None and any(map(names.is_text, rows[header]))
             is_wide = sum(sum(map(bool, row)) > 1 for row in rows) > 2
             grades[sheet] = (bool(rows), sheet.sheet_state == "visible", has_text, has_text or is_wide)
         best = [sheet for sheet, grade in grades.items() if grade == max(grades.values())] or sheets
@@ -134,6 +114,7 @@ class _Workbook:
 
 def read_workbook(file: IO[bytes], options: ReadOptions, notes: Notes, stack: ExitStack) -> Table:
     """One sheet, or those that are named after the splits."""
+    options.allow("a workbook", "sheet", "header", "header_rows")
     with parsing("workbook"):
         members = zipfile.ZipFile(file).infolist()
         if not any(re.fullmatch(r"xl/workbook\d*\.xml", member.filename) for member in members):
@@ -149,23 +130,3 @@ def read_workbook(file: IO[bytes], options: ReadOptions, notes: Notes, stack: Ex
         for title, table in tables.items()
         for place, fields in table.rows
     )
-
-
-def read_parquet(file: IO[bytes]) -> Table:
-    parquet = optional("pyarrow.parquet", "Parquet")
-    with parsing("Parquet file"):
-        size = file.seek(0, 2)
-        table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        groups = map(table.metadata.row_group, range(table.num_row_groups))
-        check_expansion(size, sum(group.total_byte_size + 8 * group.num_rows for group in groups))
-
-    def batches() -> Iterator[list[dict[str, Any]]]:
-        unpacked = 0  # counted again, since a dictionary page stores a repeated text once
-        with parsing("Parquet file"):
-            for batch in table.iter_batches(batch_size=32, use_threads=False):
-                unpacked += batch.nbytes
-                check_expansion(size, unpacked)
-                yield batch.to_pylist()
-
-    records = enumerate(chain.from_iterable(batches()), 1)
-    return Table((Row(f"row {number}", record) for number, record in records), table.schema_arrow.names)

@@ -1,0 +1,102 @@
+"""Gives each column its role: by a flag, else as the model remembers it, else by a guess."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import InputError
+from .columns import Columns, ambiguous_labels
+from .table import Export, Layout, Notes, ReadOptions, quoted
+
+_PAIR = "text_pair"  # the name that Hugging Face and the pair benchmarks use
+
+
+@dataclass
+class Chooser:
+    """Chooses the columns of one table, and notes each choice."""
+
+    columns: Columns
+    options: ReadOptions
+    notes: Notes
+    export: Export | None = None
+
+    def _given(self, wanted: Sequence[str | None], flag: str) -> list[str]:
+        return list(dict.fromkeys(self.columns.find(name, flag) for name in wanted if name is not None))
+
+    def _remembered(self, wanted: Sequence[str], role: str, taken: Sequence[str]) -> list[str]:
+        """Those of a model's columns that the table has."""
+        if self.options.remembered and self.options.remembered.width not in (None, len(self.columns.own)):
+            found = {}  # without a header, "column 2" means the same only in a table of the same shape
+        else:
+            found = {name: own for name in wanted if (own := self.columns.match(name)) and own not in taken}
+        missing = [name for name in wanted if name not in found]
+        if missing and self.columns.names != ["text"]:
+            fate = "has another role here" if self.columns.match(missing[0]) in taken else "this file lacks"
+            self.notes.add(f"The model's {role} came from {quoted(missing)}, which {fate}")
+        return list(found.values())
+
+    def _pair(self, taken: Sequence[str]) -> list[str]:
+        given, remembered = self.options.pair_column, self.options.remembered
+        if given is not None:
+            return [] if given == "none" else self._given([given], "--pair-column")
+        if remembered and not remembered.pair_column:
+            return []
+        found = self._remembered([remembered.pair_column or ""], "second text", taken) if remembered else []
+        found = found or [name for name in self.columns.names if name == _PAIR and name not in taken]
+        if remembered and not found and self.columns.names:
+            raise InputError("the model takes pairs of texts; name the second text's column with --pair-column")
+        return found
+
+    def _text(self, taken: Sequence[str]) -> tuple[list[str], str]:
+        """The text columns where no flag names them, and a hint at other candidates."""
+        remembered = self.options.remembered
+        if remembered and (found := self._remembered(remembered.text_columns, "text", taken)):
+            return found, ", as in training"
+        best, others = self.columns.text(taken)
+        return [best], f"; to add {quoted(others, 3)}, give --text-column for each" * bool(others)
+
+    def choose(self, labelled: bool) -> tuple[Layout, str | None]:
+        """The layout and the split column. Labels and splits are looked for only in a ``labelled`` table."""
+        options, columns, remembered = self.options, self.columns, self.options.remembered or Layout()
+        labels = self._given(options.label_columns, "--label-column")
+        split = self._given([None if options.split_column == "none" else options.split_column], "--split-column")
+        texts, hint = self._given(options.text_columns, "--text-column"), ""
+        pair = self._pair([*labels, *split, *texts])
+        if labelled and not labels:
+            labels = self._remembered(remembered.label_columns, "labels", [*split, *texts, *pair])
+        if self.export and not labels:
+            labels = list(self.export.label_columns)
+            if len(labels) > 1:
+                raise ambiguous_labels(labels)
+        if not texts and columns.names:
+            texts, hint = self._text([*labels, *split, *pair])
+        chosen = [*texts, *pair, *labels, *split]
+        if twice := [name for name in chosen if chosen.count(name) > 1]:
+            raise InputError(
+                f"{twice[0]!r} cannot have two roles; change --text-column, --label-column or the other flag for it"
+            )
+        if labelled:
+            found = [] if split else columns.split(chosen)
+            labels = labels if labels or self.export else columns.labels([*chosen, *found])
+            split = found if options.split_column is None else split
+        if columns.guesses and labelled:
+            self._tell_of_guesses(labels)
+        if len(columns.names) > 1 or options.text_columns:
+            self.notes.add(f"Text: {quoted(texts)}{hint}")
+        for role, names in (("Second text", pair), ("Labels", labels * labelled), ("Splits", split)):
+            if names:
+                self.notes.add(f"{role}: {quoted(names)}")
+        layout = Layout(
+            text_columns=tuple(texts),
+            label_columns=tuple(labels),
+            label_separator=options.label_separator or remembered.label_separator,
+            pair_column=next(iter(pair), None),
+            width=len(columns.own) if all(name.startswith("column ") for name in columns.own) else None,
+            merge_rows=options.merge_rows or remembered.merge_rows,
+        )
+        return layout, next(iter(split), None)
+
+    def _tell_of_guesses(self, labels: Sequence[str]) -> None:
+        if used := [name for name in labels if name in self.columns.guesses]:
+            self.notes.add(f"The labels in {quoted(used)} are a model's guesses, unless someone has corrected them")
+        else:
+            self.notes.add(f"Written by textssl, and not read as labels: {quoted(self.columns.guesses)}")

@@ -1,0 +1,87 @@
+"""Remembered columns, our own output, and pairs of texts."""
+
+import json
+import lzma
+from dataclasses import asdict
+
+import pytest
+
+from dgl_textssl.data import Layout, ReadOptions, read_corpus
+from dgl_textssl.errors import InputError
+from tests.data.files import ROWS, noted, pairs, read, save, streamed, table
+
+MAIL = [(f"Subject {n}", text * 3, f"{label};urgent", "abc"[n % 3]) for n, (text, label) in enumerate(ROWS)]
+HEADER = ("subject", "body", "teams", "label")
+
+
+def remember(corpus):
+    return Layout(**json.loads(json.dumps(asdict(corpus.layout))))
+
+
+@pytest.mark.parametrize("header", [HEADER, None])
+def test_a_remembered_layout_reads_as_the_flags_did(tmp_path, header):
+    trained = read(tmp_path, table(MAIL, header), text_columns=["1"], label_column="3", label_separator=";")
+    assert pairs(trained)[0] == ("Subject 0", ["shipping", "urgent"])
+    assert pairs(read(tmp_path, table(MAIL, header), remembered=remember(trained))) == pairs(trained)
+    assert streamed(tmp_path / "data.csv", remembered=remember(trained)) == trained.texts
+    assert streamed(tmp_path / "data.csv", remembered=remember(trained), text_columns=["2"])[0] == MAIL[0][1]
+
+
+def test_a_remembered_column_that_the_file_lacks_is_named(tmp_path):
+    corpus = read(tmp_path, table(ROWS), remembered=Layout(["subject"], ["team"]))
+    assert pairs(corpus) == ROWS
+    assert noted(corpus, "text came from 'subject', which this file lacks")
+    assert noted(corpus, "labels came from 'team'")
+
+
+def test_remembered_positions_do_not_apply_to_another_shape(tmp_path):
+    assert pairs(read(tmp_path, table(ROWS, None), remembered=Layout(["column 2"], ["column 3"], width=3))) == ROWS
+
+
+@pytest.mark.parametrize("remembered", [None, Layout(["text"], ["label"])])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "input_label label probability",
+        "input_Label label",
+        "category label probability label_1 probability_1",
+        "input_input_label input_label input_probability label probability",
+        "category row suggested_label label_probability suggested_probability",
+    ],
+)
+def test_guesses_are_never_the_labels(tmp_path, header, remembered):
+    names = header.split()
+    content = table([(*row, *["billing"] * (len(names) - 1)) for row in ROWS], ("text", *names))
+    corpus = read(tmp_path, content, remembered=remembered)
+    assert pairs(corpus) == ROWS
+    assert noted(corpus, "Written by textssl")
+
+
+def test_guesses_alone_need_the_flag(tmp_path):
+    path = save(tmp_path, table([("web", *row, 0.5) for row in ROWS], ("channel", "text", "label", "probability")))
+    with pytest.raises(InputError, match=r"'label' holds a model's guesses.*--label-column"):
+        read_corpus(path)
+    assert pairs(read_corpus(path, ReadOptions(label_column="label"))) == ROWS
+
+
+def test_pairs(tmp_path):
+    content = table([(f"Claim {n}", *row) for n, row in enumerate(ROWS)], ("claim", "evidence", "label"))
+    corpus = read(tmp_path, content, pair_column="evidence")
+    assert corpus.inputs == [(f"Claim {n}", text) for n, (text, _) in enumerate(ROWS)]
+    assert streamed(tmp_path / "data.csv", remembered=remember(corpus)) == corpus.inputs
+    with pytest.raises(InputError, match="line 9 has no second text in 'evidence'"):
+        read(tmp_path, content + "Claim,,billing\n", pair_column="evidence")
+    with pytest.raises(InputError, match=r"takes pairs.*--pair-column"):
+        read(tmp_path, table(ROWS), remembered=remember(corpus))
+    with pytest.raises(InputError, match="two roles"):
+        read(tmp_path, content, pair_column="claim", text_columns=["1"])
+
+
+def test_benchmarks_of_pairs_and_of_emoticons(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEXTSSL_DATA", str(tmp_path))
+    for name, more in ("sick", {"text_pair": "A second"}), ("twitter", {}):
+        record = {"id": "0", "split": "train", "label": "a", "text": "Got it :-) http://x", **more}
+        save(tmp_path, lzma.compress(json.dumps(record).encode()), f"{name}.jsonl.xz")
+    assert read_corpus("sick").inputs == [("Got it :-) http://x", "A second")]
+    assert read_corpus("sick", ReadOptions(pair_column="none")).second_texts is None
+    assert read_corpus("twitter").texts == ["Got it   http://x"]
