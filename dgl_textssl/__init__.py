@@ -1,18 +1,19 @@
 """Graph-based text classification on DGL and PyTorch.
 
-The names in ``__all__``, ``dgl_textssl.ops.select_edges`` and ``dgl_textssl.errors`` are the public
+The names in ``__all__``, those in ``dgl_textssl.ops.__all__`` and ``dgl_textssl.errors`` are the public
 surface. They load on first use, so importing the package costs neither torch nor DGL.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import _dgl
+from . import _dgl, _old_pickles
 
 if TYPE_CHECKING:
-    from .classifiers.hgat import HGATClassifier
+    from .classifiers.audit import audit
+    from .classifiers.hgat.classifier import HGATClassifier
     from .classifiers.loading import load
-    from .classifiers.textssl import TextSSLClassifier
+    from .classifiers.textssl.classifier import TextSSLClassifier
     from .graphs.dataset import DocumentDataset
     from .graphs.document import document_graph
     from .nn.hgat import HGATConv
@@ -30,6 +31,7 @@ __all__ = [
     "JointConv",
     "SparseStructureLayer",
     "TextSSLClassifier",
+    "audit",
     "document_graph",
     "load",
     "to_homogeneous",
@@ -37,17 +39,19 @@ __all__ = [
 _HOMES = {
     "DocumentDataset": "graphs.dataset",
     "EdgeSelector": "nn.selector",
-    "HGATClassifier": "classifiers.hgat",
+    "HGATClassifier": "classifiers.hgat.classifier",
     "HGATConv": "nn.hgat",
     "JointConv": "nn.joint",
     "SparseStructureLayer": "nn.layer",
-    "TextSSLClassifier": "classifiers.textssl",
+    "TextSSLClassifier": "classifiers.textssl.classifier",
+    "audit": "classifiers.audit",
     "document_graph": "graphs.document",
     "load": "classifiers.loading",
     "to_homogeneous": "nn.homogeneous",
 }
 
 _dgl.prepare()
+_old_pickles.register_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,17 +1,37 @@
-"""Writing files so that a crash or a full disk leaves the earlier version whole."""
+"""Writing files so that a crash or a full disk leaves the earlier version whole, and writers take turns."""
 
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from .errors import ModelError
+from .errors import ModelError, UnavailableError
 
 PARTIAL = ".partial-"
+LOCK = ".textssl.lock"
+WAIT_SECONDS = 120.0
+PAGE_OPENING = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="textssl">'
+
+
+def holds_model(folder: Path) -> bool:
+    """Whether ``folder`` is a saved model. Every format version opens its manifest with the format's name."""
+    try:
+        with open(folder / "model.json", "rb") as file:
+            return b'"dgl_textssl model"' in file.read(200)
+    except OSError:
+        return False
+
+
+def is_our_page(path: Path) -> bool:
+    """Whether ``path`` is a report or an explanation that this library wrote."""
+    if path.suffix.lower() not in (".html", ".htm") or not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(PAGE_OPENING)) == PAGE_OPENING.encode()
 
 
 def check_writable(folder: Path) -> None:
@@ -25,8 +45,42 @@ def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}{PARTIAL}{secrets.token_hex(4)}")
 
 
+def _remove_partials(path: Path) -> None:
+    with suppress(PermissionError):  # a folder that cannot be listed, or another user's file
+        for other in path.parent.iterdir():
+            if other.name.startswith(f".{path.name[:100]}{PARTIAL}"):
+                shutil.rmtree(other) if other.is_dir() else other.unlink()
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def locked(path: Path, wait: float = WAIT_SECONDS) -> Iterator[None]:
+    """The sole right to write ``path``. A thread may nest it, and the system releases it when a process dies.
+
+    Any partial file of ``path`` that its new holder finds was left by a killed writer, and is removed.
+    """
+    from filelock import FileLock, Timeout
+
+    file = path.parent.resolve(strict=True) / f".{path.name[:100]}{LOCK}"
+    lock = FileLock(file, is_singleton=True)
+    try:
+        lock.acquire(timeout=wait)
+    except Timeout:
+        raise UnavailableError(
+            f"Another run is writing {path} right now. Wait for it to end, stop it, or choose another path."
+        ) from None
+    try:
+        if lock.lock_counter == 1:
+            _remove_partials(path)
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # safe while it is held: filelock tries again on a file that has lost its name
+                file.unlink()
+        lock.release()
+
+
+@contextmanager
+def replacing(path: Path, wait: float = WAIT_SECONDS) -> Iterator[IO[bytes]]:
     """A file that takes the place of ``path`` only once it is whole."""
     if path.exists() and not path.is_file():  # a device or a named pipe
         with path.open("wb") as file:
@@ -34,16 +88,17 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         return
     path = path.resolve()
     partial = partial_name(path)
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with locked(path, wait):
+        try:
+            with partial.open("xb") as file:
+                if path.exists():
+                    shutil.copymode(path, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

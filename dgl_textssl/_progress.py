@@ -33,3 +33,9 @@ def progress(title: str, shown: bool) -> Iterator[Advance]:
             bar.update(done - bar.n)
 
         yield advance
+
+
+def duration(seconds: float) -> str:
+    """Rounded, as befits an estimate."""
+    minutes = max(round(seconds / 60), 1)
+    return f"{minutes / 60:.1f} hours" if minutes >= 90 else f"{minutes} minute{'s' * (minutes > 1)}"

@@ -6,16 +6,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError
-from . import storage
+from .common import storage
 
 if TYPE_CHECKING:
-    from .base import TextClassifier
+    from .common.estimator import TextClassifier
+    from .common.predictor import Predictor
 
-_CLASSES = {"textssl": "TextSSLClassifier", "hgat": "HGATClassifier"}
+_PREFIXES = {"textssl": "TextSSL", "hgat": "HGAT"}  # of each method's classes, which are imported only when needed
 
 
 def classifier_class(kind: str) -> type["TextClassifier"]:
-    return getattr(import_module(f".{kind}", __package__), _CLASSES[kind])
+    return getattr(import_module(f".{kind}.classifier", __package__), f"{_PREFIXES[kind]}Classifier")
+
+
+def load_predictor(path: str | os.PathLike[str], device: Any = "auto", *, tokenizer: Any = None) -> "Predictor":
+    """As :func:`load`, but without the estimator around the model, and so without importing scikit-learn."""
+    state, arrays = storage.read(path)
+    if (kind := state["model"]) not in _PREFIXES:
+        raise ModelError(f"{path} holds a {kind!r} model, which is newer than this release. Upgrade it.")
+    predictor_class = getattr(import_module(f".{kind}.predictor", __package__), f"{_PREFIXES[kind]}Predictor")
+    return predictor_class.restore(state, arrays, device, tokenizer)
 
 
 def load(
@@ -31,8 +41,12 @@ def load(
         ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
     tokenizer : callable, optional
         The function that the model was trained with, if any: a model cannot hold code.
+
+    Examples
+    --------
+    >>> TextSSLClassifier(vectors="none").fit(["Oil rose.", "Wheat fell."], ["crude", "grain"]).save("model")
+    >>> load("model").classes_.tolist()
+    ['crude', 'grain']
     """
-    state, arrays = storage.read(path)
-    if state["model"] not in _CLASSES:
-        raise ModelError(f"{path} holds a {state['model']!r} model, which is newer than this release. Upgrade it.")
-    return classifier_class(state["model"])._load(state, arrays, device, tokenizer)
+    predictor = load_predictor(path, device, tokenizer=tokenizer)
+    return classifier_class(predictor.kind).from_predictor(predictor, device)

@@ -1,1 +1,1 @@
-"""The training loop, its checkpoints, metrics and calibration."""
+"""The training loop, its checkpoints, and training under ``torchrun``."""

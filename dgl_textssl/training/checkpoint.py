@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from .._files import PARTIAL, check_writable, write_atomically
-from ..errors import ModelError
+from .._files import check_writable, locked, write_atomically
+from ..errors import ModelError, TextSSLError
 from . import distributed
 
 FORMAT = "dgl_textssl checkpoint"
@@ -50,15 +51,34 @@ class Checkpoint:
         try:
             write_atomically(self.path, safetensors.torch.save(tensors, header))
         except OSError as error:
-            raise ModelError(f"Cannot write {self.path}: {error.strerror}. Mend that, then resume.") from error
+            raise ModelError(f"Cannot write {self.path}: {error.strerror}. Fix that, then resume.") from error
+
+    def saved_run(self) -> dict[str, Any] | None:
+        """The ``run`` that the file was written with, or None for a fresh start."""
+        found = self._load()
+        return None if found is None else found[1]["run"]
+
+    def check(self, saved_run: Mapping[str, Any] | None) -> None:
+        """Raise if the file belongs to another run."""
+        if saved_run is not None and (changed := differences(saved_run, self.run)):
+            raise ModelError(
+                f"{self.path} belongs to a run with other {', '.join(changed)}. "
+                "Repeat that run's data and settings, or delete the file to start again."
+            )
 
     def restore(self) -> tuple[Groups, dict[str, Any]] | None:
-        """What the last whole epoch left, or None for a fresh start. Only the first process needs the file."""
+        """What the last whole epoch left, or None for a fresh start."""
+        if (found := self._load()) is None:
+            return None
+        self.check(found[1]["run"])
+        return found[0], found[1]["state"]
+
+    def _load(self) -> tuple[Groups, dict[str, Any]] | None:
+        """Only the first process needs the file. The others get its content, or its error."""
         found: tuple[Groups, dict[str, Any]] | ModelError | None = None
         if distributed.rank() == 0:
             try:
-                check_writable(self.path.parent)
-                found = self._read() if self.path.exists() else None
+                found = self.read() if self.path.exists() else None
             except ModelError as error:
                 found = error
         found = distributed.from_first(found)
@@ -66,7 +86,7 @@ class Checkpoint:
             raise found
         return found
 
-    def _read(self) -> tuple[Groups, dict[str, Any]]:
+    def read(self) -> tuple[Groups, dict[str, Any]]:
         if not self.resume:
             raise ModelError(f"{self.path} exists. Resume the run that it belongs to, or delete it to start again.")
         damaged = ModelError(f"{self.path} is damaged or is no checkpoint. Delete it to start again.")
@@ -82,18 +102,11 @@ class Checkpoint:
             raise
         except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
             raise damaged from error
-        saved, current = json.loads(header["json"]), json.loads(json.dumps(self.run))
-        changed = [name for name, value in saved["run"].items() if current.get(name) != value]
-        if changed:
-            raise ModelError(
-                f"{self.path} belongs to a run with other {', '.join(changed)}. "
-                "Repeat that run's data and settings, or delete the file to start again."
-            )
         groups: dict[str, dict[str, Tensor]] = {}
         for key, value in tensors.items():
             group, name = key.split("/", 1)
             groups.setdefault(group, {})[name] = value
-        return groups, saved["state"]
+        return groups, json.loads(header["json"])
 
 
 def check_is_ours(path: Path) -> None:
@@ -108,10 +121,28 @@ def check_is_ours(path: Path) -> None:
     raise ModelError(f"{path} is needed for the checkpoint but holds something else. Move it, or choose another path.")
 
 
+def differences(saved_run: Mapping[str, Any], run: Mapping[str, Any]) -> list[str]:
+    """The names under which the run of a checkpoint differs from ``run``."""
+    current = json.loads(json.dumps(run))
+    return [name for name in {**saved_run, **current} if saved_run.get(name, ...) != current.get(name, ...)]
+
+
+@contextmanager
+def held(path: Path) -> Iterator[None]:
+    """Keep every other run from the checkpoint at ``path``. Under ``torchrun``, the first process holds it for all."""
+    with ExitStack() as stack:
+        refusal = None
+        if distributed.rank() == 0:
+            try:
+                check_writable(path.parent)
+                stack.enter_context(locked(path, wait=0))
+            except TextSSLError as error:
+                refusal = error
+        if (refusal := distributed.from_first(refusal)) is not None:
+            raise refusal
+        yield
+
+
 def discard(path: Path) -> None:
-    """Remove a checkpoint, and what killed runs left of unfinished ones."""
     check_is_ours(path)
     path.unlink(missing_ok=True)
-    for other in path.parent.iterdir():
-        if other.name.startswith(f".{path.name[:100]}{PARTIAL}"):
-            other.unlink(missing_ok=True)

@@ -1,38 +1,24 @@
 """Training under ``torchrun``. With no process group, each function is that of a world of one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import distributed, nn
+from torch import distributed
 
-from ..errors import InputError, UnavailableError
+from .._devices import resolve_device
+from ..errors import InputError
 
 T = TypeVar("T")
 
-
-def resolve_device(name: str | torch.device | None) -> torch.device:
-    """``"auto"`` is a GPU where there is one. Under ``torchrun`` a bare ``"cuda"`` is this process's own."""
-    if name is None or name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError):
-        raise InputError(f"{name!r} is not a device. Use auto, cpu, cuda or cuda:N.") from None
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if device.type != "cuda":
-        raise InputError(f"The classifiers do not run on {device.type!r}. Use auto, cpu, cuda or cuda:N.")
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    index = device.index
-    if index is None:
-        index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device() if count else 0))
-    if index >= count:
-        raise UnavailableError(f"There is no cuda:{index}: torch sees {count} GPUs. Use cpu, or run `textssl doctor`.")
-    return torch.device("cuda", index)
+# Encoding a large corpus may take one process hours longer than another. One that dies is noticed at once all the same.
+_HOST_TIMEOUT = timedelta(days=7)
+_host_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -73,16 +59,48 @@ def total(values: list[float], device: torch.device) -> list[float]:
     return summed.tolist()
 
 
+def _host_group() -> Any:
+    """All processes, joined on the host, or None for a lone one.
+
+    NCCL would send a Python object through the current GPU, which is ``cuda:0`` in every process unless the caller
+    changed it, and would give up on a slower process after ten minutes.
+    """
+    if not (distributed.is_available() and distributed.is_initialized()) or size() == 1:
+        return None
+    world = distributed.group.WORLD
+    if world not in _host_groups:
+        _host_groups[world] = distributed.new_group(backend="gloo", timeout=_HOST_TIMEOUT)
+    return _host_groups[world]
+
+
 def from_first(value: T) -> T:
     """The first process's value, in every process."""
     box: list[Any] = [value]
-    if size() > 1:
-        distributed.broadcast_object_list(box)
+    if (group := _host_group()) is not None:
+        distributed.broadcast_object_list(box, group=group)
     return box[0]
 
 
-def replicate(model: nn.Module, device: torch.device) -> nn.Module:
-    if size() == 1:
-        return model
-    ids = [device.index] if device.type == "cuda" else None
-    return nn.parallel.DistributedDataParallel(model, device_ids=ids, broadcast_buffers=False)
+def wait_for_all() -> None:
+    """Call this after long work of a process's own, so that the next exchange's timeout does not cover it."""
+    if (group := _host_group()) is not None:
+        distributed.barrier(group)
+
+
+def check_same(run: Mapping[str, Any]) -> None:
+    """Raise in every process unless all were given the same ``run``. Each takes its share of rows by number."""
+    if (group := _host_group()) is None:
+        return
+    runs: list[Any] = [None] * size()
+    distributed.all_gather_object(runs, dict(run), group=group)
+    for process, other in enumerate(runs):
+        if names := [name for name, value in runs[0].items() if other.get(name) != value]:
+            raise InputError(
+                f"Processes 0 and {process} differ in their {', '.join(names)}. Give every process the whole data in "
+                "the same order, with the same settings and seed: training splits each batch between them."
+            )
+
+
+def sum_in_place(tensor: torch.Tensor) -> None:
+    """Sum over all processes. On a GPU this is queued, and the host does not wait."""
+    distributed.all_reduce(tensor)

@@ -2,12 +2,13 @@ import errno
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 
 from dgl_textssl import load
-from dgl_textssl.classifiers import storage
+from dgl_textssl.classifiers.common import storage
 from dgl_textssl.errors import ModelError
 
 
@@ -54,6 +55,50 @@ def test_a_full_disk_leaves_the_earlier_model_whole(tmp_path, monkeypatch, faili
         with pytest.raises(ModelError, match="No space left"):
             save(tmp_path / name, new)
     assert value(tmp_path / "model") == 1 and sorted(tmp_path.rglob("*")) == before
+
+
+def test_writers_take_turns_and_a_reader_always_finds_a_whole_model(tmp_path):
+    """Each thread opens the lock for itself, so threads contend as processes do."""
+    with ThreadPoolExecutor(3) as pool:
+        for attempt in range(10):
+            model = tmp_path / str(attempt)
+            writers = [pool.submit(lambda n=n, to=model: [save(to, n) for _ in range(3)]) for n in range(3)]
+            while wait(writers, timeout=0.001).not_done:
+                assert not model.exists() or value(model) in range(3)
+            assert all(writer.result() for writer in writers)
+            assert value(model) in range(3) and len(os.listdir(model)) == 2
+    assert len(os.listdir(tmp_path)) == 10
+
+
+def test_only_one_of_several_writers_makes_a_new_model(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        errors = [writer.exception() for writer in [pool.submit(save, tmp_path / "m", n, False) for n in range(4)]]
+    assert [error is None for error in errors] == [n == value(tmp_path / "m") for n in range(4)]
+    assert all("--overwrite" in str(error) for error in errors if error)
+
+
+def test_a_reader_that_is_overtaken_reads_the_newer_model(tmp_path, monkeypatch):
+    save(tmp_path, 1)
+    check = storage._checked_manifest
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        save(tmp_path, 2)
+        return check(*arguments)
+
+    monkeypatch.setattr(storage, "_checked_manifest", overtaken)
+    assert value(tmp_path) == 2
+
+
+def test_saving_clears_what_a_killed_writer_left_but_no_checkpoint(tmp_path):
+    stage = tmp_path / ".model.partial-0123abcd"
+    stage.mkdir()
+    (stage / "model.json").touch()
+    save(tmp_path / "model", 1)
+    for name in f".weights-{'0' * 16}.safetensors.partial-0123abcd", ".model.json.partial-0", "textssl.checkpoint":
+        (tmp_path / "model" / name).touch()
+    save(tmp_path / "model", 2)
+    assert sorted(path.name[:7] for path in tmp_path.rglob("*")) == ["model", "model.j", "textssl", "weights"]
 
 
 def edit(path, **changes):

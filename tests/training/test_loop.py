@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from dgl_textssl.errors import ModelError
 from dgl_textssl.training.checkpoint import Checkpoint
-from dgl_textssl.training.loop import Schedule, Task, Trainer, seeded
+from dgl_textssl.training.loop import Trainer, seeded
 from dgl_textssl.training.objective import Objective
+from dgl_textssl.training.task import Schedule, Task
 
 CPU = torch.device("cpu")
 SCHEDULE = Schedule(epochs=6, batch_size=8, learning_rate=0.1, weight_decay=0, decay=True, patience=0, monitor="loss")
@@ -19,8 +21,8 @@ def trainer(schedule=SCHEDULE, targets=Y, nan_from=None):
     with seeded(CPU, 0):
         model = torch.nn.Sequential(torch.nn.Dropout(0.2), torch.nn.Linear(4, 2))
 
-    def forward(replica, rows):
-        return replica(X[rows]), torch.nan if len(result.history) == nan_from else 0.0
+    def forward(rows, seeds):
+        return model(X[rows]), torch.tensor(torch.nan) if len(result.history) == nan_from else None
 
     task = Task(model, forward, lambda rows: model(X[rows]), Objective(targets), np.arange(40), np.arange(40, 60))
     result = Trainer(task, schedule, 0, CPU)
@@ -28,7 +30,7 @@ def trainer(schedule=SCHEDULE, targets=Y, nan_from=None):
 
 
 def validation_loss(run):
-    return run.task.objective.loss(run.task.logits(run.task.val), run.task.val).item() / 20
+    return run.task.objective.totals(run.task.logits(run.task.val), run.task.val)[0] / 20
 
 
 def test_it_stops_early_and_returns_to_the_best_epoch():
@@ -88,9 +90,20 @@ def test_averaging_keeps_the_mean_and_leaves_the_steps_alone():
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_class_weights_move_the_optimum_but_no_text_outweighs_another(smoothing):
-    weight, rows = np.array([0.1, 1.0, 100.0]), np.arange(10)
+    weight = np.array([0.1, 1.0, 100.0])
     objective = Objective(np.array([0] * 7 + [1] * 2 + [2]), weight, smoothing)
     best = (1 - smoothing) * np.array([0.7, 0.2, 0.1]) * weight + smoothing / (1 / weight).sum()
     logits = torch.tensor(best).log().repeat(10, 1).requires_grad_()
-    objective.loss(logits, rows).backward()
+    objective.loss(logits, torch.from_numpy(objective.targets)).backward()
     assert logits.grad.sum(0).abs().max() < 1e-5 and logits.grad.abs().max() < 1
+
+
+@pytest.mark.parametrize("labels", [Y, np.stack([Y, 1 - Y], 1).astype(bool)])
+def test_the_loss_is_torchs_and_leaves_padding_out(labels):
+    logits, target = X[:, :2], torch.from_numpy(labels)
+    if labels.ndim == 1:
+        expected = functional.cross_entropy(logits[:40], target[:40], reduction="sum", label_smoothing=0.1)
+    else:
+        expected = functional.binary_cross_entropy_with_logits(logits[:40], target[:40] * 0.9 + 0.05, reduction="sum")
+    present = (torch.arange(60) < 40).float()
+    torch.testing.assert_close(Objective(labels, smoothing=0.1).loss(logits, target, present), expected)

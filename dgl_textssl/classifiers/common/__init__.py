@@ -1,0 +1,1 @@
+"""What both methods share: samples, labels, settings, the saved format, and the base classes."""

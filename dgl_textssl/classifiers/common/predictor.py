@@ -1,0 +1,195 @@
+"""A fitted model: all that prediction needs, and its saving. Nothing here imports scikit-learn or ``training/``."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+
+from ..._devices import resolve_device
+from ..._torch_state import building, survive_fork
+from ...data.table import Layout
+from ...graphs.arrays import runs
+from ...text import Tokenizer
+from . import storage
+from .calibration import Calibration, Parts
+from .fingerprints import fingerprints
+from .labels import Classes
+from .samples import Sample, as_samples, check_pairs
+from .settings import upgrade
+
+Self = TypeVar("Self", bound="Predictor")
+CHUNK_CHARACTERS = 1 << 20  # texts are turned into graphs this much at a time, which bounds memory
+
+
+@dataclass
+class Record:
+    """How a model was trained. ``predates`` names the settings that did not exist when its run began,
+    and ``automatic`` those that were chosen to suit the data.
+
+    ``layout`` has the columns that the texts came from, which the commands look for in later files. ``seen`` has the
+    fingerprints of the labelled texts. Both are empty for a model of format 1.
+    """
+
+    preset: str
+    seed: int
+    data_digest: str
+    class_weight: Any
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int = 0
+    validation_scores: dict[str, Any] | None = None
+    predates: Sequence[str] = ()
+    automatic: Sequence[str] = ()
+    layout: Layout = field(default_factory=Layout)
+    seen: np.ndarray = field(default_factory=lambda: fingerprints([]))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Predictor(ABC):
+    """A method's subclass adds its own fitted parts, builds ``network``, and computes logits and vectors.
+
+    ``calibration`` is a placeholder until training ends.
+    """
+
+    kind: ClassVar[str]
+    settings: dict[str, Any]
+    classes: Classes
+    tokenizer: Tokenizer
+    device: torch.device
+    record: Record
+    network: torch.nn.Module
+    calibration: Calibration = field(default_factory=lambda: Calibration({"graph": 1.0}))
+
+    @abstractmethod
+    def _logits(self, samples: list[Sample]) -> Parts: ...
+
+    @abstractmethod
+    def _vectors(self, samples: list[Sample]) -> np.ndarray: ...
+
+    @abstractmethod
+    def _own_state(self) -> tuple[dict[str, Any], storage.Arrays]:
+        """What to save of the subclass's own fields."""
+
+    @classmethod
+    @abstractmethod
+    def _own_fields(cls, state: Mapping[str, Any], arrays: storage.Arrays, shared: Mapping[str, Any]) -> dict[str, Any]:
+        """The inverse of ``_own_state``, and an untrained ``network``. ``shared`` has this class's other fields."""
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The columns that the model reads beside the text, or None if it takes only strings."""
+        return None
+
+    @property
+    def pairs(self) -> bool:
+        return False
+
+    @property
+    def blank(self) -> Sample:
+        """A sample with no words."""
+        return Sample(("",) * (1 + self.pairs))
+
+    def samples(self, X: Any) -> list[Sample]:
+        samples = as_samples(X, self.columns)
+        check_pairs(samples, self.pairs, f"the model was trained on {'pairs' if self.pairs else 'single texts'}")
+        return samples
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """No gradients, and full precision even inside the caller's autocast."""
+        survive_fork()
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            yield
+
+    def _in_chunks(self, function: Callable[[list[Sample]], Any], X: Any) -> list[Any]:
+        samples = self.samples(X)
+        lengths = np.array([sum(map(len, sample.texts)) + 64 for sample in samples], np.int64)
+        with self.inference():
+            return [function(samples[run]) for run in runs(lengths, CHUNK_CHARACTERS) or [slice(0)]]
+
+    def logits(self, X: Any) -> Parts:
+        """Each part's logits before calibration. The network's part is called ``"graph"``."""
+        chunks = self._in_chunks(self._logits, X)
+        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.calibration.probabilities(self.logits(X))
+
+    def decide(self, probabilities: np.ndarray) -> Any:
+        return self.classes.decode(self.calibration.decide(np.asarray(probabilities)))
+
+    def transform(self, X: Any) -> np.ndarray:
+        return np.concatenate(self._in_chunks(self._vectors, X))
+
+    def was_trained_on(self, X: Any) -> np.ndarray:
+        """For each text, whether it was among the labelled texts of training or validation."""
+        return np.isin(fingerprints(as_samples(X, self.columns)), self.record.seen)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
+        storage.write(path, *self.state(), overwrite)
+
+    def state(self) -> tuple[dict[str, Any], storage.Arrays]:
+        """The saved form: plain JSON, and named arrays."""
+        record, labels = self.record, self.classes.values.tolist()
+        weights, scores = record.class_weight, record.validation_scores
+        if isinstance(weights, Mapping):  # pairs, since JSON would turn a label into a string if it were a key
+            weights = [[labels[self.classes.number(label)], float(weight)] for label, weight in weights.items()]
+        own, arrays = self._own_state()
+        state = {
+            "model": self.kind,
+            "preset": record.preset,
+            "settings": {name: value for name, value in self.settings.items() if name not in record.predates},
+            "automatic": list(record.automatic),
+            "seed": record.seed,
+            "data": record.data_digest,
+            "layout": asdict(record.layout),
+            "class_weight": weights,
+            "classes": {"values": labels, "form": self.classes.form},
+            "calibration": vars(self.calibration),
+            "best_epoch": record.best_epoch,
+            "history": record.history,
+            "validation_scores": scores and scores | {"classes": list(scores["classes"].items())},
+            "tokenizer": self.tokenizer.to_json(),
+            "parts": own,
+        }
+        network = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
+        return state, arrays | storage.nested("network", network) | {"seen": record.seen}
+
+    @classmethod
+    def restore(cls: type[Self], state: Mapping[str, Any], arrays: storage.Arrays, device: Any, words: Any) -> Self:
+        """The inverse of :meth:`state`. ``words`` is the user's own tokeniser, if training had one."""
+        settings = upgrade(cls.kind, state["settings"])
+        weights, scores = state["class_weight"], state["validation_scores"]
+        record = Record(
+            preset=state["preset"],
+            seed=state["seed"],
+            data_digest=state["data"],
+            class_weight=dict(weights) if isinstance(weights, list) else weights,
+            history=state["history"],
+            best_epoch=state["best_epoch"],
+            validation_scores=scores and scores | {"classes": dict(scores["classes"])},
+            predates=[name for name in settings if name not in state["settings"]],
+            automatic=state.get("automatic", ()),
+            layout=Layout(**state.get("layout", {})),
+            seen=arrays.get("seen", fingerprints([])),
+        )
+        shared: dict[str, Any] = {
+            "settings": settings,
+            "classes": Classes.restore(**state["classes"]),
+            "device": resolve_device(device),
+            "tokenizer": Tokenizer.from_json(state["tokenizer"], words),
+            "record": record,
+            "calibration": Calibration(**state["calibration"]),
+        }
+        with torch.random.fork_rng([]), building():
+            self = cls(**shared, **cls._own_fields(state["parts"], arrays, shared))
+            tensors = {name: torch.tensor(array) for name, array in storage.under("network", arrays).items()}
+            self.network.load_state_dict(tensors)
+            self.network.to(self.device).eval()
+        return self

@@ -1,0 +1,131 @@
+"""What callers pass as texts, checked and turned into samples."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...data.table import cell_text, quoted
+from ...errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One thing to classify: its text or pair of texts, and the other cells of its row that the model uses."""
+
+    texts: tuple[str, ...]
+    fields: Mapping[str, str] = field(default_factory=dict)
+    row: int | None = field(default=None, compare=False)  # in the user's file, from 1
+
+    @classmethod
+    def of(cls, text: str, cells: Mapping[str, Any], row: int | None = None) -> "Sample":
+        """A missing cell becomes the empty string."""
+        fields = {name: "" if is_missing(cell) else cell_text(cell).strip() for name, cell in cells.items()}
+        return cls((text,), fields, row)
+
+    @property
+    def text(self) -> str:
+        """A pair is shown as two paragraphs."""
+        return "\n\n".join(self.texts)
+
+
+def texts_of(samples: Iterable[Sample]) -> list[str]:
+    """All texts in order, so two for each pair."""
+    return [text for sample in samples for text in sample.texts]
+
+
+def check_pairs(samples: Iterable[Sample], pairs: bool, because: str) -> None:
+    """Raise unless all samples are pairs, or all are single texts."""
+    for row, sample in enumerate(samples):
+        if (len(sample.texts) == 2) != pairs:
+            found, remedy = ("a single text", "(first, second)") if pairs else ("a pair", "one string")
+            raise InputError(f"Item {row} is {found}, but {because}. Pass each item as {remedy}.")
+
+
+def cells_of(samples: Iterable[Sample], column: str) -> list[str]:
+    return [sample.fields.get(column, "") for sample in samples]
+
+
+def is_missing(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    nan = isinstance(value, float | np.floating) and value != value
+    return bool(value is None or nan or (pandas is not None and value is pandas.NA))
+
+
+def unwrapped(values: Any) -> Any:
+    """A torch tensor as a NumPy array, and an Arrow column or scalar as plain Python. Anything else stays as it is."""
+    if hasattr(values, "detach"):
+        array = np.array(values.tolist())  # NumPy has no bfloat16
+        return array if array.ndim else array.item()
+    if hasattr(values, "column_names") and hasattr(values, "to_pandas"):
+        return values.to_pandas()
+    return (
+        values.to_pylist() if hasattr(values, "to_pylist") else values.as_py() if hasattr(values, "as_py") else values
+    )
+
+
+def as_list(values: Any, what: str) -> list[Any]:
+    values = unwrapped(values)
+    if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
+        raise InputError(f"The {what} must be a list, array or column; got {type(values).__name__}. Wrap one in [].")
+    if getattr(values, "ndim", 1) == 2:
+        table = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        return list(table[:, 0] if table.shape[1] == 1 else table)
+    return list(values)
+
+
+def as_samples(values: Any, columns: Sequence[str] | None = None) -> list[Sample]:
+    """Samples from strings, where a missing value is an empty text, or from pairs of strings.
+
+    Unless ``columns`` is None, dicts and data frames are accepted too. Those columns and ``id`` become fields.
+    """
+    values = unwrapped(values)
+    if columns is not None and hasattr(values, "columns") and hasattr(values, "to_dict"):
+        values = values.to_dict("records")
+    elif {"text", "text_pair"} <= set(names := list(getattr(values, "columns", ()))):
+        values = values[["text", "text_pair"]]
+    elif len(names) > 1:
+        # A second column may as well be the labels, which a model of pairs would learn to copy.
+        raise InputError(f"The table has the columns {quoted(names)}. Pass one column, or 'text' and 'text_pair'.")
+    samples, kept = [], ["id", *(columns or ())]
+    for row, item in enumerate(as_list(values, "texts")):
+        if isinstance(item, Sample):
+            samples.append(item)
+        elif columns is not None and isinstance(item, Mapping):
+            text = _checked(_text_in(item, kept), row)
+            samples.append(Sample.of(text, {name: item[name] for name in kept if name in item}))
+        elif isinstance(item, tuple | list | np.ndarray) and len(item) == 2:
+            samples.append(Sample(_pair(item, row), _NO_FIELDS))
+        else:
+            samples.append(Sample((_checked(item, row),), _NO_FIELDS))
+    return samples
+
+
+_NO_FIELDS: Mapping[str, str] = {}  # shared, since a corpus may have millions of plain texts
+
+
+def _checked(text: Any, row: int) -> str:
+    if isinstance(text, str):
+        return text
+    if not is_missing(text):
+        raise InputError(f"Text {row} is of type {type(text).__name__}. Pass strings, or pairs of two strings.")
+    return ""
+
+
+def _pair(item: Any, row: int) -> tuple[str, ...]:
+    texts = tuple(str(_checked(text, row)) for text in item)
+    for which, text in zip(("first", "second"), texts, strict=True):
+        if not text.strip() and any(map(str.strip, texts)):
+            raise InputError(f"Pair {row} has no {which} text, and a pair needs both. Fill it in, or leave it out.")
+    return texts
+
+
+def _text_in(record: Mapping[Any, Any], kept: Sequence[str]) -> Any:
+    if "text" in record:
+        return record["text"]
+    others = [name for name in record if name not in kept]
+    if len(others) != 1:
+        raise InputError(f"Cannot tell which of the columns {quoted(list(record))} holds the text. Name it 'text'.")
+    return record[others[0]]

@@ -1,0 +1,174 @@
+"""Building the corpus's graph, and the ``Reader`` that later links new texts to it."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from ..._progress import Advance
+from ...graphs.tokens import Tokens
+from ...text import STOP_WORDS, names_transformer
+from ...text.transformer import unit_length
+from ..common.lexicon import Lexicon
+from ..common.run import Run
+from ..common.samples import cells_of, texts_of
+from ..common.tfidf import inverse_document_frequency
+from .annotations import Annotations, entities_path, read_annotations
+from .entities import Entities, documents_of, strongest
+from .graph import DOCUMENT, ENTITY, TOPIC, CorpusGraph, Features, similar
+from .linker import MOST_ENTITIES
+from .reader import NAME_WORDS, Reader, Vocabulary, centred, column_type, text_vectors
+from .tagme import annotate
+from .topics import fit_topics
+
+MAX_WORDS = 30_000
+POOL = 16_384  # the texts that can be another's neighbour, which bounds the search and the saved model
+LATENT_DIM = 64
+TEACHER_VALUES = 128  # the teacher sees this many of each column's commonest values
+
+
+@dataclass(frozen=True)
+class Built:
+    """``vectors`` has each text's vector and categories, for the teacher. ``pool`` lists the rows in the pool."""
+
+    reader: Reader
+    graph: CorpusGraph
+    vectors: np.ndarray
+    pool: np.ndarray
+
+    def without_neighbours(self) -> "Built":
+        """With no links between texts, neither for these nor for new ones."""
+        reader = replace(self.reader, pool=self.reader.pool[:0], pool_words=self.reader.pool_words[:0])
+        none = sparse.csr_matrix(self.graph.links[DOCUMENT].shape, dtype=np.float32)
+        return replace(self, reader=reader, graph=replace(self.graph, links={**self.graph.links, DOCUMENT: none}))
+
+
+def _encoder_name(run: Run) -> str:
+    """``"auto"`` is the transformer that gives the word vectors, so that it never causes a download of its own."""
+    if run.settings["encoder"] != "auto":
+        return run.settings["encoder"]
+    return run.settings["vectors"] if names_transformer(run.settings["vectors"]) else "words"
+
+
+def _annotations(run: Run, texts: list[str], advance: Advance) -> Annotations:
+    """From TAGME or a file. Empty for the other sources of entities."""
+    settings = run.settings
+    if settings["entities"] == "tagme":
+        return annotate(texts, settings["tagme_language"], settings["min_rho"], advance)
+    if (path := entities_path(settings["entities"])) is None:
+        return Annotations()
+    ids = cells_of(run.samples, "id")
+    return read_annotations(path, texts, ids if any(ids) else list(map(str, range(len(ids)))), settings["min_rho"])
+
+
+def _lexicon(run: Run, tokens: Tokens, advance: Advance) -> Lexicon:
+    rows, settings = np.arange(run.given), run.settings
+    least = settings["min_count"] or (1 if run.given < 1000 else 2)
+    if len(tokens.words) > MAX_WORDS:
+        least = max(least, int(np.sort(tokens.counts(rows))[-MAX_WORDS - 1]) + 1)
+    # Without whitening, an encoder's vectors of single words are so alike that most entities would be joined.
+    own = {"min_count": least, "whiten": settings["vectors"].startswith("hf:")}
+    return Lexicon.fit(tokens, rows, run.open_vectors(), settings | own, run.seed, advance, saved=False)
+
+
+def _latent_vectors(tf_idf: sparse.csr_matrix, seed: int) -> np.ndarray:
+    """Word vectors from the corpus alone, by latent semantic analysis."""
+    from sklearn.utils.extmath import randomized_svd
+
+    if not tf_idf.nnz:
+        return np.zeros((tf_idf.shape[1], 1), np.float32)
+    _, values, axes = randomized_svd(tf_idf, min(LATENT_DIM, *tf_idf.shape), n_iter=3, random_state=seed)
+    return axes[values > 1e-4 * values[0]].T
+
+
+def _title_vectors(titles: Tokens, lexicon: Lexicon, table: np.ndarray) -> np.ndarray:
+    """The mean vector of each title's words, which need not be in the corpus."""
+    _, vectors = replace(lexicon, dropped=STOP_WORDS).inputs(titles.words)
+    if lexicon.source is None:
+        vectors = np.concatenate([np.zeros((1, table.shape[1]), table.dtype), table])[vectors]
+    words = Vocabulary(titles.words, np.ones(0)).counts(titles)
+    return unit_length(words @ unit_length(vectors.astype(np.float32)))
+
+
+def _categories(run: Run, column: str) -> list[str]:
+    counts = Counter(filter(None, cells_of(run.samples[: run.given], column)))
+    return [value for value, _ in counts.most_common(MOST_ENTITIES)]
+
+
+def _draw_pool(run: Run) -> np.ndarray:
+    """The labelled texts, up to half of the pool, and a sample of the others."""
+    rng = np.random.default_rng(run.seed)
+    rank = rng.random(run.given)
+    rank[rng.permutation(run.train)[: POOL // 2]] -= 1
+    return np.sort(rank.argsort()[:POOL])
+
+
+def _name_words(tf_idf: sparse.csr_matrix) -> np.ndarray:
+    top, words = strongest(tf_idf, NAME_WORDS), np.full((tf_idf.shape[0], NAME_WORDS), -1, np.int32)
+    words[np.arange(NAME_WORDS) < np.diff(top.indptr)[:, None]] = top.indices
+    return words
+
+
+def build_graph(run: Run) -> Built:
+    """Everything is learned from the texts before ``run.given``. The validation set only receives messages."""
+    texts, given, settings, tokenizer = texts_of(run.samples), run.given, run.settings, run.tokenizer
+    model = _encoder_name(run)
+    encoder = None if model in ("none", "words") else run.open_encoder(model)
+    with run.progress("Annotating") as advance:
+        annotations = _annotations(run, texts, advance)
+    with run.progress("Reading") as advance:
+        tokens = Tokens.of(texts, tokenizer, advance)
+    with run.progress("Word vectors") as advance:
+        lexicon = _lexicon(run, tokens, advance)
+    counts = Vocabulary(lexicon.words, np.ones(0)).counts(tokens)
+    vocabulary = Vocabulary(lexicon.words, inverse_document_frequency(counts[:given]).astype(np.float32))
+    tf_idf = vocabulary.tf_idf(counts[:given])
+    table = lexicon.table if lexicon.source else _latent_vectors(tf_idf, run.seed).astype(np.float16)
+    with run.progress("Topics") as advance:
+        topics = fit_topics(vocabulary.content(counts[:given]), settings["topics"], run.seed, advance)
+    entities = Entities.fit(texts, documents_of(tokens)[:given], annotations, settings["entities"], tokenizer)
+    categories = {column: _categories(run, column) for column in run.columns or ()}
+
+    needs_table = model == "words" or (encoder is None and (settings["neighbours"] or settings["self_training"]))
+    kept_table = table if needs_table else table[:, :0]
+    with run.progress("Encoding") as advance:
+        vectors = text_vectors(
+            texts, vocabulary.tf_idf(counts), encoder, kept_table.astype(np.float32), advance, cache=True
+        )
+    centre = vectors[:given].sum(0) / np.float32(given + 1)
+    vectors, pool = centred(vectors, centre), _draw_pool(run)
+    linkable = pool if settings["neighbours"] else pool[:0]
+    reader = Reader(
+        settings,
+        tokenizer,
+        vocabulary,
+        entities,
+        categories,
+        encoder,
+        topics,
+        kept_table,
+        centre,
+        pool=vectors[linkable].astype(np.float16),
+        pool_words=_name_words(tf_idf[linkable]),
+    )
+    links = dict(reader.links(run.samples, tokens, counts, vectors))
+    near = links[DOCUMENT]
+    links[DOCUMENT] = sparse.csr_matrix((near.data, linkable[near.indices], near.indptr), (len(texts), len(texts)))
+
+    embeddings = entities.embeddings(
+        annotations.vectors, lambda titles: _title_vectors(Tokens.of(titles, tokenizer), lexicon, table)
+    )
+    written = Tokens.of([annotations.descriptions.get(title, "") for title in entities.linker.titles], tokenizer)
+    descriptions = entities.descriptions(vocabulary.tf_idf(vocabulary.counts(written)), links[ENTITY][:given], tf_idf)
+    features = {
+        DOCUMENT: reader.features(counts, vectors, links),
+        TOPIC: Features.of(sparse.csr_matrix((len(topics), 0)), unit_length(topics)),
+        ENTITY: Features.of(descriptions, embeddings),
+    }
+    features |= {column_type(column): Features.of(sparse.eye(len(values))) for column, values in categories.items()}
+    graph = CorpusGraph(features, links, similar(features[ENTITY].dense, settings["entity_threshold"]), given)
+    if cells := [links[column_type(column)][:, :TEACHER_VALUES].toarray() for column in categories]:
+        scaled = [(part - part[:given].mean(0)) / np.sqrt(2 * len(cells)) for part in cells]
+        vectors = unit_length(np.hstack([vectors, *scaled]))
+    return Built(reader, graph, vectors.astype(np.float32, copy=False), pool)

@@ -1,0 +1,92 @@
+"""An HGAT prediction: what the text attends to, and what deleting each of its words changes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from ..common.explanation import Explanation, add_contributions, contribution, log_odds, prediction, without
+from ..common.samples import Sample
+from .graph import DOCUMENT
+from .predictor import HGATPredictor
+
+if TYPE_CHECKING:
+    from dgl import DGLGraph
+
+# Each deletion costs one prediction, so a long text's words are deleted several at a time.
+MAX_DELETIONS = 200
+MAX_CHARACTERS = 1 << 20
+
+
+def _groups(text: str, words: list[dict[str, Any]]) -> tuple[np.ndarray, int]:
+    """The deletion that each occurrence belongs to, and how many distinct words one takes."""
+    numbers = {word: i for i, word in enumerate(dict.fromkeys(word["word"] for word in words))}
+    deletions = min(MAX_DELETIONS, max(MAX_CHARACTERS // (len(text) + 1), 4))
+    size = max(math.ceil(len(numbers) / deletions), 1)
+    return np.array([numbers[word["word"]] // size for word in words], np.int64), size
+
+
+def _logits_without(predictor: HGATPredictor, sample: Sample, deletions: list[list[dict[str, Any]]]) -> np.ndarray:
+    # An annotated text keeps its entities only while it is unchanged. The added space has every version, even the
+    # one without a deletion, linked by its words, so that a difference between them is the deleted words' doing.
+    versions = [Sample((without(sample.text, words) + " ",), sample.fields) for words in deletions]
+    return predictor.calibration.logits(predictor.logits(versions))
+
+
+def _attention(predictor: HGATPredictor, sample: Sample) -> dict[str, Any]:
+    """The data's fields on what the text attends to, with a weight for each layer. Its first neighbour is itself."""
+    features, links = predictor.reader.read([sample])
+    output, edges = predictor.run(features, links)
+    spans = predictor.reader.spans(sample.text)
+    nodes = [(name, node) for name, part in links.items() for node in sorted(part.indices.tolist())]
+    neighbours: list[dict[str, Any]] = [{"type": DOCUMENT, "name": "this text", "spans": []}]
+    for node_type, node in nodes:
+        name = predictor.reader.name(node_type, node)
+        neighbours.append({"type": node_type, "name": name, "spans": spans.get((node_type, node), [])})
+        if node_type == DOCUMENT and predictor.sources is not None:
+            neighbours[-1] |= predictor.sources.describe(node, predictor.classes)
+    by_type = torch.stack([layer.types[0] for layer in output.attention], 1).tolist()
+    by_node = torch.stack([layer.edges[edges.src.argsort()] for layer in output.attention], 1).tolist()
+    return {
+        "layers": len(output.attention),
+        "node_types": [{"type": name, "attention": weights} for name, weights in zip(links, by_type, strict=True)],
+        "neighbours": [node | {"attention": weights} for node, weights in zip(neighbours, by_node, strict=True)],
+    }
+
+
+def _graph(types: list[str], neighbours: list[dict[str, Any]], layers: int) -> DGLGraph:
+    import dgl
+
+    members = {name: [neighbour for neighbour in neighbours if neighbour["type"] == name] for name in types}
+    ids = {name: torch.arange(len(found)) for name, found in members.items()}
+    edges = {(name, f"from {name}", DOCUMENT): (src, torch.zeros_like(src)) for name, src in ids.items()}
+    graph = dgl.heterograph(edges, {name: len(found) for name, found in members.items()})
+    for name, found in members.items():
+        scores = torch.tensor([neighbour["attention"] for neighbour in found])
+        graph.edges[f"from {name}"].data["score"] = scores.reshape(len(found), layers)
+    graph.names = {name: [neighbour["name"] for neighbour in found] for name, found in members.items()}
+    return graph
+
+
+def explain(predictor: HGATPredictor, sample: Sample, label: Any) -> Explanation:
+    parts = predictor.logits([sample])
+    whole = predictor.calibration.logits(parts)[0]
+    data, explained = prediction(predictor, sample, parts, label)
+    words = data["words"]
+    group, size = _groups(sample.text, words)
+    counts = np.bincount(group)
+    deletions = [[words[i] for i in np.flatnonzero(group == number)] for number in range(len(counts))]
+    logits = _logits_without(predictor, sample, [[], words, *deletions])
+    entries = []
+    for number in explained:
+        odds = log_odds(logits, number, predictor.classes.multilabel)
+        shares = {"graph": ((odds[0] - odds[2:]) / counts)[group]}
+        entries.append(contribution(predictor, number, whole, logits[1], shares))
+    add_contributions(data, label, entries)
+
+    data |= {"deleted_together": size, **_attention(predictor, sample)}
+    types = [row["type"] for row in data["node_types"]]
+    return Explanation({"model": "HGAT", **data}, _graph(types, data["neighbours"], data["layers"]))

@@ -1,0 +1,143 @@
+"""Splitting a TextSSL prediction between the words of its text.
+
+A class's log-odds, less those of an empty text, are a fixed combination of the changes in the logits
+(``_direction``). That combination is split exactly for the linear path, and by integrated gradients for the network.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from scipy import special
+
+from ...errors import LimitError
+from ...graphs.document import heterograph
+from ...nn.structure import Choice
+from ..common.explanation import Explanation, add_contributions, contribution, prediction
+from ..common.samples import Sample
+from .batches import Documents, documents_of, token_nodes
+from .network import Batch, Output, TextSSL
+from .predictor import TextSSLPredictor
+
+if TYPE_CHECKING:
+    from dgl import DGLGraph
+
+STEPS = 8  # with its edges fixed the network is linear along the path but for its gate, so few are needed
+PAIR_STEPS = 48  # the network for pairs also multiplies the two texts' features
+MAX_WORDS = 250_000  # the backward pass keeps several kilobytes a word
+
+
+def _quadrature(steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre points and weights on [0, 1]."""
+    points, weights = np.polynomial.legendre.leggauss(steps)
+    return (points + 1) / 2, weights / 2
+
+
+def _direction(start: np.ndarray, end: np.ndarray, number: int, multilabel: bool) -> np.ndarray:
+    """The mean gradient of a class's log-odds on the line between two rows of logits."""
+    direction = np.zeros(len(end))
+    if not multilabel:
+        points, weights = _quadrature(64)
+        path = start + points[:, None] * (end - start)
+        path[:, number] = -np.inf
+        direction -= weights @ special.softmax(path, axis=1)
+    direction[number] = 1
+    return direction
+
+
+def _node_shares(model: TextSSL, batch: Batch, edges: list[Choice], directions: np.ndarray, steps: int) -> np.ndarray:
+    """``[nodes, directions]``: integrated gradients from zero features, which give an empty text's logits."""
+    first = model.embed(batch)
+    shares = np.zeros((len(first), len(directions)))
+    for point, weight in zip(*_quadrature(steps), strict=True):
+        with torch.enable_grad():
+            scaled = (first * point).requires_grad_()
+            logits = model(batch, edges=edges, first=scaled).logits[0]
+        for column, direction in enumerate(torch.from_numpy(directions).to(logits)):
+            (gradient,) = torch.autograd.grad(logits, scaled, direction, retain_graph=column + 1 < len(directions))
+            shares[:, column] += weight * (gradient * first).sum(1).cpu().numpy()
+    return shares
+
+
+def _principal_components(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two coordinates for each vector, and the share of the variance along each."""
+    padded = np.pad(vectors.astype(np.float64), ((0, 0), (0, 1)))  # a network may have a single feature
+    centred = padded - padded.sum(0) / max(len(padded), 1)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    axes = axes[:, :-3:-1]
+    axes *= np.sign(axes[np.abs(axes).argmax(0), [0, 1]])
+    return centred @ axes, variances[:-3:-1].clip(0) / (variances.sum() or 1)
+
+
+def _graph(documents: Documents, words: list[str], output: Output) -> DGLGraph:
+    graph = heterograph(documents.corpus, documents_of(np.arange(1), documents.pairs))
+    empty = torch.zeros(0, dtype=torch.float32)
+    fields = {"weight": empty, "score": empty, "layer": empty.long()}
+    graph.edges["inter"].data.update(fields)
+    for layer, choice in enumerate(output.choices, 1):
+        src, dst, weight = choice.edges.to(torch.device("cpu"))
+        fields = {"weight": weight, "score": choice.score.cpu(), "layer": torch.full_like(src, layer)}
+        graph.add_edges(src, dst, fields, etype="inter")
+    graph.set_batch_num_nodes(torch.tensor([graph.num_nodes()]))
+    graph.set_batch_num_edges({kind: torch.tensor([graph.num_edges(kind)]) for kind in graph.canonical_etypes})
+    graph.ndata["feat"] = output.nodes.cpu()
+    graph.words = words
+    return graph
+
+
+def _edges(graph: DGLGraph, kind: str, *fields: str) -> Iterator[dict[str, Any]]:
+    columns = [*graph.edges(etype=kind), *(graph.edges[kind].data[field] for field in fields)]
+    for row in zip(*(column.tolist() for column in columns), strict=True):
+        yield dict(zip(("source", "target", *fields), row, strict=True))
+
+
+def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanation:
+    model, calibration = predictor.network, predictor.calibration
+    tokens = predictor.tokens([sample])
+    if len(tokens.ids) > MAX_WORDS:
+        raise LimitError(f"The text has {len(tokens.ids):,} words, and explain takes {MAX_WORDS:,}. Explain a part.")
+    documents = predictor.documents([sample], tokens)
+    output = documents.run(model, np.arange(1))
+    parts = {"graph": output.logits.cpu().numpy()}
+    if predictor.linear is not None:
+        parts["linear"] = predictor.linear.logits(predictor.linear_tokens(tokens))
+    data, explained = prediction(predictor, sample, parts, label)
+    logits, empty = calibration.logits(parts)[0], calibration.logits(predictor.logits([predictor.blank]))[0]
+    directions = np.stack([_direction(empty, logits, number, predictor.classes.multilabel) for number in explained])
+
+    node = token_nodes(
+        tokens, np.isin(tokens.ids, documents.corpus.word), predictor.settings["graph"] != "cooccurrence"
+    )
+    inside = node[node >= 0]
+    shares = {"graph": np.zeros((len(node), len(explained)))}
+    if len(inside):
+        steps = PAIR_STEPS if predictor.pairs else STEPS
+        by_node = _node_shares(model, documents.batch(np.arange(1)), output.choices, directions, steps)
+        shares["graph"][node >= 0] = (by_node / np.bincount(inside)[:, None])[inside]
+    if predictor.linear is not None:
+        shares["linear"] = predictor.linear.contributions(predictor.linear_tokens(tokens), directions)
+
+    graph = _graph(documents, tokens.words, output)
+    places, variance = _principal_components(graph.ndata["feat"].numpy())
+    nodes: dict[int, dict[str, Any]] = {}
+    for word, v in zip(data["words"], node.tolist(), strict=True):
+        word["node"] = v if v >= 0 else None
+        if v >= 0 and v not in nodes:
+            nodes[v] = {"word": word["word"], "sentence": word["sentence"], "pca": places[v].tolist()}
+    shares = {name: calibration.weights[name] * part for name, part in shares.items()}
+    entries = [
+        contribution(predictor, number, logits, empty, {name: x[:, i] for name, x in shares.items()})
+        for i, number in enumerate(explained)
+    ]
+    add_contributions(data, label, entries)
+    data |= {
+        "nodes": list(nodes.values()),
+        "pca_variance": variance.tolist(),
+        "layers": len(output.choices),
+        "edges": list(_edges(graph, "inter", "layer", "score")),
+        "static_edges": list(_edges(graph, "intra", "weight")),
+    }
+    return Explanation({"model": "TextSSL", **data}, graph)

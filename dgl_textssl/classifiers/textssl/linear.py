@@ -1,0 +1,195 @@
+"""The linear path: a support vector machine on TF-IDF, with each term scaled by what it tells of the class.
+
+The terms are words, pairs of words, the words of the first sentence (often a title), and stems.
+"""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from ...graphs.tokens import Tokens
+from ..common.labels import one_hot
+from ..common.storage import Arrays
+from ..common.tfidf import inverse_document_frequency, tf_idf
+
+MAX_WEIGHTS = (
+    20_000_000  # bounds the model's size. Where terms x classes is more, each class keeps its largest weights.
+)
+MAX_TERMS = 10_000_000  # the rarest go first
+STEM_LETTERS = 5
+RELEVANCE_POWER = 0.4
+TERMS_PER_SMOOTHING = 25
+# A term's key is its kind << 60, the number of a pair's second word << 30, and its word's or stem's number.
+WORD, PAIR, LEAD, STEM = range(4)
+KIND_WEIGHTS = np.array([1.0, 0.5, 1.0, 0.7])
+_CSR = ("data", "indices", "indptr")
+
+
+def _stem(word: str) -> str | None:
+    return word[:STEM_LETTERS] + "*" if len(word) >= STEM_LETTERS else None
+
+
+def _numbered(tokens: Tokens, numbers: Mapping[Any, int]) -> np.ndarray:
+    """For each of ``tokens.words``, its own number and its stem's. 0 is unknown."""
+    pairs = [(numbers.get(word, 0), numbers.get(_stem(word), 0)) for word in tokens.words]
+    return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def _terms(tokens: Tokens, number: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each occurrence of a term: its key, its document and its first token."""
+    word, stem = number[tokens.ids].T
+    sentence = np.repeat(np.arange(len(tokens.sentence_ptr) - 1), np.diff(tokens.sentence_ptr))
+    document = np.repeat(np.arange(len(tokens)), np.diff(tokens.token_ptr))
+    following = np.append(word[1:] * (sentence[1:] == sentence[:-1]), 0)[: len(word)]
+    leads = (sentence == tokens.document_ptr[document]) & (np.diff(tokens.document_ptr) > 1)[document]
+    kinds = {WORD: word, PAIR: (word | following << 30) * (word * following > 0), LEAD: word * leads, STEM: stem}
+    places = {kind: np.flatnonzero(values) for kind, values in kinds.items()}
+    position = np.concatenate(list(places.values()))
+    return np.concatenate([kinds[kind][at] | kind << 60 for kind, at in places.items()]), document[position], position
+
+
+def _relevance(counts: sparse.csr_matrix, targets: np.ndarray, classes: int) -> np.ndarray:
+    """How far the classes of the documents with each term are from those of all: a smoothed KL divergence.
+
+    Long texts have many rare terms, and with few classes many of those fall into one class by chance. The SVM would
+    lean on them, so the smoothing grows with the terms of a text for each class.
+    """
+    smoothing = max(2, counts.nnz / max(counts.shape[0], 1) / (TERMS_PER_SMOOTHING * classes))
+    seen = (sparse.csr_matrix(one_hot(targets, classes).T, dtype=np.float64) @ counts.astype(bool)).tocoo()
+    by_class, totals = np.bincount(seen.row, seen.data, classes), np.bincount(seen.col, seen.data, counts.shape[1])
+    prior = ((by_class + 1) / (by_class.sum() + classes))[seen.row]
+    # First as if no class had the term, which sums in closed form. Then the classes that have it are corrected.
+    shrink = smoothing / (totals + smoothing)
+    lacking = special.xlogy(shrink, shrink)
+    having = special.rel_entr((seen.data / smoothing + prior) * shrink[seen.col], prior) - prior * lacking[seen.col]
+    divergence = (lacking + np.bincount(seen.col, having, len(totals))).clip(0)
+    return 0.1 + divergence / max(divergence @ totals / max(totals.sum(), 1), 1e-6)
+
+
+def _counts(tokens: Tokens, number: np.ndarray, keys: np.ndarray) -> sparse.csr_matrix:
+    """``[documents, keys]``, where ``keys`` is sorted."""
+    key, document, _ = _terms(tokens, number)
+    distinct, inverse = np.unique(key, return_inverse=True)  # sorted look-ups stay in cache
+    column = np.searchsorted(keys, distinct)[inverse]
+    known = np.append(keys, -1)[column] == key
+    ones = np.ones(known.sum())
+    return sparse.csr_matrix((ones, (document[known], column[known])), (len(tokens), len(keys)))
+
+
+@dataclass(frozen=True)
+class LinearPath:
+    words: list[str]
+    keys: np.ndarray
+    scale: np.ndarray
+    weight: np.ndarray | sparse.csr_matrix  # [terms, classes]
+    bias: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        tokens: Tokens,
+        rows: np.ndarray,
+        targets: np.ndarray,
+        classes: int,
+        class_weight: np.ndarray | None,
+        row_weight: np.ndarray | None = None,
+    ) -> "LinearPath":
+        """From the documents ``rows``, with ``targets`` and weights as an ``Objective`` has them."""
+        words = [tokens.words[i] for i in np.flatnonzero(tokens.counts(rows))]
+        words = list(dict.fromkeys([*words, *filter(None, map(_stem, words))]))
+        number = _numbered(tokens, {word: number for number, word in enumerate(words, 1)})
+        keys, totals = np.unique(
+            np.concatenate([_terms(chunk, number)[0] for chunk in tokens.chunks(rows)]), return_counts=True
+        )
+        totals[(keys >> 60 == PAIR) & (totals < 2)] = 0
+        keys = np.sort(keys[np.argsort(-totals, kind="stable")[: min((totals > 0).sum(), MAX_TERMS)]])
+        counts = sparse.vstack([_counts(chunk, number, keys) for chunk in tokens.chunks(rows)], "csr")
+        relevance = _relevance(counts, targets[rows], classes) ** RELEVANCE_POWER
+        scale = (inverse_document_frequency(counts) * KIND_WEIGHTS[keys >> 60] * relevance).astype(np.float32)
+        row_weight = None if row_weight is None else row_weight[rows]
+        dense, columns, bias = len(keys) * classes <= MAX_WEIGHTS, [], []
+        for weights, offset in fit_svm(tf_idf(counts, scale), targets[rows], classes, class_weight, row_weight):
+            weights = weights.astype(np.float32)
+            columns.append(weights if dense else _largest(weights, MAX_WEIGHTS // 2 // classes))
+            bias.append(offset)
+        weight = np.stack(columns, axis=1) if dense else sparse.vstack(columns).T.tocsr()
+        return cls(words, keys, scale, weight, np.array(bias, np.float32))
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {word: number for number, word in enumerate(self.words, 1)}
+
+    def logits(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
+        number = _numbered(tokens, self._numbers)
+        features = (tf_idf(_counts(chunk, number, self.keys), self.scale) for chunk in tokens.chunks(rows))
+        products = [x.astype(np.float32) @ self.weight for x in features]
+        dense = [x.toarray() if sparse.issparse(x) else x for x in products]
+        return np.concatenate([np.zeros((0, len(self.bias)), np.float32), *dense]) + self.bias
+
+    def contributions(self, tokens: Tokens, directions: np.ndarray) -> np.ndarray:
+        """What each token of one document adds to the logits along each direction, ``[tokens, directions]``.
+
+        A term's contribution is split equally between its occurrences, and a word pair's between its two words.
+        """
+        number = _numbered(tokens, self._numbers)
+        key, _, position = _terms(tokens, number)
+        known = np.isin(key, self.keys)
+        key, position = key[known], position[known]
+        column = np.searchsorted(self.keys, key)
+        features = tf_idf(_counts(tokens, number, self.keys), self.scale).toarray()[0]
+        halves = (features[column] / np.bincount(column)[column] / 2)[:, None] * (self.weight[column] @ directions.T)
+        shares = np.zeros((len(tokens.ids), len(directions)))
+        np.add.at(shares, position, halves)
+        np.add.at(shares, position + (key >> 60 == PAIR), halves)
+        return shares
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        arrays = {name: getattr(self, name) for name in ("keys", "scale", "bias")}
+        if isinstance(self.weight, np.ndarray):
+            return {"words": self.words}, arrays | {"weight": self.weight}
+        return {"words": self.words}, arrays | {name: getattr(self.weight, name) for name in _CSR}
+
+    @classmethod
+    def restore(cls, state: Mapping[str, Any], arrays: Arrays) -> "LinearPath":
+        keys, bias, weight = arrays["keys"], arrays["bias"], arrays.get("weight")
+        if weight is None:
+            weight = sparse.csr_matrix(tuple(arrays[name] for name in _CSR), (len(keys), len(bias)))
+        return cls(state["words"], keys, arrays["scale"], weight, bias)
+
+
+def _largest(weights: np.ndarray, count: int) -> sparse.csr_matrix:
+    """One sparse row with the ``count`` weights of the greatest size."""
+    kept = np.sort(np.argpartition(-np.abs(weights), count)[:count])
+    return sparse.csr_matrix((weights[kept], kept, [0, count]), (1, len(weights)))
+
+
+def fit_svm(
+    features: sparse.csr_matrix,
+    targets: np.ndarray,
+    classes: int,
+    class_weight: np.ndarray | None = None,
+    row_weight: np.ndarray | None = None,
+) -> Iterator[tuple[np.ndarray, float]]:
+    """For each class in turn, the weights and bias of a linear SVM against the rest."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.svm import LinearSVC
+
+    for label in range(classes):
+        present = targets == label if targets.ndim == 1 else targets[:, label]
+        if present.all() or not present.any() or not features.shape[1]:
+            yield np.zeros(features.shape[1]), 2 * present.mean() - 1
+            continue
+        weights = np.ones(len(present)) if row_weight is None else row_weight
+        if class_weight is not None:
+            weights = weights * (
+                class_weight[targets] if targets.ndim == 1 else np.where(present, class_weight[label], 1)
+            )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            svm = LinearSVC(dual=True, tol=1e-2, random_state=0).fit(features, present, weights)
+        yield svm.coef_[0], svm.intercept_[0]

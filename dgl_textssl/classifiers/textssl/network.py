@@ -1,0 +1,155 @@
+"""TextSSL: a projection, one round of message passing, structure-learning layers and a readout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ...nn.joint import JointConv
+from ...nn.layer import SparseStructureLayer
+from ...nn.structure import Choice, Structure
+from ...ops.dropout import dropout
+from ...ops.embedding import embed
+from ...ops.readout import readout
+
+POSITIONS = 4  # the first, second and third sentence, and all later ones
+INPUT_LENGTH = 3.0  # of normalised input vectors; at 1 the network takes more epochs to the same accuracy
+
+
+class Batch(NamedTuple):
+    """Document graphs on the network's device. ``context`` has an encoder's features of each node, if there is one.
+
+    The nodes' inputs are ``vectors[word]``, so each distinct word is projected once, or ``vectors`` without ``word``.
+    """
+
+    structure: Structure
+    vectors: Tensor
+    word: Tensor | None
+    context: Tensor | None = None
+
+
+class Output(NamedTuple):
+    """``documents`` and ``nodes`` are the last features. ``choices`` has the edges that each layer added."""
+
+    logits: Tensor
+    reg_loss: Tensor
+    documents: Tensor
+    nodes: Tensor
+    choices: list[Choice]
+
+
+class TextSSL(nn.Module):
+    """With a ``vocabulary`` size, the network learns word vectors, and a batch's ``vectors`` are word numbers."""
+
+    context_mean: Tensor
+    context_scale: Tensor
+
+    def __init__(
+        self, in_feats: int, classes: int, settings: Mapping[str, Any], *, vocabulary: int = 0, context_feats: int = 0
+    ) -> None:
+        super().__init__()
+        hidden, backend = settings["hidden"], settings["backend"]
+        self.dropout, self.word_dropout = settings["dropout"], settings["word_dropout"]
+        self.residual, self.fused = settings["residual"], backend != "torch"
+        self.project: nn.Module
+        if vocabulary:
+            self.project = nn.Embedding(vocabulary, hidden, padding_idx=0)
+            self.project.weight.data *= 0.02
+        else:
+            self.project = nn.Linear(in_feats, hidden)
+        self.context = nn.Linear(context_feats, hidden, bias=False) if context_feats else None
+        self.register_buffer("context_mean", torch.zeros(context_feats))
+        self.register_buffer("context_scale", torch.ones(context_feats))
+        self.position = nn.Parameter(torch.zeros(POSITIONS, hidden)) if settings["positions"] else None
+        self.first = JointConv(hidden, hidden, activation=None, backend=backend)
+        selection = {
+            "temperature": settings["temperature"],
+            "threshold": settings["threshold"],
+            "k": settings["k"] or None,
+        }
+        self.layers = nn.ModuleList(
+            SparseStructureLayer(hidden, hidden, activation=None, backend=backend, **selection)
+            for _ in range(settings["layers"] - 1)
+        )
+        if settings["graph"] == "random":  # flat scores, so each candidate is as likely as any other
+            for layer in self._learners():
+                layer.selector.requires_grad_(False).attention.data.zero_()
+        self.gate = nn.Linear(hidden, hidden) if settings["readout"] == "gated" else None
+        self.classify = nn.Linear(hidden if self.gate is None else 2 * hidden, classes)
+
+    def standardise_context(self, sample: Tensor) -> None:
+        """Encoders have a few huge dimensions. Scale all alike, so that a vector has about ``INPUT_LENGTH``."""
+        if len(sample) > 1:
+            self.context_mean = sample.mean(0)
+            self.context_scale = INPUT_LENGTH * sample.shape[1] ** -0.5 / sample.std(0).clamp(min=1e-3)
+
+    def _learners(self) -> list[SparseStructureLayer]:
+        return [layer for layer in self.layers if isinstance(layer, SparseStructureLayer)]
+
+    def drop(self, feat: Tensor, seeds: Tensor | None, site: int, relu: bool = True) -> Tensor:
+        return dropout(feat, self.dropout if self.training else 0.0, relu, self.fused, seeds, site)
+
+    def embed(self, batch: Batch, seeds: Tensor | None = None) -> Tensor:
+        """The nodes' first features."""
+        extra = None
+        if self.context is not None and batch.context is not None:
+            context = (batch.context - self.context_mean) * self.context_scale
+            extra = self.context(self.drop(context, seeds, 0, relu=False))
+        table, sentence = self.project(batch.vectors), batch.structure.group
+        rates = {"word_rate": self.word_dropout * self.training, "rate": self.dropout * self.training}
+        return embed(table, batch.word, self.position, sentence, extra, seed=seeds, fused=self.fused, **rates)
+
+    # The steps in which the network for pairs differs.
+
+    def graphs(self, documents: Structure, nodes: int) -> Structure:
+        """The graphs within which edges are learned."""
+        return documents
+
+    def scored(self, feat: Tensor, first: Tensor) -> Tensor:
+        """The features on which edges are scored."""
+        return feat
+
+    def updated(self, depth: int, structure: Structure, first: Tensor, new: Tensor) -> Tensor:
+        """A layer's result, from the output ``new`` of its convolution."""
+        return new
+
+    def summarise(self, documents: Tensor, seeds: Tensor | None) -> Tensor:
+        """The vectors to classify, from those of the documents."""
+        return documents
+
+    def forward(
+        self,
+        batch: Batch,
+        regularise: bool = False,
+        seeds: Tensor | None = None,
+        *,
+        edges: Sequence[Choice] | None = None,
+        first: Tensor | None = None,
+    ) -> Output:
+        """``seeds``, with at least one int64 for each graph, fixes the noise of the learned edges and of dropout.
+
+        For explanations, ``edges`` repeats an earlier output's ``choices``, and ``first`` replaces :meth:`embed`.
+        """
+        first = self.embed(batch, seeds) if first is None else first
+        structure = self.graphs(batch.structure, len(first))
+        feat, losses = self.drop(self.first(structure, first), seeds, 1), []
+        for depth, layer in enumerate(self._learners()):
+            if edges is None:
+                seed = None if seeds is None else (seeds + depth if depth else seeds)[: len(structure.graph_ptr) - 1]
+                scored = self.scored(feat, first)
+                structure, new, loss = layer(structure, feat, seed, score_feat=scored, regularise=regularise)
+                losses.append(loss)
+            else:
+                structure = structure.with_choice(edges[depth])
+                new = layer.conv(structure, feat)
+            feat = self.drop(self.updated(depth, structure, first, new), seeds, 2 + depth)
+        losses = losses or [feat.new_zeros(())]
+        reg_loss = losses[0] if len(losses) == 1 else torch.stack(losses).mean()
+        if self.residual:
+            feat = feat + first
+        gate = None if self.gate is None else self.gate(feat)
+        documents = self.summarise(readout(feat, batch.structure.graph_ptr, gate, self.fused), seeds)
+        return Output(self.classify(documents), reg_loss, documents, feat, list(structure.choices))

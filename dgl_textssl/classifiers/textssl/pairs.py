@@ -1,0 +1,62 @@
+"""Pairs of texts: a network whose learned edges align the two, and the linear path's view of them.
+
+The corpus holds the two texts of pair i as the documents 2 i and 2 i + 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...graphs.tokens import Tokens
+from ...nn.structure import Structure
+from .linear import STEM_LETTERS
+from .network import TextSSL
+
+
+class PairNetwork(TextSSL):
+    """Each word is compared with the message from its matches in the other text, and each text is pooled apart."""
+
+    def __init__(self, in_feats: int, classes: int, settings: Mapping[str, Any], **inputs: int) -> None:
+        super().__init__(in_feats, classes, settings, **inputs)
+        hidden, pooled = settings["hidden"], self.classify.in_features
+        self.compare = nn.ModuleList(nn.Linear(2 * hidden, hidden, bias=False) for _ in self.layers)
+        self.combine = nn.Linear(4 * pooled, 2 * hidden)
+        self.classify = nn.Linear(2 * hidden, classes)
+
+    def graphs(self, documents: Structure, nodes: int) -> Structure:
+        """One graph for each pair, with each text as a group."""
+        text = torch.searchsorted(documents.graph_ptr, torch.arange(nodes, device=self.context_mean.device), right=True)
+        largest = documents.largest and 2 * documents.largest
+        return replace(documents, graph_ptr=documents.graph_ptr[::2].contiguous(), group=text, largest=largest)
+
+    def updated(self, depth: int, structure: Structure, first: Tensor, new: Tensor) -> Tensor:
+        message = structure.choices[-1].message(first)
+        difference = torch.cat([first * message, (first - message).abs()], dim=1)
+        return new + self.compare[depth](difference)
+
+    def scored(self, feat: Tensor, first: Tensor) -> Tensor:
+        """The first features, in which a word and its copy in the other text are still alike."""
+        return first
+
+    def summarise(self, documents: Tensor, seeds: Tensor | None) -> Tensor:
+        one, two = documents.unflatten(0, (-1, 2)).unbind(1)
+        return self.drop(self.combine(torch.cat([one, two, one * two, (one - two).abs()], dim=1)), seeds, -3)
+
+
+def marked(tokens: Tokens) -> Tokens:
+    """Each pair as one document, in which a word's mark says whether it is in both texts, or else in which one.
+
+    A mark is as long as a stem, so the linear path's stems count the words that have each mark.
+    """
+    text = np.repeat(np.arange(len(tokens)), np.diff(tokens.token_ptr))
+    count = len(tokens.words)
+    shared = np.isin((text ^ 1) * count + tokens.ids, text * count + tokens.ids)
+    keys, ids = np.unique(np.where(shared, 2, text % 2) * count + tokens.ids, return_inverse=True)
+    words = ["<>="[key // count] * STEM_LETTERS + tokens.words[key % count] for key in keys.tolist()]
+    return Tokens(words, ids, tokens.sentence_ptr, tokens.document_ptr[::2])

@@ -1,1 +1,0 @@
-"""The networks, as ``nn.Module``s."""

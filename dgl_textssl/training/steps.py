@@ -1,0 +1,146 @@
+"""The steps of one epoch. The host queues them without waiting, and reads their losses every ``CHECK_EVERY``.
+
+All that differs between steps stands in tables on the device, and a counter there says which row to use. So a static
+step needs nothing from the host, and can be replayed as a CUDA graph. An eager step gets its batch from the host,
+in its exact shape. Both draw the same noise, so they differ only by rounding.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Hashable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._tensors import to_device
+from ..errors import UnavailableError
+from . import distributed
+from .capture import CaptureFailed, CudaGraphs
+from .task import Forward, Schedule, Task
+from .update import Update
+
+CHECK_EVERY = 50
+WARM_UP = 0.1  # the share of the steps over which an encoder's rate rises, while the new layers are still random
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# The columns of the table of floats. From PRESENT on, it has each text's weight, and 0 for each free slot.
+LEARNING_RATE, ENCODER_RATE, AVERAGE_WEIGHT, LOSS_SCALE, PENALTY_WEIGHT, PRESENT = range(6)
+
+
+class Diverged(Exception):
+    """A loss or a parameter stopped being finite."""
+
+
+class Steps:
+    """Under ``torchrun`` each batch is split between the processes, so they take a lone process's steps.
+
+    If a capture fails, ``must_capture`` raises. Otherwise there is a warning, and the later steps are eager.
+    """
+
+    def __init__(self, task: Task, schedule: Schedule, device: torch.device, must_capture: bool = False) -> None:
+        self.task, self.schedule, self.device, self.must_capture = task, schedule, device, must_capture
+        self.update, self.static = Update(task.model, schedule, device, task.encoder), task.static
+        self.graphs = CudaGraphs(device) if device.type == "cuda" else None
+        self.count = math.ceil(len(task.train) / schedule.batch_size)
+        self.slots = math.ceil(math.ceil(len(task.train) / self.count) / distributed.size())
+        self.counter = torch.zeros(1, dtype=torch.int64, device=device)
+        self.losses = torch.zeros(self.count, device=device)
+        self.tables: list[Tensor] = []
+        self.batches: list[np.ndarray] = []
+
+    def run(self, order: np.ndarray, epoch: int, seed: int, advance: Callable[[int], None]) -> float:
+        """Train on the rows ``order``, and return their summed loss. ``advance`` is told the steps queued so far."""
+        self.plan(order, epoch, seed)
+        total, start, redo = 0.0, 0, False
+        while start < self.count:
+            stop = start + 1 if redo else min(start + CHECK_EVERY, self.count)
+            for step in range(start, stop):
+                self.take(step, eager=redo)
+                advance(step + 1)
+            losses = self.losses[start:stop].tolist()
+            finite = next((i for i, loss in enumerate(losses) if not math.isfinite(loss)), len(losses))
+            total, start = total + sum(losses[:finite]), start + finite
+            # A static step also gives NaN where its learned edges overflow. No update has taken effect since then.
+            if start < stop and (redo or self.update.scaler.is_enabled()):
+                raise Diverged
+            if redo := start < stop:
+                self.update.clear()
+                self.counter.fill_(start)
+        return total
+
+    def plan(self, order: np.ndarray, epoch: int, seed: int) -> None:
+        """Fill the tables for one epoch, in place, since a captured step knows them by address."""
+        whole = np.array_split(order, self.count)
+        self.batches = [distributed.shard(batch) for batch in whole]
+        present = np.arange(self.slots) < np.array([len(batch) for batch in self.batches])[:, None]
+        rows = np.zeros(present.shape, np.int64)
+        rows[present] = np.concatenate(self.batches)
+        step = epoch * self.count + np.arange(self.count)
+        floats = np.empty((self.count, PRESENT + self.slots), np.float32)
+        decayed = self.schedule.decay * step / (self.count * self.schedule.epochs)
+        floats[:, LEARNING_RATE] = self.schedule.learning_rate * (1 - decayed)
+        warmed = np.minimum(1, (step + 1) / (WARM_UP * self.count * self.schedule.epochs))
+        floats[:, ENCODER_RATE] = (self.schedule.encoder_learning_rate or 0) * (1 - decayed) * warmed
+        floats[:, AVERAGE_WEIGHT] = 5 / (step + 5)
+        floats[:, LOSS_SCALE] = [1 / len(batch) for batch in whole]
+        floats[:, PENALTY_WEIGHT] = self.task.penalty_weight * present.sum(1)
+        row_weight = self.task.objective.row_weight
+        floats[:, PRESENT:] = present if row_weight is None else present * row_weight[rows]
+        seeds = np.random.default_rng([seed, epoch, distributed.rank() + 1]).integers(2**62, size=present.shape)
+        tables = [to_device(table, self.device) for table in (floats, seeds, self.task.objective.targets[rows])]
+        self.tables = [old.copy_(new) for old, new in zip(self.tables, tables, strict=False)] or tables
+        self.counter.zero_()
+        if self.static is not None:
+            self.static.plan(self.batches, self.slots)
+
+    def take(self, step: int, eager: bool = False) -> None:
+        """Queue one step of the planned epoch. ``step`` must be the number that the device's counter has reached."""
+        bucket = None if eager or self.static is None else self.static.load(step)
+        try:
+            shared = self._eager(self.batches[step]) if bucket is None else self._static(bucket)
+        except CaptureFailed as error:
+            cause = f"The training step could not be captured as a CUDA graph ({error})."
+            if self.must_capture:
+                raise UnavailableError(f"{cause} Train with capture=False (--no-capture).") from error
+            warnings.warn(f"{cause} Training goes on with the slower eager step.", RuntimeWarning, stacklevel=2)
+            self.static = None
+            shared = self._eager(self.batches[step])
+        if shared is not None:  # outside the graph, since the processes may be in different buckets
+            distributed.sum_in_place(shared)
+            self._apply(self.update.split(shared[:-1]), shared[-1], self._current(self.tables[0]))
+
+    def _eager(self, rows: np.ndarray) -> Tensor | None:
+        return self._step(partial(self.task.forward, rows), len(rows))
+
+    def _static(self, bucket: Hashable) -> Tensor | None:
+        assert self.static is not None
+        step = partial(self._step, partial(self.static.forward, bucket, self.counter), self.slots)
+        return step() if self.graphs is None else self.graphs.run(bucket, step)
+
+    def _current(self, table: Tensor) -> Tensor:
+        return table.index_select(0, self.counter)[0]
+
+    def _step(self, forward: Callable[[Tensor], Forward], rows: int) -> Tensor | None:
+        """A whole step. Under ``torchrun`` it stops before the update, and returns the gradients and the loss."""
+        floats, seeds, targets = map(self._current, self.tables)
+        parameters, precision = self.update.parameters, PRECISIONS[self.schedule.precision]
+        try:
+            with torch.autocast(self.device.type, precision, enabled=precision != torch.float32, cache_enabled=False):
+                logits, penalty = forward(seeds)
+            loss = self.task.objective.loss(logits, targets[:rows], floats[PRESENT : PRESENT + rows])
+            loss = loss if penalty is None else loss.addcmul(penalty, floats[PENALTY_WEIGHT])
+        except FloatingPointError:  # the other processes still need this one's part
+            loss = parameters[0].sum() * math.nan
+        scaled = self.update.scaler.scale(loss)
+        gradients = torch.autograd.grad(scaled, parameters, floats[LOSS_SCALE], materialize_grads=True)
+        if distributed.size() > 1:
+            return torch.cat([part.flatten() for part in (*gradients, loss.detach())])
+        self._apply(list(gradients), loss.detach(), floats)
+        return None
+
+    def _apply(self, gradients: list[Tensor], loss: Tensor, floats: Tensor) -> None:
+        self.update.apply(gradients, loss, (floats[LEARNING_RATE], floats[ENCODER_RATE]), floats[AVERAGE_WEIGHT])
+        self.losses.index_copy_(0, self.counter, loss[None])
+        self.counter.add_(1)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy import sparse, special
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+
+from dgl_textssl.classifiers.baseline import svm_scores
+from dgl_textssl.classifiers.textssl import linear
+from dgl_textssl.graphs.tokens import Tokens
+from dgl_textssl.text import Tokenizer
+from tests.classifiers.corpora import corpus
+
+
+def fit(texts, targets):
+    return linear.LinearPath.fit(Tokens.of(texts, Tokenizer()), np.arange(len(texts)), np.array(targets), 3, None)
+
+
+def test_word_order_counts_within_a_sentence_only():
+    path = fit(["Dog bites man.", "Man bites dog.", "Rain."] * 3, [0, 1, 2] * 3)
+    logits = path.logits(Tokens.of(["A dog bites", "Man bites!", "Dog. Bites.", "Bites. Dog."], Tokenizer()))
+    assert logits[:2].argmax(1).tolist() == [0, 1] and logits[2].tolist() == logits[3].tolist()
+
+
+def test_many_classes_keep_their_rare_keywords_within_the_size_limit(monkeypatch):
+    monkeypatch.setattr(linear, "MAX_WEIGHTS", 600)
+    texts = [f"{' '.join(f'c{j}' for j in range(i % 7, 30))} k{i % 60}" for i in range(120)]
+    tokens, targets = Tokens.of(texts, Tokenizer()), np.arange(120) % 60
+    path = linear.LinearPath.restore(*linear.LinearPath.fit(tokens, np.arange(120), targets, 60, None).state())
+    assert path.weight.nnz <= 300 and path.logits(tokens).argmax(1).tolist() == targets.tolist()
+    one = Tokens.of(texts[:1], Tokenizer())
+    np.testing.assert_allclose(path.contributions(one, np.eye(60)).sum(0), path.logits(one)[0] - path.bias, atol=1e-5)
+
+
+@pytest.mark.parametrize(("terms", "smoothing"), [(25, 2), (2500, 5)])
+def test_a_terms_relevance_is_a_divergence_that_long_texts_smooth_more(terms, smoothing):
+    counts = sparse.random(40, terms, 0.2, "csr", random_state=0)
+    targets = np.arange(40) % 7 % 4
+    seen = np.eye(4)[targets].T @ (counts.toarray() > 0)
+    prior = (seen.sum(1, keepdims=True) + 1) / (seen.sum() + 4)
+    divergence = special.rel_entr((seen + smoothing * prior) / (seen.sum(0) + smoothing), prior).sum(0)
+    expected = 0.1 + divergence / np.average(divergence, weights=seen.sum(0))
+    np.testing.assert_allclose(linear._relevance(counts, targets, 4), expected)
+
+
+def test_the_baseline_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    (texts, labels), (new, true) = corpus(150), corpus(300, seed=1)
+    labels = [label if rng.random() < 0.4 else rng.choice(labels).item() for label in labels]
+    rivals = [make_pipeline(TfidfVectorizer(ngram_range=(1, n), sublinear_tf=True), LinearSVC()) for n in (1, 2)]
+    best = max(rival.fit(texts, labels).score(new, true) for rival in rivals)
+    assert best < 1 and svm_scores((texts, labels), (new, true))["accuracy"] == pytest.approx(best, abs=0.005)
+    assert svm_scores((["?", "!"], ["a", "b"]), (new, true)) is None
+
+
+def test_the_baseline_has_words_in_a_script_without_spaces():
+    train = [f"{topic}{rest}" for topic in ("石油价格", "小麦收成") for rest in ("上涨", "下跌")], ["a", "a", "b", "b"]
+    assert svm_scores(train, (["今天的石油", "今天的小麦"], ["a", "b"]))["accuracy"] == 1

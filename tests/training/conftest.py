@@ -1,0 +1,1 @@
+from tests.ops.conftest import emulate, record, simt_build  # noqa: F401
