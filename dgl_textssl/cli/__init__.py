@@ -3,14 +3,18 @@
 import argparse
 import os
 import re
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NoReturn
 
 from .. import __version__
 from ..errors import TextSSLError
+from .flags import OnceOnly, check_flags
 from .terminal import say
 
 # Each is a module here with add_arguments(parser) and run(args), which does its heavy imports itself.
@@ -20,11 +24,16 @@ COMMANDS = {
     "predict": "label texts with a saved model",
     "explain": "show why a saved model labels a text as it does",
     "inspect": "show how a file is read and what in it is suspect",
+    "audit": "rank the rows of a file by how likely their label is wrong",
     "doctor": "show versions, the back ends in use, and the remedy for whatever is missing",
 }
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, rest = super().parse_known_args(args, namespace or OnceOnly())
+        return argparse.Namespace(**vars(parsed)), rest  # a plain one, which a command may change
+
     def error(self, message: str) -> NoReturn:
         _fail(f"{message}; see '{self.prog} --help'")
         self.exit(2)
@@ -61,15 +70,37 @@ def _abandon_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+@contextmanager
+def _interrupting(received: list[int]) -> Iterator[None]:
+    """Treat SIGTERM and a closed terminal as Ctrl-C, so that partial files and locks are removed on the way out."""
+
+    def interrupt(number: int, _: Any) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    may_handle = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in numbers if may_handle and signal.getsignal(number) is signal.SIG_DFL]  # not nohup's
+    for number in numbers:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
+    signals: list[int] = [signal.SIGINT]
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _interrupting(signals):
             warnings.showwarning = _show_warning
             warnings.simplefilter("ignore", SyntaxWarning)  # from DGL's source, if it was installed uncompiled
             args = _parser().parse_args(argv)
+            check_flags(args)
             status = import_module(f"{__name__}.{args.command}").run(args)
             sys.stdout.flush()
             return status or 0
@@ -79,7 +110,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141  # as if by SIGPIPE
     except KeyboardInterrupt as interrupt:
         say(f"textssl: interrupted{'; ' * bool(interrupt.args)}{_one_line(interrupt)}")
-        return 130
+        return 128 + signals[-1]
     except TextSSLError as error:
         return _fail(error)
     except OSError as error:

@@ -5,6 +5,7 @@ Nothing is imported before it is checked, since this must run where torch or DGL
 
 import argparse
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module, metadata
@@ -21,11 +22,13 @@ _REQUIRED = (
     "nltk",
     "regex",
     "safetensors",
+    "tokenizers",
     "transformers",
     "huggingface_hub",
     "tqdm",
 )
 _OPTIONAL = {"openpyxl": "xlsx", "pyarrow": "Parquet"}
+_OLDEST_TORCH = "2.3"
 
 
 class _Finding(NamedTuple):
@@ -45,56 +48,126 @@ def _version(package: str) -> str | None:
         return None
 
 
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
 def _try_import(module: str) -> tuple[Any, str]:
     try:
         return import_module(module), ""
     except (Exception, SystemExit) as error:  # a broken native library may raise anything
-        return None, f"does not import ({type(error).__name__}: {' '.join(str(error).split())[:200]})"
+        return None, f"does not import ({_describe(error)})"
 
 
-def _dgl_remedy() -> str:
+def _check_torch(torch: Any) -> Iterator[_Finding]:
+    if torch.__version__ < _OLDEST_TORCH:  # torch's version string compares as a version
+        yield _Finding(
+            "torch", f"{torch.__version__} is too old. Run: pip install 'torch>={_OLDEST_TORCH}'", fatal=True
+        )
+        return
+    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+    yield _Finding("torch", f"{torch.__version__}, built {build}, {torch.get_num_threads()} CPU threads")
+
+
+def _check_gpus(torch: Any, usable: list[int]) -> Iterator[_Finding]:
+    """Each GPU that torch computes on is also added to ``usable``."""
+    from .. import _devices as devices
+
+    driver, count = devices.driver_cuda(), torch.cuda.device_count()
+    yield _Finding("driver", f"supports CUDA {driver[0]}.{driver[1]}" if driver else "no NVIDIA driver")
+    if not count:
+        if torch.version.cuda:
+            why = "torch sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        else:
+            why = "this build of torch has no CUDA" + (f"; install one for CUDA {driver[0]}" if driver else "")
+        yield _Finding("gpu", f"none: {why}")
+    for index in range(count):
+        if problem := devices.gpu_problem(index):
+            yield _Finding(f"gpu {index}", f"cannot be used, because {problem}")
+            continue
+        usable.append(index)
+        major, minor = torch.cuda.get_device_capability(index)
+        yield _Finding(f"gpu {index}", f"{torch.cuda.get_device_name(index)}, sm_{major}{minor}")
+
+
+def _dgl_remedy(failure: str) -> str:
     if sys.version_info >= (3, 13):
         return "DGL has no usable wheel for Python 3.13 or later: use Python 3.11 or 3.12."
+    if library := re.search(r"lib(cu|nv)\w+\.so[.\d]*\d", failure):
+        return (
+            f"This DGL is built for a CUDA whose {library[0]} is not found. Install the DGL that is built for your "
+            "torch's CUDA, or add that library's folder to LD_LIBRARY_PATH."
+        )
+    if (releases := _dgl.built_for()) and _dgl.torch_release() not in releases and "graphbolt" in failure.lower():
+        return f"This DGL is built for torch {', '.join(releases)}. Run: pip install torch=={releases[-1]}"
+    if missing := re.search(r"No module named '(packaging|pandas|pydantic|setuptools|yaml)'", failure):
+        return f"DGL needs a package that it does not declare. Run: pip install {missing[1].replace('yaml', 'pyyaml')}"
     wanted = "dgl==1.1.3" if sys.platform == "linux" and sys.version_info < (3, 12) else "dgl>=2.1.0"
-    return (
-        f"Run: pip install packaging pandas '{wanted}'. To keep a build of DGL of your own, "
-        "install this package with pip's --no-deps."
-    )
+    return f"Run: pip install packaging pandas '{wanted}'. For a CUDA build, see docs/install.md."
 
 
-def _check_dgl(torch: Any) -> Iterator[_Finding]:
-    if torch is None:
-        yield _Finding("dgl", f"{_version('dgl') or 'not installed'}; not tried, as it needs torch", fatal=True)
-        return
+def _check_dgl(usable: list[int]) -> Iterator[_Finding]:
     dgl, failure = _try_import("dgl")
     if dgl is None:
-        yield _Finding("dgl", f"{failure}. {_dgl_remedy()}", fatal=True)
+        yield _Finding("dgl", f"{failure}. {_dgl_remedy(failure)}", fatal=True)
         return
     yield _Finding("dgl", dgl.__version__)
     if _dgl.graphbolt_is_broken():
+        releases = _dgl.built_for()
+        if _dgl.torch_release() in releases:
+            cause = "needs an older torchdata (pip install 'torchdata<0.10')"
+        else:
+            cause = f"is built for torch {', '.join(releases) or 'of another release'}"
         yield _Finding(
-            "import order",
-            "this DGL's graphbolt cannot load beside this torch, so 'import dgl_textssl' must come before 'import dgl'",
+            "import order", f"this DGL's graphbolt {cause}, so 'import dgl_textssl' must come before 'import dgl'"
         )
-    if torch.cuda.is_available():
+    if usable:
         try:
-            dgl.graph(([0], [0])).to("cuda")
+            dgl.graph(([0], [0])).to(f"cuda:{usable[0]}").in_degrees()
             yield _Finding("dgl on the GPU", "yes")
-        except Exception:
+        except Exception as error:
+            cause = "this is a CPU build" if "is not enabled" in str(error) else f"it fails ({_describe(error)})"
             yield _Finding(
                 "dgl on the GPU",
-                "no, this is a CPU build. Our layers still compute on the GPU, but DGL's own convolutions need "
-                "a CUDA build: see https://www.dgl.ai/pages/start.html",
+                f"no, {cause}. Our layers still compute on the GPU, but DGL's own convolutions need a build for "
+                "this GPU and your torch's CUDA: see docs/install.md",
             )
 
 
-def _check_kernels() -> Iterator[_Finding]:
+def _check_kernels(torch: Any, usable: list[int]) -> Iterator[_Finding]:
     backends, failure = _try_import("dgl_textssl.ops.backends")
     if backends is None:
         yield _Finding("kernels", f"{failure}. Run 'pip install -e .' again.", fatal=True)
         return
-    for device, problem in backends.status().items():
+    problems = backends.status()
+    for index in usable[1:]:  # the GPUs of one machine may differ
+        if isinstance(kernel := backends.kernel_on(torch.device("cuda", index)), str) and kernel != problems["cuda"]:
+            problems[f"cuda:{index}"] = kernel
+    for device, problem in problems.items():
         yield _Finding(f"{device} kernel", f"PyTorch fallback: {problem}" if problem else "fused")
+
+
+def _check_encoders() -> Iterator[_Finding]:
+    from ..text.transformer import transformers_problem
+
+    if _version("transformers") and (problem := transformers_problem()):
+        yield _Finding("encoders", problem)
+
+
+def _check_packages() -> Iterator[_Finding]:
+    for package in (*_REQUIRED, *_OPTIONAL):
+        version, use = _version(package), _OPTIONAL.get(package)
+        missing = "not installed" + f", needed only for {use} files" * bool(use) + f". Run: pip install {package}"
+        yield _Finding(package, version or missing, fatal=not (version or use))
+    yield _Finding("cache", str(cache_folder("")))
+
+
+def _guarded(subject: str, check: Iterator[_Finding]) -> Iterator[_Finding]:
+    """A check that breaks is a finding too, and the others still run."""
+    try:
+        yield from check
+    except (Exception, SystemExit) as error:
+        yield _Finding(subject, f"could not be checked ({_describe(error)})", fatal=True)
 
 
 def _findings() -> Iterator[_Finding]:
@@ -103,19 +176,15 @@ def _findings() -> Iterator[_Finding]:
     torch, failure = _try_import("torch")
     if torch is None:
         yield _Finding("torch", f"{failure}. Run: pip install --force-reinstall torch", fatal=True)
+        yield _Finding("dgl", f"{_version('dgl') or 'not installed'}; not tried, as it needs torch", fatal=True)
     else:
-        yield _Finding("torch", f"{torch.__version__}, {torch.get_num_threads()} CPU threads")
-        gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-        why = "torch sees no GPU; check nvidia-smi" if torch.version.cuda else "this build of torch has no CUDA"
-        yield _Finding("gpu", ", ".join(gpus) or f"none: {why}")
-    yield from _check_dgl(torch)
-    if torch is not None:
-        yield from _check_kernels()
-    for package in (*_REQUIRED, *_OPTIONAL):
-        version, use = _version(package), _OPTIONAL.get(package)
-        missing = "not installed" + f", needed only for {use} files" * bool(use) + f". Run: pip install {package}"
-        yield _Finding(package, version or missing, fatal=not (version or use))
-    yield _Finding("cache", str(cache_folder("")))
+        usable: list[int] = []
+        yield from _guarded("torch", _check_torch(torch))
+        yield from _guarded("gpu", _check_gpus(torch, usable))
+        yield from _guarded("dgl", _check_dgl(usable))
+        yield from _guarded("kernels", _check_kernels(torch, usable))
+        yield from _guarded("encoders", _check_encoders())
+    yield from _guarded("packages", _check_packages())
 
 
 def run(args: argparse.Namespace) -> int:

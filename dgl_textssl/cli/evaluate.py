@@ -10,8 +10,9 @@ from ..data.labels import match_classes
 from ..data.table import quoted
 from ..errors import InputError
 from ..report import check_page_path, write_page
-from .reading import DATA_HELP, add_model_arguments, add_reader_arguments, load_model, read_options
-from .scores import format_scores
+from .outputs import check_not_input
+from .reading import DATA_HELP, add_model_arguments, add_reader_arguments, file_rows, load_model, read_options
+from .scores import format_coverage, format_scores, too_few_to_decide
 from .terminal import say
 
 
@@ -58,24 +59,35 @@ def _as_classes(corpus: Corpus, rows: list[int], model: Any, exact: bool) -> lis
 def run(args: argparse.Namespace) -> None:
     if args.report is not None:
         check_page_path(args.report, args.overwrite)
-    corpus = read_corpus(args.data, read_options(args))
-    rows = _rows_to_score(corpus)
+        check_not_input(args.report, args.data)
     model = load_model(args)
+    corpus = read_corpus(args.data, read_options(args, model.predictor_.record.layout))
+    rows = _rows_to_score(corpus)
     labels = _as_classes(corpus, rows, model, args.exact_labels)
     for note in corpus.notes:  # only now, so that a refusal above is the one line that the user sees
         say(note)
+    samples: list[Any] = corpus.inputs
     if columns := getattr(model, "node_columns", None):
         from . import hgat
 
         hgat.tell_missing(columns, list(corpus.columns))
-        corpus.texts = hgat.with_columns(corpus, columns)
-    texts = [corpus.texts[index] for index in rows]
+        samples = hgat.with_columns(corpus, columns)
+    texts = [samples[index] for index in rows]
     scores = model.evaluate(texts, labels)
+    if seen := int(model.predictor_.was_trained_on(texts).sum()):
+        scores["seen_in_training"] = seen
+        say(f"{seen:,} of the {len(texts):,} texts were used in training, so the scores flatter the model on those")
     scores["classes"] = {str(label): row for label, row in scores["classes"].items()}
-    print(json.dumps(scores, indent=2, default=lambda number: number.item()) if args.json else format_scores(scores))
+    if args.json:
+        print(json.dumps(scores, indent=2, default=lambda number: number.item()))
+    else:
+        print(format_scores(scores), format_coverage(scores["coverage"]), sep="\n\n")
+    if warning := too_few_to_decide(scores):
+        say(warning)
     if args.report is not None:
-        from ..classifiers.explaining_scores import report_page
+        from ..classifiers.common.report import report_page
 
         title, subtitle = Path(args.model).resolve().name, f"{len(texts):,} labelled texts of {Path(args.data).name}"
-        write_page(args.report, report_page(model, title, subtitle, scores, (texts, labels)), args.overwrite)
+        page = report_page(model.predictor_, title, subtitle, scores, (texts, labels), file_rows(corpus, rows))
+        write_page(args.report, page, args.overwrite)
         say(f"Wrote {args.report}.")

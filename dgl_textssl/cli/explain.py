@@ -6,11 +6,13 @@ import os
 import sys
 from typing import Any
 
+from ..data.columns import text_of
 from ..data.labels import match_classes
 from ..data.streams import check_length, decode, open_bytes
 from ..data.table import Notes, quoted
 from ..errors import InputError
 from ..report import check_page_path, percent, top_words
+from .outputs import check_not_input
 from .reading import add_model_arguments, load_model
 from .terminal import format_table, say
 
@@ -25,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="let --out replace a file that is not a page of textssl's")
     add("--json", action="store_true", help="print the data in place of the summary")
     add("--label", metavar="CLASS", help="explain this class, not the predicted one")
-    add("--column", action="append", default=[], metavar="NAME=VALUE", help="a cell of one of an HGAT's node columns")
-    add("--encoding", metavar="NAME", help="of standard input, if not UTF-8, UTF-16 or Windows-1252")
+    add("--column", action="append", default=[], metavar="NAME=VALUE", help="a cell of another column of the model's")
+    add("--encoding", metavar="NAME", help="of standard input, such as utf-8, cp1252 or gb18030")
 
 
 def _standard_input(encoding: str | None) -> str:
@@ -43,14 +45,24 @@ def _standard_input(encoding: str | None) -> str:
     return "".join(chunks).removeprefix("\ufeff")
 
 
-def _with_columns(text: str, cells: list[str], model: Any) -> str | dict[str, str]:
-    known = getattr(model, "node_columns", None) or []
+def _with_columns(text: str, cells: list[str], model: Any) -> Any:
+    """``text`` is the cell of the model's first text column. The others are joined to it as they were in training."""
+    layout, nodes = model.predictor_.record.layout, model.predictor_.columns or []
+    joined, pair = layout.text_columns[1:], layout.pair_column
+    known = [*joined, *filter(None, [pair]), *nodes]
     row = {name: value for name, _, value in (cell.partition("=") for cell in cells)}
     if not set(row) <= set(known) or not all("=" in cell for cell in cells):
         raise InputError(
-            f"--column takes NAME=VALUE for the model's node columns, which are: {quoted(known) or 'none'}"
+            f"--column takes NAME=VALUE for the model's further text and node columns: {quoted(known) or 'none'}"
         )
-    return row | {"text": text} if row else text
+    if missing := [name for name in joined if name not in row]:
+        say(f"In training the text was joined with {quoted(missing)}; add that with --column NAME=VALUE")
+    if len(missing) < len(joined):
+        text = text_of("the row", [text, *map(row.get, joined)])
+    if pair and pair not in row:
+        raise InputError(f"the model takes pairs of texts; give the second with --column '{pair}=TEXT'")
+    fields = {name: row[name] for name in nodes if name in row}
+    return (text, row[pair]) if pair else fields | {"text": text} if fields else text
 
 
 def _summary(data: dict[str, Any]) -> str:
@@ -63,13 +75,16 @@ def _summary(data: dict[str, Any]) -> str:
     for explained in data["contributions"] if data["words"] else ():
         ranked = top_words(data, explained["words"])
         ends = [row for row in ranked[:_SHOWN] if row[1] > 0] + [row for row in ranked[-_SHOWN:] if row[1] < 0]
-        tables.append([["Word", f"Log-odds of {explained['label']}"], *([word, f"{x:+.2f}"] for word, x, _ in ends)])
+        rows = [[word + f" ({len(at)} times)" * (len(at) > 1), f"{total:+.2f}"] for word, total, at in ends]
+        tables.append([["Word", f"Log-odds of {explained['label']}"], *rows])
     return "\n\n".join(map(format_table, tables))
 
 
 def run(args: argparse.Namespace) -> None:
     if args.out is not None:
         check_page_path(args.out, args.overwrite)
+        if args.text == "-":
+            check_not_input(args.out, "-")
     if args.text != "-" and os.path.isfile(args.text):
         say(f"TEXT is explained as it stands. For the content of that file, pass - and add < {args.text}")
     text = _standard_input(args.encoding) if args.text == "-" else args.text

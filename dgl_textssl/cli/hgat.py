@@ -1,17 +1,22 @@
 """What only HGAT takes from a file: categorical columns, ids, and the texts that have no label to learn from."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
-from ..classifiers.hgat_rows import Row
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
 from ..data import Corpus
 from ..data.columns import flatten
 from ..data.names import fold
 from ..data.table import quoted
 from ..errors import InputError
+from .reading import file_rows
 from .terminal import say
 
-KEPT_OUT = 10  # one in this many labelled test texts stays out of the network, for the inductive accuracy
+if TYPE_CHECKING:
+    from ..classifiers.common.samples import Sample
+
+KEPT_OUT = 10  # one in this many labelled test texts stays out of the graph, for the inductive accuracy
 
 
 def _matching(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
@@ -36,16 +41,21 @@ def tell_missing(columns: Sequence[str], names: Sequence[str]) -> None:
         say(f"The file lacks the model's node columns {quoted(missing)}, so its texts are labelled without them")
 
 
-def with_columns(corpus: Corpus, columns: Sequence[str]) -> list[str]:
+def with_columns(corpus: Corpus, columns: Sequence[str]) -> list[Sample]:
     """The texts with their cells in those of ``columns`` that the file has, and an id: its own or the row's number."""
+    from ..classifiers.common.samples import Sample
+
     cells: dict[str, Sequence[Any]] = {"id": corpus.row_numbers or range(len(corpus.texts))}
     cells |= {name: corpus.columns[own] for name, own in _matching(["id", *columns], corpus.columns).items()}
-    return [Row.of(text, {name: cells[name][row] for name in cells}) for row, text in enumerate(corpus.texts)]
+    rows = file_rows(corpus, range(len(corpus.texts)))
+    return [Sample.of(text, {name: cells[name][i] for name in cells}, rows[i]) for i, text in enumerate(corpus.texts)]
 
 
-def with_fields(text: str, fields: Mapping[str, Any], columns: Sequence[str]) -> str:
+def with_fields(text: str, fields: Mapping[str, Any], columns: Sequence[str]) -> Sample:
+    from ..classifiers.common.samples import Sample
+
     values = flatten(dict(fields))
-    return Row.of(text, {name: values[own] for name, own in _matching(columns, values).items()})
+    return Sample.of(text, {name: values[own] for name, own in _matching(columns, values).items()})
 
 
 def _is_new(corpus: Corpus, seed: int) -> dict[int, bool]:
@@ -56,24 +66,23 @@ def _is_new(corpus: Corpus, seed: int) -> dict[int, bool]:
     return {i: corpus.texts[i] in new for i in rows}
 
 
-def unlabelled_texts(corpus: Corpus, seed: int) -> list[str]:
-    """The texts outside the train split that join the network: never with a label."""
+def unlabelled_rows(corpus: Corpus, seed: int) -> list[int]:
+    """The rows outside the train split that join the graph, always without their labels."""
     new = _is_new(corpus, seed)
-    rows = zip(corpus.texts, corpus.labels, corpus.splits or (), strict=False)
-    return [
-        text for i, (text, label, split) in enumerate(rows) if not new.get(i, split == "train" or label is not None)
-    ]
+    rows = enumerate(zip(corpus.labels, corpus.splits or (), strict=False))
+    return [i for i, (label, split) in rows if not new.get(i, split == "train" or label is not None)]
 
 
-def accuracies(classifier: Any, corpus: Corpus, seed: int) -> dict[str, Any]:
-    """The test accuracy on the texts that were in the network, and on those that the model had never seen."""
+def accuracies(classifier: Any, corpus: Corpus, samples: Sequence[Any], seed: int) -> dict[str, Any]:
+    """The test accuracy on the texts that were in the graph, and on those that the model had never seen."""
     seen = {text for text, split in zip(corpus.texts, corpus.splits or (), strict=False) if split == "train"}
-    seen.update(unlabelled_texts(corpus, seed))  # a row that stayed out is not new if a copy of it went in
+    # A row that stayed out is not new if a copy of it went in.
+    seen.update(corpus.texts[i] for i in unlabelled_rows(corpus, seed))
     new = {i: corpus.texts[i] not in seen for i in _is_new(corpus, seed)}
     scores: dict[str, Any] = {}
     for name, wanted in ("transductive", False), ("inductive", True):
         if rows := [i for i in new if new[i] == wanted]:
-            texts, labels = [corpus.texts[i] for i in rows], [corpus.labels[i] for i in rows]
+            texts, labels = [samples[i] for i in rows], [corpus.labels[i] for i in rows]
             scores |= {f"{name}_accuracy": classifier.score(texts, labels), f"{name}_documents": len(rows)}
     return scores
 

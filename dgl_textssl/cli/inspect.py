@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..data import Corpus, read_corpus
+from ..data.labels import as_list
 from ..data.table import quoted
+from .advice import advice
 from .reading import DATA_HELP, add_reader_arguments, read_options
 from .terminal import format_table, printable
 
@@ -31,12 +33,13 @@ def _one_sentence_share(texts: list[str]) -> float:
 def _survey(corpus: Corpus) -> dict[str, Any]:
     from ..data.splits import duplicate_key
 
-    labels = [[label] if isinstance(label, str) else label for label in corpus.labels]
+    labels = list(map(as_list, corpus.labels))
     counts = Counter(label for row in labels for label in row or ())
     copies = defaultdict(list)
-    for index, text in enumerate(corpus.texts):
+    seconds = corpus.second_texts or [""] * len(labels)
+    for index, (text, second) in enumerate(zip(corpus.texts, seconds, strict=True)):
         if text:
-            copies[duplicate_key(text)].append(index)
+            copies[duplicate_key(text), duplicate_key(second)].append(index)
     repeated = [group for group in copies.values() if len(group) > 1]
     splits = corpus.splits or ["train"] * len(labels)
     trained = {label for row, split in zip(labels, splits, strict=True) if split == "train" for label in row or ()}
@@ -47,6 +50,10 @@ def _survey(corpus: Corpus) -> dict[str, Any]:
         "splits": corpus.splits and dict(Counter(corpus.splits)),
         "text_columns": corpus.text_columns,
         "label_column": corpus.label_column,
+        "encoding": corpus.encoding,
+        "first_text": corpus.texts[0][:200],
+        "label_columns": list(corpus.layout.label_columns),
+        "pair_column": corpus.layout.pair_column,
         "split_column": corpus.split_column,
         "other_columns": list(corpus.columns),
         "unlabelled": labels.count(None),
@@ -54,7 +61,7 @@ def _survey(corpus: Corpus) -> dict[str, Any]:
         "duplicates": sum(len(group) - 1 for group in repeated),
         "duplicates_across_splits": sum(len({splits[index] for index in group}) > 1 for group in repeated),
         "duplicates_with_different_labels": sum(
-            len({frozenset(labels[index]) for index in group if labels[index] is not None}) > 1 for group in repeated
+            len({frozenset(row) for index in group if (row := labels[index]) is not None}) > 1 for group in repeated
         ),
         "classes_of_one": sorted(label for label, count in counts.items() if count == 1),
         "classes_not_in_training": sorted(counts.keys() - trained) if "train" in splits else [],
@@ -67,6 +74,8 @@ def _describe(survey: dict[str, Any], corpus: Corpus) -> str:
     splits = ", ".join(f"{count:,} {split}" for split, count in (survey["splits"] or {}).items())
     lines = [*corpus.notes, "", f"Records: {survey['records']:,}" + f" ({splits})" * bool(splits)]
     lines.append(f"First text: {corpus.texts[0][:70]!r}" + "..." * (len(corpus.texts[0]) > 70))
+    if corpus.second_texts:
+        lines.append(f"Its second text: {quoted(corpus.second_texts[:1])}")
     lines.append(f"Classes: {len(survey['labels']):,}" + ", several a text" * corpus.multilabel)
     if classes := [[label, f"{count:,}"] for label, count in survey["labels"].items()]:
         lines += ["", format_table([["Class", "Texts"], *classes[:_SHOWN_CLASSES]])]
@@ -81,11 +90,12 @@ def _describe(survey: dict[str, Any], corpus: Corpus) -> str:
         "Classes with no training text": quoted(survey["classes_not_in_training"]),
     }
     lines += ["", *(f"{title}: {found}" for title, found in suspects.items() if found)]
-    lines.append(f"Texts of one sentence, in which TextSSL learns no edge: {survey['one_sentence_share']:.0%}")
-    return "\n".join(lines).strip()
+    if corpus.second_texts is None:
+        lines.append(f"Texts of one sentence, in which TextSSL learns no edge: {survey['one_sentence_share']:.0%}")
+    return "\n".join([*lines, "", *survey["advice"]]).strip()
 
 
 def run(args: argparse.Namespace) -> None:
     corpus = read_corpus(args.data, read_options(args), require_labels=False)
-    survey = _survey(corpus)
+    survey = _survey(corpus) | {"advice": advice(corpus, args)}
     print(json.dumps(survey, indent=2) if args.json else printable(_describe(survey, corpus)))

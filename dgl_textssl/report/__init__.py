@@ -2,14 +2,15 @@
 
 from .explanation import explanation_page, top_words
 from .files import check_page_path, write_page
-from .markup import framed, percent
-from .scores import Outcome, scores_page
+from .markup import notebook_frame, percent
+from .mistakes import Outcome
+from .scores import scores_page
 
 __all__ = [
     "Outcome",
     "check_page_path",
     "explanation_page",
-    "framed",
+    "notebook_frame",
     "percent",
     "scores_page",
     "top_words",

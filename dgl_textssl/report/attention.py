@@ -1,40 +1,67 @@
 """HGAT's two levels of attention: to each type of neighbour, and to each neighbour."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .markup import Html, bar, card, name, note, tag
+from markupsafe import Markup
 
-MAX_NEIGHBOURS = 12  # of one type
+from .markup import bar, card, inline_name, note, tag
+
+MAX_NEIGHBOURS = 12  # of one type, before the reader asks for more
 _TITLES = {"document": "Documents", "topic": "Topics", "entity": "Entities"}
 
 Data = Mapping[str, Any]
 
 
-def _cells(attention: Sequence[float], full: float, kind: str) -> list[Html]:
-    return [tag("td", tag("div", bar(value / full, kind), f"{value:.2f}")) for value in attention]
+def _weight_cells(attention: Sequence[float], scale: float, colour: str) -> list[Markup]:
+    return [tag("td", tag("div", bar(value / scale, colour), f"{value:.2f}")) for value in attention]
 
 
-def attention_card(data: Data, shown: Iterable[int]) -> Html:
-    """``shown`` numbers the words that are on the page."""
-    full = max((value for neighbour in data["neighbours"] for value in neighbour["attention"]), default=0) or 1
-    starts, groups = [data["words"][i]["start"] for i in shown], []
-    for kind in sorted(data["node_types"], key=lambda kind: kind["type"] == "document"):
-        members = [neighbour for neighbour in data["neighbours"] if neighbour["type"] == kind["type"]]
-        members.sort(key=lambda neighbour: -sum(neighbour["attention"]))
-        title = name(_TITLES.get(kind["type"], kind["type"]))
-        rows = [tag("tr", tag("th", title), _cells(kind["attention"], 1, "layer2"))]
-        for neighbour in members[:MAX_NEIGHBOURS]:
-            spans = (range(bisect_left(starts, start), bisect_left(starts, end)) for start, end in neighbour["spans"])
-            places = [str(place) for span in spans for place in span]
-            cells = tag("td", name(neighbour["name"], 120)), _cells(neighbour["attention"], full, "layer1")
-            rows.append(tag("tr", cells, data_words=",".join(places) or None))
-        if not 0 < len(members) <= MAX_NEIGHBOURS:
-            rest = f"and {len(members) - MAX_NEIGHBOURS:,} more" if members else "none"
-            rows.append(tag("tr", tag("td", rest, class_="muted")))
-        groups.append(tag("tbody", rows))
-    keys = tag("span", "to the type", class_="key layer2"), tag("span", "to the node", class_="key layer1")
-    head = tag("thead", tag("tr", tag("th", keys), (tag("th", f"Layer {i + 1}") for i in range(data["layers"]))))
-    remark = "A topic or a document is named by its strongest words. Point at a topic or an entity to see its words."
-    return card("Attention", tag("div", tag("table", head, groups)), note(remark), id="attention")
+def _source(neighbour: Data) -> Markup | None:
+    """A similar document's label and row, where the model stored them."""
+    if "row" not in neighbour:
+        return None
+    labels = [tag("b", inline_name(label)) for label in neighbour["labels"] or ()]
+    missing = "unlabelled" if neighbour["labels"] is None else "no label"
+    return tag("div", labels or tag("i", missing), tag("span", f"row {neighbour['row']:,}"), class_="source")
+
+
+def _type_rows(node_type: Data, members: Sequence[Data], word_starts: Sequence[int], scale: float) -> Markup:
+    title = inline_name(_TITLES.get(node_type["type"], node_type["type"]))
+    rows = [tag("tr", tag("th", title), _weight_cells(node_type["attention"], scale, "layer2"))]
+    for rank, neighbour in enumerate(sorted(members, key=lambda neighbour: -sum(neighbour["attention"]))):
+        spans = (range(*(bisect_left(word_starts, offset) for offset in span)) for span in neighbour["spans"])
+        words = ",".join(str(word) for span in spans for word in span)
+        name = inline_name(neighbour["name"], 120)
+        first = tag("td", _source(neighbour), tag("button", name) if words else name)
+        weights = _weight_cells(neighbour["attention"], scale, "layer1")
+        rows.append(tag("tr", first, weights, data_words=words or None, hidden=rank >= MAX_NEIGHBOURS))
+    if not members:
+        rows.append(tag("tr", tag("td", "none", class_="muted")))
+    elif len(members) > MAX_NEIGHBOURS:
+        rows.append(tag("tr", tag("td", tag("button", f"Show {len(members) - MAX_NEIGHBOURS:,} more", class_="more"))))
+    return tag("tbody", rows)
+
+
+def attention_card(data: Data, shown: Iterable[int]) -> Markup:
+    """``shown`` has the indices of the words that are on the page."""
+    neighbours, word_starts = data["neighbours"], [data["words"][i]["start"] for i in shown]
+    largest = max(value for row in [*data["node_types"], *neighbours] for value in row["attention"])
+    scale = max(math.ceil(10 * largest - 1e-6), 1) / 10
+    groups = [
+        _type_rows(node_type, [row for row in neighbours if row["type"] == node_type["type"]], word_starts, scale)
+        for node_type in sorted(data["node_types"], key=lambda node_type: node_type["type"] == "document")
+    ]
+    legend = tag("span", "to the type", class_="key layer2"), " ", tag("span", "to the node", class_="key layer1")
+    head = tag("thead", tag("tr", tag("th", legend), (tag("th", f"Layer {i + 1}") for i in range(data["layers"]))))
+    notes = [
+        f"All bars are on one scale, from 0 to {scale:g}.",
+        "A topic or a document is named by its strongest words. Point at a topic or an entity to see its words.",
+    ]
+    if any("row" in row for row in neighbours):
+        notes.append("Rows are those of the training data, counted from 1 without the header.")
+    elif sum(row["type"] == "document" for row in neighbours) > 1:  # the first is the text itself
+        notes.append("This model does not hold its documents' labels and rows. Train it again to see them.")
+    return card("Attention", tag("div", tag("table", head, groups)), note(" ".join(notes)), id="attention")

@@ -1,10 +1,10 @@
 "use strict";
-// Draws the edges where the browser has put the words, and follows the pointer and the controls.
+// Draws the edges where the browser has put the words, and follows the pointer, the keys and the controls.
 // Users' text reaches the document only through textContent.
 const data = JSON.parse(document.getElementById("data").textContent);
 const all = (selector) => [...document.querySelectorAll(selector)];
-const [text, arcs, overview, tip, limit, drawn, chooser] = ["text", "arcs", "overview", "tip", "limit", "drawn", "class"]
-  .map((id) => document.getElementById(id));
+const [text, arcs, overview, labels, tip, limit, drawn, chooser] =
+  ["text", "arcs", "overview", "labels", "tip", "limit", "drawn", "class"].map((id) => document.getElementById(id));
 const plot = document.querySelector("#vectors svg");
 const words = all(".w");
 const numbers = new Map(words.map((word, i) => [word, i]));
@@ -17,13 +17,14 @@ const asEdge = ([source, target, layer, score]) => ({ source, target, layer, sco
 const learned = data.edges.map(asEdge); // the highest score first
 const windows = data.window.map(asEdge);
 const MAX_ARCS = 2000;
+const TIP_LINES = 5; // of edges or occurrences, before the rest are folded away
 const first = (node) => wordsOf.get(node)[0];
 const strength = (edge) => (edge.layer ? Math.sqrt(edge.score / (learned[0].score || 1)) : 0.15);
 const colour = (edge) => `layer${edge.layer && ((edge.layer - 1) % 4) + 1}`;
 const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(3);
 let explained = data.classes[0];
 let boxes = [];
-let held = null;
+let pinned = null; // the selection that a click has fixed: { words, origin }
 
 function add(parent, name, attributes) {
   const element = document.createElementNS(parent.namespaceURI, name);
@@ -98,6 +99,32 @@ function markView() {
   overview.firstChild?.setAttribute("width", Math.max(to - from, 0));
 }
 
+// Labels the most strongly shaded dots, to the right or the left, where that covers no other label.
+function labelDots() {
+  labels.replaceChildren();
+  const width = plot.getBoundingClientRect().width;
+  const ruler = document.createElement("canvas").getContext("2d");
+  ruler.font = `12px ${getComputedStyle(plot).fontFamily}`;
+  const size = (node) => Math.abs(explained.shades[first(node)]);
+  const candidates = [...dots.keys()].sort((a, b) => size(b) - size(a)).slice(0, 200).map((node) => ({
+    name: words[first(node)].textContent,
+    x: (parseFloat(dots.get(node).getAttribute("cx")) / 100) * width,
+    y: Number(dots.get(node).getAttribute("cy")),
+  }));
+  const taken = [];
+  const labelled = new Set();
+  for (const { name, x, y } of candidates) {
+    const length = ruler.measureText(name).width;
+    const covers = (left, box) => Math.abs(box.y - y) < 14 && box.left < left + length + 2 && left - 2 < box.right;
+    const isFree = (left) => left >= 0 && left + length <= width && !taken.some((box) => covers(left, box));
+    const left = [x + 7, x - 7 - length].find(isFree);
+    if (left === undefined || labelled.has(name) || labelled.size >= width / 20) continue;
+    add(labels, "text", { x: left, y: y + 4 }).textContent = name;
+    labelled.add(name);
+    taken.push({ y, left: Math.min(left, x - 4), right: Math.max(left + length, x + 4) });
+  }
+}
+
 function draw() {
   measure();
   const edges = ticked(learned);
@@ -108,53 +135,83 @@ function draw() {
   for (const edge of ticked(windows)) drawInText(resting, edge, 0.55);
   for (const edge of strongest) drawInText(resting, edge, 0.15 + 0.35 * strength(edge));
   if (overview) drawOverview(edges);
-  hold(held);
+  if (plot) labelDots();
+  pin(pinned);
 }
 
-function tipLine(left, right) {
-  const line = tip.appendChild(document.createElement("div"));
-  for (const part of [left, right]) line.appendChild(document.createElement("bdi")).textContent = part;
+function showClass(number) {
+  explained = data.classes[number];
+  chooser.value = number;
+  const shade = (element, i) => element.style.setProperty("--s", explained.shades[i]);
+  words.forEach(shade);
+  dots.forEach((dot, node) => shade(dot, first(node)));
+  for (const panel of all("[data-class]")) panel.hidden = panel.dataset.class !== chooser.value;
+  for (const button of all("button.class")) button.setAttribute("aria-pressed", button.value === chooser.value);
 }
 
-function describe(i, edges) {
-  tip.replaceChildren();
-  tipLine(words[i].textContent, signed(explained.values[i]));
-  const parts = Object.entries(explained.parts);
-  if (parts.length > 1) for (const [part, values] of parts) tipLine(`${part} part`, signed(values[i]));
-  for (const edge of edges.slice(0, 5)) {
+function addLines(parent, lines) {
+  for (const parts of lines) {
+    const line = add(parent, "div", {});
+    for (const part of parts) add(line, "bdi", {}).textContent = part;
+  }
+}
+
+// Fills the tooltip for one word, with its edges, or for all occurrences of a word, with the value of each.
+function fillTip(chosen, edges) {
+  const [i] = chosen;
+  const sentence = (word) => word.closest(".row").firstChild.textContent;
+  const total = [`sum of ${data.counts[i]} occurrences`, signed(explained.totals[i])];
+  const parts = Object.entries(explained.parts).map(([part, values]) => [`${part} part`, signed(values[i])]);
+  const edgeLine = (edge) => {
     const sends = edge.source === data.nodes[i];
     const other = words[first(sends ? edge.target : edge.source)];
-    const sentence = other.closest(".row").firstChild.textContent;
-    tipLine(`${sends ? "to" : "from"} \u2068${other.textContent}\u2069 (sentence ${sentence})`, edge.score.toPrecision(2));
-  }
-  if (edges.length > 5) tipLine(`and ${edges.length - 5} more edges`, "");
+    const name = `\u2068${other.textContent}\u2069`; // isolated, like <bdi>
+    return [`${sends ? "to" : "from"} ${name} (sentence ${sentence(other)})`, edge.score.toPrecision(2)];
+  };
+  const single = chosen.length === 1;
+  const list = single ? edges.map(edgeLine) : chosen.map((j) => [`in sentence ${sentence(words[j])}`, signed(explained.values[j])]);
+  tip.replaceChildren();
+  addLines(tip, [[words[i].textContent, single ? signed(explained.values[i]) : ""]]);
+  if (single && parts.length > 1) addLines(tip, parts);
+  if (data.counts[i] > 1) addLines(tip, [total]);
+  addLines(tip, list.slice(0, TIP_LINES));
+  const rest = list.slice(TIP_LINES);
+  if (!rest.length) return;
+  const more = `${rest.length} more ${single ? "edge" : "occurrence"}${rest.length > 1 ? "s" : ""}`;
+  if (!pinned) return addLines(tip, [[`Click for ${more}`]]);
+  const details = add(tip, "details", {});
+  add(details, "summary", {}).textContent = more;
+  addLines(details, rest);
 }
 
 function placeTip(anchor) {
   const box = anchor.getBoundingClientRect();
-  const beside = box.right + 12 + tip.offsetWidth < innerWidth;
-  const below = box.bottom + 6 + tip.offsetHeight < innerHeight;
+  const { clientWidth, clientHeight } = document.documentElement;
+  const beside = box.right + 12 + tip.offsetWidth < clientWidth;
+  const below = box.bottom + 6 + tip.offsetHeight < clientHeight;
   tip.style.left = `${scrollX + Math.max(4, beside ? box.right + 12 : box.left - 12 - tip.offsetWidth)}px`;
-  tip.style.top = `${scrollY + (below ? box.bottom + 6 : box.top - 6 - tip.offsetHeight)}px`;
+  tip.style.top = `${scrollY + Math.max(4, below ? box.bottom + 6 : box.top - 6 - tip.offsetHeight)}px`;
 }
 
-// Brings out some words, with every edge of theirs, or with null restores the resting view.
-function focus(chosen, anchor) {
+// Highlights a selection's words with all their edges. Null restores the resting view.
+function highlight(selection) {
+  const chosen = selection?.words ?? null;
   for (const element of all(".active, .linked")) element.classList.remove("active", "linked");
   for (const element of all(".pointed")) element.remove();
   for (const element of [arcs, overview, plot]) element?.classList.toggle("focused", chosen !== null);
-  tip.hidden = !anchor || chosen.length !== 1;
+  tip.hidden = !selection || selection.origin.matches("tr, .number");
+  tip.classList.toggle("pinned", pinned !== null);
   if (chosen === null) return;
   const nodes = new Set(chosen.map((i) => data.nodes[i]));
   const touches = (edge) => nodes.has(edge.source) || nodes.has(edge.target);
-  const edges = ticked(learned).filter(touches).slice(0, MAX_ARCS);
+  const edges = ticked(learned).filter(touches);
   const inText = add(arcs, "g", { class: "pointed" });
   const inOverview = overview && add(overview, "g", { class: "pointed" });
-  const crowd = Math.min(1, 5 / Math.sqrt(edges.length));
+  const opacity = 0.85 * Math.min(1, 5 / Math.sqrt(edges.length));
   for (const edge of chosen.length === 1 ? windows.filter(touches) : []) drawInText(inText, edge, 0.8);
-  for (const edge of edges) {
-    drawInText(inText, edge, 0.85 * crowd);
-    if (overview) drawInOverview(inOverview, edge, 0.85 * crowd);
+  for (const edge of edges.slice(0, MAX_ARCS)) {
+    drawInText(inText, edge, opacity);
+    if (overview) drawInOverview(inOverview, edge, opacity);
     for (const node of [edge.source, edge.target].filter((node) => !nodes.has(node))) {
       for (const element of [words[first(node)], dots.get(node)]) element?.classList.add("linked");
     }
@@ -165,53 +222,87 @@ function focus(chosen, anchor) {
     if (chosen.every((i) => own.has(i))) row.classList.add("active");
   }
   if (!tip.hidden) {
-    describe(chosen[0], edges);
-    placeTip(anchor);
+    fillTip(chosen, edges);
+    // A pinned tooltip takes clicks, so it stands by the word and leaves the lists free.
+    placeTip(pinned ? words[chosen[0]] : selection.origin);
   }
 }
 
-function hold(chosen) {
-  held = chosen;
-  focus(held, held && words[held[0]]);
+function pin(selection) {
+  pinned = selection;
+  highlight(pinned);
 }
 
-function wordsAt(element) {
-  if (numbers.has(element)) return [numbers.get(element)];
-  if (element.matches("[data-node]")) return [first(Number(element.dataset.node))];
-  if (element.matches(".number")) return [...element.parentNode.querySelectorAll(".w")].map((word) => numbers.get(word));
-  const pointer = element.closest("[data-words]");
-  return pointer && wordsNamed(pointer);
+// The words that an element stands for: a word, a dot, a sentence's number, or an entry of a list.
+function selectionAt(element) {
+  const origin = element.closest?.(".w, [data-node], .number, [data-words]");
+  if (!origin) return null;
+  if (numbers.has(origin)) return { origin, words: [numbers.get(origin)] };
+  if (origin.dataset.node) return { origin, words: [first(Number(origin.dataset.node))] };
+  if (origin.dataset.words) return { origin, words: wordsNamed(origin) };
+  return { origin, words: [...origin.parentNode.querySelectorAll(".w")].map((word) => numbers.get(word)) };
 }
 
-document.addEventListener("pointerover", ({ target }) => {
-  const chosen = wordsAt(target);
-  if (chosen) focus(chosen, target.closest("tr") ? null : target);
-  else hold(held);
-});
-document.documentElement.addEventListener("pointerleave", () => hold(held));
-document.addEventListener("click", ({ target, clientX }) => {
-  if (target.closest(".controls")) return;
-  if (overview?.contains(target)) {
+function onClick({ target, clientX }) {
+  if (target.closest(".controls, #tip")) return;
+  if (target.closest("button.class")) {
+    showClass(target.closest("button").value);
+    draw();
+  } else if (target.matches(".more")) {
+    for (const row of target.closest("tbody").rows) row.hidden = row.contains(target);
+  } else if (overview?.contains(target)) {
     const i = Math.floor(((clientX - overview.getBoundingClientRect().left) / overviewWidth) * words.length);
     words[Math.min(i, words.length - 1)].scrollIntoView({ block: "center" });
-    return;
+  } else {
+    const selection = selectionAt(target);
+    if (selection && !text.contains(target)) words[selection.words[0]].scrollIntoView({ block: "nearest" });
+    pin(selection?.origin === pinned?.origin ? null : selection);
   }
-  const chosen = wordsAt(target);
-  if (chosen && overview && !text.contains(target)) words[chosen[0]].scrollIntoView({ block: "center" });
-  hold(String(chosen) === String(held) ? null : chosen);
+}
+
+// The word that an arrow key leads to: the next in reading order, or the first of the next sentence.
+function wordAfterKey(word, key) {
+  const rows = all(".row");
+  const down = { ArrowUp: -1, ArrowDown: 1 }[key];
+  if (down) return rows[rows.indexOf(word.closest(".row")) + down]?.querySelector(".w");
+  const right = { ArrowLeft: -1, ArrowRight: 1 }[key];
+  return words[numbers.get(word) + (getComputedStyle(word).direction === "rtl" ? -right : right)];
+}
+
+function onKey(event) {
+  const { target, key } = event;
+  if (key === "Escape") {
+    if (tip.contains(target)) pinned.origin.focus();
+    pin(null);
+  } else if (numbers.has(target) && (key === "Enter" || key === " ")) {
+    event.preventDefault();
+    target.click();
+    tip.querySelector("summary")?.focus();
+  } else if (numbers.has(target) && key.startsWith("Arrow") && !event.altKey) {
+    event.preventDefault();
+    wordAfterKey(target, key)?.focus();
+  }
+}
+
+// Tab visits every word of a short text. A long text is one stop, and the arrow keys move within it.
+words.forEach((word, i) => Object.assign(word, { role: "button", tabIndex: overview && i ? -1 : 0 }));
+document.addEventListener("pointerover", ({ target }) => pinned || highlight(selectionAt(target)));
+document.documentElement.addEventListener("pointerleave", () => pinned || highlight(null));
+document.addEventListener("focusin", ({ target }) => {
+  if (!target.matches(":focus-visible") || tip.contains(target)) return;
+  const selection = selectionAt(target);
+  if (selection) pinned = null;
+  highlight(pinned ?? selection);
 });
-document.addEventListener("keydown", ({ key }) => key === "Escape" && hold(null));
+document.addEventListener("click", onClick);
+document.addEventListener("keydown", onKey);
 document.addEventListener("input", draw);
-chooser?.addEventListener("input", () => {
-  explained = data.classes[chooser.value];
-  words.forEach((word, i) => {
-    for (const element of [word, dots.get(data.nodes[i])]) element?.style.setProperty("--s", explained.shades[i]);
-  });
-  for (const panel of all("[data-class]")) panel.hidden = panel.dataset.class !== chooser.value;
-});
+chooser?.addEventListener("input", () => showClass(chooser.value));
+tip.addEventListener("toggle", () => pinned && placeTip(words[pinned.words[0]]), true);
 if (overview) addEventListener("scroll", markView, { passive: true });
 if (limit) {
   limit.max = Math.min(learned.length, 500);
   limit.value = overview ? 12 : words.length > 60 ? 20 : 30;
 }
+if (chooser) showClass(0);
 new ResizeObserver(draw).observe(text);

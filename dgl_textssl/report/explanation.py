@@ -5,14 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from markupsafe import Markup
+
 from .attention import attention_card
-from .markup import Html, bar, card, name, note, page, percent, tag
+from .markup import bar, card, inline_name, note, page, percent, tag
 from .passages import choose_passages, passages_html
-from .plots import Point, scatter
+from .plots import scatter_plot
 
 MAX_EDGES = 20_000
 LONG_TEXT = 150  # words from which the text is set closer, under an overview
-_CLASSES = 6
 _TOP_WORDS = 6
 _HUBS = 4
 
@@ -20,24 +21,28 @@ Data = Mapping[str, Any]
 
 
 def _shades(values: Sequence[float]) -> list[float]:
-    """From -1 to 1. The weightiest hundredth is at full strength, so that one word cannot pale all others."""
+    """From -1 to 1. The largest 1% saturate, so that one outlier does not make all other words pale."""
     sizes = sorted(filter(None, map(abs, values)), reverse=True) or [1]
     full = sizes[len(sizes) // 100]
     return [round(min(abs(value) / full, 1) ** 0.7 * (1 if value > 0 else -1), 2) for value in values]
 
 
-def top_words(data: Data, values: Sequence[float]) -> list[tuple[str, float, int]]:
-    """Each distinct word with its total over the text and its weightiest occurrence, from the highest total down."""
-    places = defaultdict(list)
+def _occurrences(data: Data) -> dict[str, list[int]]:
+    occurrences = defaultdict(list)
     for i, word in enumerate(data["words"]):
-        places[word["word"]].append(i)
-    totals = [(word, sum(values[i] for i in at), max(at, key=lambda i: abs(values[i]))) for word, at in places.items()]
+        occurrences[word["word"]].append(i)
+    return occurrences
+
+
+def top_words(data: Data, values: Sequence[float]) -> list[tuple[str, float, list[int]]]:
+    """Each distinct word with the sum of its occurrences' values and their indices, from the highest sum down."""
+    totals = [(word, sum(values[i] for i in indices), indices) for word, indices in _occurrences(data).items()]
     return sorted(totals, key=lambda row: -row[1])
 
 
-def _heading(data: Data) -> Html:
-    chance = {row["label"]: row["probability"] for row in data["classes"]}
-    verdicts = [tag("span", name(label), " ", tag("small", percent(chance[label]))) for label in data["predicted"]]
+def _heading(data: Data) -> Markup:
+    percents = {row["label"]: percent(row["probability"]) for row in data["classes"]}
+    predicted = [tag("span", inline_name(label), " ", tag("small", percents[label])) for label in data["predicted"]]
     words = data["words"]
     counts = {"word": len(words), "sentence": words[-1]["sentence"] + 1 if words else 0}
     if "edges" in data:
@@ -46,148 +51,186 @@ def _heading(data: Data) -> Html:
     return tag(
         "header",
         tag("p", f"{data['model']} predicts", class_="kicker"),
-        tag("h1", verdicts or "No label"),
+        tag("h1", predicted or "No label"),
         note(" · ".join(facts)),
     )
 
 
-def _probabilities(data: Data) -> Html:
-    rows = []
-    for row in data["classes"]:
-        chosen = row["label"] in data["predicted"]
-        needs = f"Predicted from {row['threshold']:.0%}" if "threshold" in row else None
-        cells = name(row["label"]), bar(row["probability"], "for" * chosen), tag("span", percent(row["probability"]))
-        rows.append(tag("li", cells, title=needs))
-    count = len(rows) if len(rows) <= _CLASSES + 2 else max(_CLASSES, len(data["predicted"]))
-    rest = tag("details", tag("summary", f"{len(rows) - count:,} more"), tag("ul", rows[count:], class_="bars"))
-    return card("Probabilities", tag("ul", rows[:count], class_="bars"), rest if rows[count:] else None, id="classes")
+def _probabilities(data: Data, explained: Sequence[Data]) -> Markup:
+    """A class whose shading is on the page is a button. The others are folded away, unless they are predicted."""
+    numbers = {each["label"]: number for number, each in enumerate(explained)} if data["words"] else {}
+    first: list[Markup] = []
+    rest: list[Markup] = []
+    for rank, row in enumerate(data["classes"]):
+        label, probability, predicted = row["label"], row["probability"], row["label"] in data["predicted"]
+        threshold = tag("small", f"threshold {row['threshold']:.0%}") if "threshold" in row else None
+        cells = inline_name(label), tag("span", threshold, percent(probability)), bar(probability, "for" * predicted)
+        if label in numbers:
+            first.append(tag("button", cells, value=numbers[label], class_="class"))
+        else:
+            (first if predicted or rank < len(explained) else rest).append(tag("div", cells, class_="class"))
+    how = note("To shade the words for one of these, explain it with --label.") if numbers else None
+    more = tag("details", tag("summary", f"{len(rest):,} more"), rest, how) if rest else None
+    hint = note("Click a class to shade the words for it.") if len(numbers) > 1 else None
+    return card("Probabilities", first, more, hint, id="classes")
 
 
-def _word_lists(data: Data, shown: Mapping[int, int]) -> Html | None:
+def _word_button(word: str, value: str, positions: Sequence[int], count: int = 1) -> Markup:
+    name = tag("span", inline_name(word, 30), tag("small", f" ×{count:,}") if count > 1 else None)
+    return tag("button", name, tag("span", value), data_words=",".join(map(str, positions)) or None)
+
+
+def _word_lists(data: Data, explained: Sequence[Data], shown: Mapping[int, int]) -> Markup | None:
     panels = []
-    for number, explained in enumerate(data["contributions"]):
-        ranked = top_words(data, explained["words"])
-        columns = []
-        for title, sign in ("for", 1), ("against", -1):
-            items = [
-                tag("button", name(word, 30), tag("span", f"{total:+.2f}"), data_words=shown.get(place))
-                for word, total, place in ranked[::sign][:_TOP_WORDS]
-                if total * sign >= 0.005
-            ]
-            columns.append(tag("div", tag("h3", title, class_=f"key {title}"), items or note("none")))
-        panels.append(tag("div", columns, class_="top", data_class=number, hidden=number > 0))
-    return card("Words that count most", panels) if data["words"] else None
+    for number, each in enumerate(explained):
+        ranked = top_words(data, each["words"])
+        columns, repeats = [], False
+        for side, sign in ("for", 1), ("against", -1):
+            buttons = []
+            for word, total, indices in ranked[::sign][:_TOP_WORDS]:
+                if total * sign >= 0.005:
+                    positions = [shown[i] for i in indices if i in shown]
+                    buttons.append(_word_button(word, f"{total:+.2f}".replace("-", "−"), positions, len(indices)))
+                    repeats |= len(indices) > 1
+            columns.append(tag("div", tag("h3", side, class_=f"key {side}"), buttons or note("none")))
+        caption = note(
+            "Log-odds of ",
+            tag("b", inline_name(each["label"])),
+            ". A word marked × occurs that many times, and its value is their sum." if repeats else ".",
+        )
+        panels.append(tag("div", tag("div", columns, class_="top"), caption, data_class=number, hidden=number > 0))
+    return card("Words that count most", panels, id="words") if data["words"] else None
 
 
-def _hubs(data: Data, shown: Mapping[int, int]) -> Html | None:
-    places = {data["words"][i].get("node"): place for i, place in reversed(list(shown.items()))}
+def _hubs(data: Data, shown: Mapping[int, int]) -> Markup | None:
+    positions = {data["words"][i].get("node"): [position] for i, position in reversed(list(shown.items()))}
     items = [
-        tag("button", name(data["nodes"][node]["word"], 30), tag("span", f"{count:,}"), data_words=places.get(node))
+        _word_button(data["nodes"][node]["word"], f"{count:,}", positions.get(node, ()))
         for node, count in Counter(edge["source"] for edge in data.get("edges", ())).most_common(_HUBS)
     ]
     return card("Words that send most edges", tag("div", items, class_="top"), id="hubs") if items else None
 
 
-def _vectors(data: Data, words: Sequence[int], shades: Sequence[float], width: int) -> Html | None:
+def _vectors(data: Data, shown: Mapping[int, int], values: Sequence[float]) -> Markup | None:
     if "nodes" not in data:
         return None
-    shade = {data["words"][i]["node"]: shades[i] for i in words}
-    nodes = data["nodes"]
-    points = [Point(v, nodes[v]["word"], s, *nodes[v]["pca"]) for v, s in shade.items() if v is not None]
-    if len(points) < 2:
+    # The words that contribute most come last, so that their dots lie on top.
+    nodes = [data["words"][i]["node"] for i in sorted(shown, key=lambda i: abs(values[i]))]
+    places = {node: data["nodes"][node]["pca"] for node in nodes if node is not None}
+    if len(places) < 2:
         return None
     caption = f"The first two principal components, with {sum(data['pca_variance']):.0%} of the variance."
-    return card("Final word vectors", scatter(points, width, 230), note(caption), id="vectors")
+    return card("Final word vectors", scatter_plot(places, 230), note(caption), id="vectors")
 
 
-def _shading_key(data: Data) -> Html:
-    labels = [explained["label"] for explained in data["contributions"]]
+def _shading_legend(explained: Sequence[Data]) -> Markup:
+    labels = [each["label"] for each in explained]
     options = [tag("option", str(label), value=number) for number, label in enumerate(labels)]
-    subject = tag("select", options, id="class", aria_label="Class") if len(labels) > 1 else tag("b", name(labels[0]))
-    return tag("span", tag("span", "against", tag("i", class_="ramp"), "for ", class_="muted"), subject)
+    chooser = tag("select", options, id="class", aria_label="Class to shade the words for", autocomplete="off")
+    return tag("span", tag("span", "against", tag("i", class_="ramp"), "for ", class_="muted"), chooser)
 
 
-def _edge_controls(edges: Sequence[Data], layers: int) -> list[Html]:
-    def box(title: str, layer: int) -> Html:
+def _edge_controls(edges: Sequence[Data], layers: int) -> list[Markup]:
+    def box(title: str, layer: int) -> Markup:
         tick = tag("input", type="checkbox", checked=layer > 0, data_layer=layer)
         return tag("label", tick, tag("span", title, class_=f"key line layer{layer and (layer - 1) % 4 + 1}"))
 
     controls = [box(f"Layer {layer}", layer) for layer in range(1, layers + 1) if edges] + [box("Window", 0)]
     if edges:
-        controls.append(tag("label", tag("input", type="range", id="limit", min=0), tag("output", id="drawn")))
+        slider = tag("input", type="range", id="limit", min=0, aria_label="Number of arcs to draw")
+        controls.append(tag("label", slider, tag("output", id="drawn")))
     return controls
 
 
-def _remarks(data: Data, shown: int, edges: int) -> list[str]:
+def _notes(data: Data, shown: int, edges: int) -> list[str]:
     words = data["words"]
     meaning = "deleting a word takes from" if "deleted_together" in data else "a word adds to"
-    remarks = [f"Shading is what {meaning} the class's log-odds. Point at a word; click to hold it."]
+    notes = [f"Shading is what {meaning} the class's log-odds."]
+    notes.append("Point at a word, or reach it with Tab and the arrow keys. A click or Enter pins it.")
     if data.get("deleted_together", 1) > 1:
-        remarks.append(f"This text is long, so its words were deleted {data['deleted_together']:,} at a time.")
+        notes.append(f"This text is long, so its words were deleted {data['deleted_together']:,} at a time.")
     if shown < len(words):
-        remarks.append(f"The page shows the {shown:,} words of the weightiest passages; the data has them all.")
+        notes.append(f"The page shows the {shown:,} words of the passages that count most; the data has them all.")
     if data.get("edges"):
-        remarks.append("An arc carries a message from one sentence to another, and is wider for a higher score.")
+        joins = (
+            "aligns a word with one of the other text"
+            if "second_start" in data
+            else "carries a message from one sentence to another"
+        )
+        notes.append(f"An arc {joins}, and is wider for a higher score.")
         if edges < len(data["edges"]):
-            remarks.append(f"The page holds {edges:,} of the learned edges.")
+            notes.append(f"The page holds {edges:,} of the learned edges.")
     elif "edges" in data:
         single = words[-1]["sentence"] == 0
-        remarks.append("Learned edges join sentences, and this text has one." if single else "No edge was learned.")
+        notes.append("Learned edges join sentences, and this text has one." if single else "No edge was learned.")
     if any(word.get("node", 0) is None for word in words):
-        remarks.append("Grey words are not in the graph.")
-    return remarks
+        notes.append("Grey words are not in the graph.")
+    return notes
 
 
-def _among(edges: Sequence[Data], nodes: set[int | None], strength: str) -> list[Data]:
+def _strongest_edges(edges: Sequence[Data], nodes: set[int | None], strength: str) -> list[Data]:
     inside = (edge for edge in edges if edge["source"] in nodes and edge["target"] in nodes)
     return heapq.nlargest(MAX_EDGES, inside, key=lambda edge: edge[strength])
 
 
-def explanation_page(data: Data) -> str:
-    words, contributions = data["words"], data["contributions"]
-    weights = [max(map(abs, values)) for values in zip(*(each["words"] for each in contributions), strict=True)]
-    passages = choose_passages(words, weights)
-    shown = {word: place for place, word in enumerate(i for passage in passages for i in passage)}
-    shades = [_shades(each["words"]) for each in contributions]
-    nodes = [words[i].get("node") for i in shown]
-    edges = _among(data.get("edges", ()), set(nodes), "score")
-    static = _among(data.get("static_edges", ()), set(nodes), "weight")
-    script_data = {
+def _script_data(data: Data, explained: Sequence[Data], shown: Mapping[int, int]) -> dict[str, Any]:
+    """Lists follow the words on the page. ``counts`` and ``totals`` cover a word's occurrences in the whole text."""
+    words, occurrences = data["words"], _occurrences(data)
+    nodes, terms = [words[i].get("node") for i in shown], [words[i]["word"] for i in shown]
+    learned = _strongest_edges(data.get("edges", ()), set(nodes), "score")
+    static = _strongest_edges(data.get("static_edges", ()), set(nodes), "weight")
+
+    def on_page(values: Sequence[float]) -> list[float]:
+        return [round(values[i], 4) for i in shown]
+
+    def for_class(each: Data) -> dict[str, Any]:
+        totals = {word: round(total, 4) for word, total, _ in top_words(data, each["words"])}
+        return {
+            "shades": on_page(_shades(each["words"])),
+            "values": on_page(each["words"]),
+            "parts": {part: on_page(values) for part, values in each["parts"].items()},
+            "totals": [totals[term] for term in terms],
+        }
+
+    return {
         "nodes": nodes,
-        "edges": [[edge["source"], edge["target"], edge["layer"], float(f"{edge['score']:.3g}")] for edge in edges],
+        "edges": [[edge["source"], edge["target"], edge["layer"], float(f"{edge['score']:.3g}")] for edge in learned],
         "window": [[edge["source"], edge["target"], 0, 0] for edge in static if edge["source"] < edge["target"]],
-        "classes": [
-            {
-                "shades": [shade[i] for i in shown],
-                "values": [round(each["words"][i], 4) for i in shown],
-                "parts": {part: [round(values[i], 4) for i in shown] for part, values in each["parts"].items()},
-            }
-            for each, shade in zip(contributions, shades, strict=True)
-        ],
+        "counts": [len(occurrences[term]) for term in terms],
+        "classes": list(map(for_class, explained)),
     }
+
+
+def explanation_page(data: Data) -> str:
+    words, explained = data["words"], [*data["contributions"], *data.get("alternatives", ())]
+    weights = [max(map(abs, values)) for values in zip(*(each["words"] for each in explained), strict=True)]
+    passages = choose_passages(words, weights)
+    shown = {i: position for position, i in enumerate(i for passage in passages for i in passage)}
+    script_data = _script_data(data, explained, shown)
+    edges = script_data["edges"]
     long = len(words) >= LONG_TEXT
-    controls = _edge_controls(edges, data["layers"]) if edges or static else None
+    controls = _edge_controls(edges, data["layers"]) if edges or script_data["window"] else None
     text = tag(
         "section",
         tag(
             "div",
-            tag("div", _shading_key(data), controls, class_="controls") if words else None,
+            tag("div", _shading_legend(explained), controls, class_="controls") if words else None,
             tag("svg", id="overview", role="img", aria_label="The whole text") if long else None,
             class_="tools",
         ),
         tag(
             "div",
             tag("svg", id="arcs", aria_hidden="true"),
-            passages_html(data["text"], words, passages, shades[0]),
+            passages_html(data["text"], words, passages),
             id="text",
-            class_="long" if long else "roomy" + " few" * (len(passages) <= 5) if edges else None,
+            class_="long" if long else "spaced" + " few" * (len(passages) <= 5) if edges else None,
         ),
-        note(" ".join(_remarks(data, len(shown), len(edges)))) if words else None,
+        note(" ".join(_notes(data, len(shown), len(edges)))) if words else None,
     )
-    main: list[Html | None] = [text, attention_card(data, shown) if "neighbours" in data else None]
-    side = [_probabilities(data), _word_lists(data, shown), _hubs(data, shown)]
+    main: list[Markup | None] = [text, attention_card(data, shown) if "neighbours" in data else None]
+    side = [_probabilities(data, explained), _word_lists(data, explained, shown), _hubs(data, shown)]
     # Beside a long text the plot stays in view, and below a short one it has more room.
-    (side if long else main).append(_vectors(data, list(shown), shades[0], 306 if long else 700))
+    (side if long else main).append(_vectors(data, shown, weights))
     return page(
         f"{', '.join(map(str, data['predicted']))[:80] or 'No label'}: an explanation",
         _heading(data),

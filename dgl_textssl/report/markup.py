@@ -1,66 +1,63 @@
-"""Building HTML in which a string is always text, unless :func:`tag` made it."""
+"""The HTML elements that both kinds of page use. A string is escaped unless it is ``Markup``."""
 
 import base64
 import hashlib
-import html
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import Any
 
-OPENING = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="textssl">'
-# Controls other than white space, and halves of characters, which UTF-8 cannot hold.
-_UNSHOWABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff]")
+from markupsafe import Markup, escape
+
+from .._files import PAGE_OPENING
+
+# Control characters other than white space, and lone surrogates, which UTF-8 cannot hold.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff]")
+_AFTER_SEPARATOR = re.compile(r"(?<=[_./:])(?=[^\W\d_])")
 
 
-class Html(str):
-    """Markup that is safe as it stands."""
-
-    __slots__ = ()
-
-
-def _escaped(value: object) -> str:
-    return html.escape(_UNSHOWABLE.sub("\ufffd", str(value)))
-
-
-def _joined(child: Any) -> str:
-    if child is None or isinstance(child, Html):
-        return child or ""
+def _join(child: Any) -> Markup:
     if isinstance(child, Iterable) and not isinstance(child, str):
-        return "".join(map(_joined, child))
-    return _escaped(child)
+        return Markup().join(map(_join, child))
+    return Markup() if child is None else escape(child)
 
 
-def tag(element: str, /, *children: Any, **attributes: Any) -> Html:
+def tag(element: str, /, *children: Any, **attributes: Any) -> Markup:
     """An element. Children may nest in iterables, and None is skipped. ``class_`` is class and ``data_x`` data-x."""
     opening = element
     for name, value in attributes.items():
         if value is not None and value is not False:
             shown = "" if value is True else f"{value:.1f}" if isinstance(value, float) else value
-            opening += f' {name.rstrip("_").replace("_", "-")}="{_escaped(shown)}"'
-    return Html(f"<{opening}>" if element == "input" else f"<{opening}>{_joined(children)}</{element}>")
+            opening += f' {name.rstrip("_").replace("_", "-")}="{escape(shown)}"'
+    return Markup(f"<{opening}>" if element == "input" else f"<{opening}>{_join(children)}</{element}>")
 
 
-def clipped(value: object, limit: int) -> str:
+def truncate(value: object, limit: int) -> str:
     text = str(value)
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def name(value: object, limit: int = 80) -> Html:
-    """A label or a word, whose direction of writing does not disturb what stands around it."""
-    return tag("bdi", clipped(value, limit), title=clipped(value, 1000) if len(str(value)) > limit else None)
+def inline_name(value: object, limit: int = 80) -> Markup:
+    """A label or a word, isolated from the direction of the text around it. ``a_b.c`` may wrap after _ and ."""
+    pieces = Markup("<wbr>").join(_AFTER_SEPARATOR.split(truncate(value, limit)))
+    return tag("bdi", pieces, title=truncate(value, 1000) if len(str(value)) > limit else None)
 
 
-def card(title: Any, *children: Any, **attributes: Any) -> Html:
+def table(head: Sequence[Any], rows: Iterable[Sequence[Any]], class_: str) -> Markup:
+    body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
+    return tag("table", tag("thead", tag("tr", (tag("th", cell) for cell in head))), tag("tbody", body), class_=class_)
+
+
+def card(title: Any, *children: Any, **attributes: Any) -> Markup:
     return tag("section", tag("h2", title), children, **attributes)
 
 
-def note(*children: Any) -> Html:
+def note(*children: Any) -> Markup:
     return tag("p", children, class_="note")
 
 
-def bar(share: float, class_: str = "") -> Html:
+def bar(share: float, class_: str = "") -> Markup:
     return tag("span", tag("i", style=f"width:{100 * share:.1f}%"), class_=f"bar {class_}".strip())
 
 
@@ -81,15 +78,16 @@ def page(title: str, *body: Any, style: str, script: str | None = None, data: An
         policy += f"; script-src 'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
         payload = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
         scripts = f'<script type="application/json" id="data">{payload}</script>\n<script>{code}</script>'
-    return (
-        f'{OPENING}\n<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+    document = (
+        f'{PAGE_OPENING}\n<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">\n'
         f"{tag('title', title)}\n<style>{_asset('page.css')}{_asset(style)}</style></head>\n"
-        f"<body>{_joined(body)}\n{scripts}</body></html>\n"
+        f"<body>{_join(body)}\n{scripts}</body></html>\n"
     )
+    return _UNPRINTABLE.sub("\ufffd", document)
 
 
-def framed(whole_page: str) -> str:
+def notebook_frame(whole_page: str) -> str:
     """The page for a notebook's cell: in a frame, so that neither's styles or scripts reach the other."""
     style = "width:100%;height:760px;border:0;resize:vertical"
     # IPython takes output that begins with <iframe for a mistake, hence the div.

@@ -1,15 +1,20 @@
-"""The report on a model: its scores, learning curves, confusion matrix and most confident mistakes."""
+"""The report on a model: its scores, confusion matrix, coverage, mistakes and learning curves."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from .markup import Html, bar, card, clipped, name, note, page, percent, tag
-from .plots import curves
+from markupsafe import Markup
 
-MAX_MISTAKES = 30
+from .markup import bar, card, inline_name, note, page, table, tag, truncate
+from .mistakes import Outcome, mistakes_card
+from .plots import Axis, Point, line_plot
+
 MAX_CLASSES = 30  # in the confusion matrix
-_FIGURES = {
+_MAX_PAIRS = 15  # in the list that replaces a matrix too wide for the screen
+_HEADER_LENGTH = 24  # of a class's name in the matrix
+_HEADLINES = {
     "accuracy": "Accuracy",
     "macro_f1": "Macro F1",
     "graph_accuracy": "Graph model alone",
@@ -18,104 +23,118 @@ _FIGURES = {
 }
 
 
-class Outcome(NamedTuple):
-    """One labelled text. ``confidence`` is the prediction's probability; with several labels, the surest error's."""
-
-    text: str
-    true: Sequence[Any]
-    predicted: Sequence[Any]
-    confidence: float
+def _headlines(scores: Mapping[str, Any]) -> Markup:
+    known = {title: scores[key] for key, title in _HEADLINES.items() if scores.get(key) is not None}
+    return tag("div", (card(title, tag("b", f"{value:.2%}")) for title, value in known.items()), class_="headlines")
 
 
-def _table(head: Sequence[Any], rows: Sequence[Sequence[Any]], class_: str) -> Html:
-    body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
-    return tag("table", tag("thead", tag("tr", (tag("th", cell) for cell in head))), tag("tbody", body), class_=class_)
+def _learning_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> Markup | None:
+    def plot(axis: Axis, factor: float, **keys: str) -> Markup | None:
+        series = {}
+        for part, key in keys.items():
+            values = enumerate((factor * row.get(key, math.nan) for row in history), 1)
+            series[part] = [Point(i, value, f"Epoch {i}, {part}: {value:.4g}{axis.unit}") for i, value in values]
+        return line_plot(series, Axis("epoch", min_step=1), axis, (kept_epoch, "kept"))
+
+    loss = plot(Axis("Loss"), 1, training="loss", validation="val_loss")
+    if loss is None:
+        return None
+    plots = tag("div", loss, plot(Axis("Accuracy", "%"), 100, validation="val_accuracy"), class_="columns")
+    caption = note(
+        "These curves were recorded when the model was trained, on the training and validation texts of that run. "
+        "They show the graph model alone. The training loss is measured with dropout on."
+    )
+    return card("Learning curves from training", plots, caption, id="curves")
 
 
-def _figures(scores: Mapping[str, Any]) -> Html:
-    known = {title: scores[key] for key, title in _FIGURES.items() if scores.get(key) is not None}
-    return tag("div", (card(title, tag("b", f"{value:.2%}")) for title, value in known.items()), class_="figures")
+def _coverage(coverage: Sequence[Mapping[str, Any]]) -> Markup | None:
+    levels = [level for level in coverage if level["answered"]]
+    if not levels:
+        return None
+    rows = [(f"{x['min_confidence']:g}", f"{x['answered']:.1%}", f"{x['accuracy']:.1%}") for x in levels]
+    points = [
+        Point(100 * x["answered"], 100 * x["accuracy"], "Confidence {} or more: {} answered, {} right".format(*row))
+        for x, row in zip(levels, rows, strict=True)
+    ]
+    plot = line_plot({"": points}, Axis("share of texts answered", "%", 0.1), Axis("Accuracy", "%", 0.1))
+    columns = tag("div", plot, table(["Minimum confidence", "Answered", "Accuracy"], rows, "numbers"), class_="columns")
+    caption = note(
+        tag("code", "textssl predict --min-confidence P"),
+        " answers only the texts whose confidence is at least P. Accuracy is measured on those texts.",
+    )
+    return card("Accuracy against the share of texts answered", columns, caption, id="coverage")
 
 
-def _learning(history: Sequence[Mapping[str, float]], kept: int) -> Html | None:
-    def series(factor: float = 1, **keys: str) -> dict[str, list[float]]:
-        return {title: [factor * row.get(key, float("nan")) for row in history] for title, key in keys.items()}
-
-    loss = curves("Loss", series(training="loss", validation="val_loss"), kept)
-    accuracy = curves("Accuracy", series(100, validation="val_accuracy"), kept, "%")
-    remark = note("Of the graph model alone. The training loss is measured with dropout on.")
-    return card("Learning curves", tag("div", loss, accuracy, class_="pair"), remark, id="curves") if loss else None
-
-
-def _confusion(outcomes: Sequence[Outcome]) -> Html:
-    counts = Counter((outcome.true[0], outcome.predicted[0]) for outcome in outcomes)
-    support = Counter(outcome.true[0] for outcome in outcomes)
-    trouble: Counter[Any] = Counter()
-    for pair, count in counts.items():
-        trouble.update(dict.fromkeys(pair, count * (pair[0] != pair[1])))
-    labels = sorted((label for label, _ in trouble.most_common(MAX_CLASSES)), key=_order)
-
-    def cell(true: Any, predicted: Any) -> Html:
-        count = counts[true, predicted]
-        if not count:
-            return tag("td")
-        title = f"{count:,} of {support[true]:,} {clipped(true, 80)}, predicted as {clipped(predicted, 80)}"
-        style = f"--share:{(count / support[true]) ** 0.5:.2f}"
-        return tag("td", count, class_="right" if true == predicted else "wrong", style=style, title=title)
-
-    head = tag("tr", tag("td"), (tag("th", tag("span", name(label, 24)), scope="col") for label in labels))
-    rows = [tag("tr", tag("th", name(true, 24), scope="row"), (cell(true, b) for b in labels)) for true in labels]
-    remark = "A row is a true label and a column a predicted one. Shading is the share of the row."
-    if len(labels) < len(trouble):
-        remark += f" These are the {len(labels)} most confused of {len(trouble):,} classes."
-    matrix = tag("table", tag("thead", head), tag("tbody", rows), class_="matrix" + " dense" * (len(labels) > 12))
-    return card("Confusion matrix", tag("div", matrix, class_="scroll"), note(remark), id="confusion")
-
-
-def _order(label: Any) -> tuple[bool, Any]:
+def _label_order(label: Any) -> tuple[bool, Any]:
     return isinstance(label, str), label
 
 
-def _confusion_by_label(outcomes: Sequence[Outcome]) -> Html:
+def _confused_pairs(errors: Counter[tuple[Any, Any]]) -> Markup:
+    items = [
+        tag("li", tag("b", f"{count:,}"), tag("span", inline_name(true), " → ", inline_name(predicted)))
+        for (true, predicted), count in errors.most_common(_MAX_PAIRS)
+    ]
+    caption = "The commonest confusions, as true → predicted." if items else "No class was confused with another."
+    return tag("div", tag("ul", items), note(caption, " A wider window shows the matrix."), id="pairs")
+
+
+def _confusion_matrix(outcomes: Sequence[Outcome]) -> Markup:
+    counts = Counter((outcome.true[0], outcome.predicted[0]) for outcome in outcomes)
+    errors = Counter({pair: count for pair, count in counts.items() if pair[0] != pair[1]})
+    support = Counter(outcome.true[0] for outcome in outcomes)
+    class_errors: Counter[Any] = Counter()
+    for pair in counts:
+        class_errors.update(dict.fromkeys(pair, errors[pair]))
+    labels = sorted((label for label, _ in class_errors.most_common(MAX_CLASSES)), key=_label_order)
+    names = {label: inline_name(label, _HEADER_LENGTH) for label in labels}
+
+    def cell(true: Any, predicted: Any) -> Markup:
+        count = counts[true, predicted]
+        if not count:
+            return tag("td")
+        title = f"{count:,} of {support[true]:,} {truncate(true, 80)}, predicted as {truncate(predicted, 80)}"
+        style = f"--share:{(count / support[true]) ** 0.5:.2f}"
+        return tag("td", count, class_="right" if true == predicted else "wrong", style=style, title=title)
+
+    head = tag("tr", tag("td"), (tag("th", tag("span", name), scope="col") for name in names.values()))
+    rows = [tag("tr", tag("th", names[true], scope="row"), (cell(true, b) for b in labels)) for true in labels]
+    caption = "A row is a true label and a column a predicted one. Shading is the share of the row."
+    if len(labels) < len(class_errors):
+        caption += f" These are the {len(labels)} most confused of {len(class_errors):,} classes."
+    grid = tag("table", tag("thead", head), tag("tbody", rows), style=f"--columns:{len(labels)}")
+    matrix = tag("div", tag("div", grid, class_="scroll"), note(caption), id="matrix")
+    # The matrix needs about 8 pixels for each character of its row headers and of its widest counts.
+    digits = [max(2, *(len(str(counts[true, predicted])) for true in labels)) for predicted in labels]
+    width = 8 * (max(len(truncate(label, _HEADER_LENGTH)) for label in labels) + sum(digits) + len(labels))
+    switch = Markup("@container (width < %dpx) { #matrix { display: none } #pairs { display: block } }") % width
+    return card("Confusion matrix", tag("style", switch), _confused_pairs(errors), matrix, id="confusion")
+
+
+def _confusion_by_label(outcomes: Sequence[Outcome]) -> Markup:
     true = Counter(label for outcome in outcomes for label in outcome.true)
-    claimed = Counter(label for outcome in outcomes for label in outcome.predicted)
+    predicted = Counter(label for outcome in outcomes for label in outcome.predicted)
     found = Counter(label for outcome in outcomes for label in set(outcome.true) & set(outcome.predicted))
     rows = []
-    for label in sorted(true | claimed, key=_order):
-        counts = [found[label], true[label] - found[label], claimed[label] - found[label]]
-        rows.append([name(label), *(f"{count:,}" for count in [*counts, len(outcomes) - sum(counts)])])
-    table = _table(["Label", "Found", "Missed", "Wrongly given", "Rightly withheld"], rows, "numbers")
-    return card("Confusion matrix of each label", tag("div", table, class_="scroll"), id="confusion")
+    for label in sorted(true | predicted, key=_label_order):
+        counts = [found[label], true[label] - found[label], predicted[label] - found[label]]
+        rows.append([inline_name(label), *(f"{count:,}" for count in [*counts, len(outcomes) - sum(counts)])])
+    head = ["Label", "True positives", "False negatives", "False positives", "True negatives"]
+    return card("Confusion matrix of each label", table(head, rows, "numbers by-class"), id="confusion")
 
 
-def _classes(classes: Mapping[Any, Mapping[str, float]]) -> Html:
+def _class_scores(classes: Mapping[Any, Mapping[str, float]]) -> Markup:
     rows = [
         [
-            name(label),
-            *(f"{100 * row[key]:.1f}" for key in ("precision", "recall", "f1")),
-            bar(row["f1"], "for"),
+            inline_name(label),
+            *(f"{row[key]:.1%}" for key in ("precision", "recall")),
+            (f"{row['f1']:.1%}", bar(row["f1"], "for")),
             f"{row['support']:,}",
         ]
         for label, row in classes.items()
     ]
-    table = _table(["Class", "Precision", "Recall", "F1", "", "Texts"], rows, "numbers")
-    return card("Classes", tag("div", table, class_="scroll"), id="classes")
-
-
-def _mistakes(outcomes: Sequence[Outcome]) -> Html:
-    def labels(values: Sequence[Any]) -> Any:
-        return [tag("div", name(label)) for label in values] or tag("span", "none", class_="muted")
-
-    def excerpt(text: str) -> Html:
-        if len(text) <= 240:
-            return tag("div", text, dir="auto")
-        return tag("details", tag("summary", clipped(text, 240)), clipped(text, 10_000), dir="auto")
-
-    wrong = sorted((o for o in outcomes if set(o.true) != set(o.predicted)), key=lambda o: -o.confidence)
-    rows = [[percent(o.confidence), labels(o.true), labels(o.predicted), excerpt(o.text)] for o in wrong[:MAX_MISTAKES]]
-    table = _table(["Confidence", "True", "Predicted", "Text"], rows, "mistakes") if rows else None
-    remark = f"{len(rows)} of {len(wrong):,}. A confident mistake is often a wrong label." if rows else "There is none."
-    return card("Most confident mistakes", table, note(remark), id="mistakes")
+    return card(
+        "Classes", table(["Class", "Precision", "Recall", "F1", "Texts"], rows, "numbers by-class"), id="classes"
+    )
 
 
 def scores_page(
@@ -129,10 +148,13 @@ def scores_page(
     multilabel: bool,
 ) -> str:
     """``scores`` is what a classifier's ``evaluate`` returns. Without it, the page has only the curves."""
-    parts = [_learning(history, kept_epoch)]
+    cards = []
     if scores:
-        confusion = (_confusion_by_label if multilabel else _confusion)(outcomes)
-        tables = tag("div", confusion, _classes(scores["classes"]), class_="pair" * (len(scores["classes"]) <= 12))
-        parts = [_figures(scores), *parts, tables, _mistakes(outcomes)]
-    heading = tag("header", tag("p", "textssl report", class_="kicker"), tag("h1", name(title)), note(subtitle))
-    return page(f"{title}: a report", heading, tag("main", parts), style="scores.css")
+        confusion = (_confusion_by_label if multilabel else _confusion_matrix)(outcomes) if outcomes else None
+        side_by_side = "columns wide" if len(scores["classes"]) <= 10 else None
+        tables = tag("div", confusion, _class_scores(scores["classes"]), class_=side_by_side)
+        mistakes = mistakes_card(outcomes) if outcomes else None
+        cards = [_headlines(scores), tables, _coverage(scores.get("coverage") or ()), mistakes]
+    main = tag("main", cards, _learning_curves(history, kept_epoch))
+    heading = tag("header", tag("p", "textssl report", class_="kicker"), tag("h1", inline_name(title)), note(subtitle))
+    return page(f"{title}: a report", heading, main, style="scores.css")

@@ -1,9 +1,14 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-from dgl_textssl.cli import main
+import pytest
+import torch
+
+from dgl_textssl.cli import doctor, main
 from dgl_textssl.ops import backends
+from tests.training.cards import FAULTS, plug_in
 
 
 def findings(text):
@@ -33,3 +38,50 @@ def test_without_torch_or_numpy():
     done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "")
     assert "pip install --force-reinstall torch" in findings(done.stdout)["torch"]
+
+
+@pytest.mark.parametrize(("card", "message"), FAULTS)
+def test_a_gpu_that_does_not_work_is_explained(monkeypatch, capsys, card, message):
+    plug_in(monkeypatch, **card)
+    assert main(["doctor"]) == 0
+    found = findings(capsys.readouterr().out)
+    assert re.search(message, found["gpu 0"]) and "dgl on the GPU" not in found and "cache" in found
+
+
+def test_a_cpu_build_of_torch_beside_a_driver_is_named(monkeypatch, capsys):
+    plug_in(monkeypatch, driver=(12, 4))
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    main(["doctor"])
+    found = findings(capsys.readouterr().out)
+    assert found["driver"] == "supports CUDA 12.4" and found["gpu"].endswith("no CUDA; install one for CUDA 12")
+
+
+def test_a_check_that_breaks_is_reported_and_the_rest_still_run(monkeypatch, capsys):
+    monkeypatch.setattr(backends, "status", lambda: 1 / 0)
+    monkeypatch.setattr("transformers.is_torch_available", lambda: False)
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.2.1+cu121"))
+    assert main(["doctor"]) == 1
+    found = findings(capsys.readouterr().out)
+    assert "ZeroDivisionError" in found["kernels"] and "'torch>=2.3'" in found["torch"]
+    assert "does not work with torch 2.2.1" in found["encoders"]
+
+
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [
+        (OSError("libcusparse.so.11: cannot open shared object file"), "whose libcusparse.so.11 is not found"),
+        (FileNotFoundError("Cannot find DGL C++ graphbolt library at x"), "pip install torch==2.0.1"),
+        (ModuleNotFoundError("No module named 'yaml'"), "pip install pyyaml"),
+    ],
+)
+def test_a_dgl_that_does_not_import_is_not_simply_replaced(monkeypatch, capsys, error, remedy):
+    def import_module(name, real=doctor.import_module):
+        if name == "dgl":
+            raise error
+        return real(name)
+
+    monkeypatch.setattr(doctor, "import_module", import_module)
+    monkeypatch.setattr("dgl_textssl._dgl.built_for", lambda: ["2.0.0", "2.0.1"])
+    assert main(["doctor"]) == 1
+    assert remedy in findings(capsys.readouterr().out)["dgl"]

@@ -27,6 +27,7 @@ def test_the_test_split_is_scored_in_the_models_spelling(evaluate, monkeypatch):
         ["Documents", "2"],
         ["Accuracy", "50.00%"],
     ]
+    assert out.splitlines()[-1].split() == ["0.9", "25.0%", "100.00%"]
 
 
 def test_json_with_numbered_classes(evaluate, monkeypatch):
@@ -72,3 +73,7 @@ def test_a_real_model_is_scored_as_it_predicts(tmp_path, capsys, labels):
     assert predicted == list(model.decide(model.predict_proba(texts)))
     assert main(["evaluate", *arguments, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["accuracy"] == model.evaluate(texts, list(labels) * 12)["accuracy"] > 0.5
+    for level in model.evaluate(texts, list(labels) * 12)["coverage"]:
+        assert main(["predict", *arguments, "--format", "jsonl", "--min-confidence", str(level["min_confidence"])]) == 0
+        answers = [json.loads(line)["label"] for line in capsys.readouterr().out.splitlines()]
+        assert level["answered"] == 1 - answers.count(None) / len(texts)

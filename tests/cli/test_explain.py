@@ -61,11 +61,12 @@ def test_the_path_is_checked_before_any_work(tmp_path, monkeypatch, capsys, comm
 
 
 def test_evaluate_reports_its_mistakes(model, tmp_path):
-    data = write(tmp_path / "data.jsonl", ["Oil rose. Opec met.", "Wheat and corn.", "<b>Port</b> cargo"], [1, 2, 1])
+    texts = ["Oil rose. Opec met.", "", "No label here", "Wheat and corn.", "<b>Port</b> cargo"]
+    data = write(tmp_path / "data.jsonl", texts, [1, "", "", 2, 1])
     (tmp_path / "r.html").write_text("mine")
     assert main(["evaluate", model, data, "--report", str(tmp_path / "r.html"), "--overwrite"]) == 0
     page = (tmp_path / "r.html").read_text("utf-8")
-    assert [row[1:] for row in Parsed(page, "mistakes").rows[1:]] == [("1", "3", "<b>Port</b> cargo")]
+    assert [(row[0], *row[2:]) for row in Parsed(page, "mistakes").rows[1:]] == [("5", "1", "3", "<b>Port</b> cargo")]
     assert "66.67%" in page and "Epoch 6, validation" in page
 
 
@@ -82,6 +83,7 @@ def test_train_reports_the_scores_that_it_prints(tmp_path, capsys, splits):
     matrix = [[int(cell or 0) for cell in row[1:]] for row in Parsed(page, "confusion").rows[1:]]
     assert sum(map(sum, matrix)) == scores["documents"]
     assert sum(row[i] for i, row in enumerate(matrix)) / scores["documents"] == scores["accuracy"] < 0.9
+    assert all(texts[int(row[0]) - 1] == row[-1] for row in Parsed(page, "mistakes").rows[1:])
     assert "TF-IDF + SVM" in page and len(load(out).history_) == 2
 
 

@@ -36,7 +36,7 @@ def test_the_test_texts_teach_but_their_labels_never_do(tmp_path, capsys):
     scores, model = json.loads(capsys.readouterr().out), load(tmp_path / "model")
     assert (scores["transductive_documents"], scores["inductive_documents"], scores["documents"]) == (90, 10, 100)
     assert scores["transductive_accuracy"] == scores["inductive_accuracy"] == 1 > scores["baseline"]["accuracy"]
-    assert {"insider", "outsider"} & set(model._reader.vocabulary.words) == {"insider"}
+    assert {"insider", "outsider"} & set(model.predictor_.reader.vocabulary.words) == {"insider"}
     assert (
         train(tmp_path, [row | {"label": wrong["label"]} for row, wrong in zip(rows, split_rows(1), strict=True)]) == 0
     )
@@ -56,7 +56,7 @@ def test_annotations_follow_the_id_column(tmp_path):
     rows = [row | {"ID": f"t{i}"} for i, row in enumerate(split_rows())][::-1]
     lines = [{"id": row["ID"], "entities": [{"spot": row["text"][:4], "title": row["label"]}]} for row in rows]
     assert train(tmp_path, rows, "--entities", write(tmp_path / "entities.jsonl", lines)) == 0
-    assert load(tmp_path / "model")._neighbours(rows[1]["text"])[0]["neighbours"][-1]["name"] == rows[1]["label"]
+    assert load(tmp_path / "model").explain(rows[1]["text"]).data["neighbours"][-1]["name"] == rows[1]["label"]
 
 
 def test_a_skipped_row_does_not_shift_the_annotations(tmp_path):
@@ -65,7 +65,7 @@ def test_a_skipped_row_does_not_shift_the_annotations(tmp_path):
     lines = [{"id": i, "entities": [{"spot": row["text"][:4], "title": f"row {i}"}]} for i, row in enumerate(rows)]
     assert train(tmp_path, rows, "--entities", write(tmp_path / "entities.jsonl", lines), "--epochs", "1") == 0
     model = load(tmp_path / "model")
-    assert [model._neighbours(rows[i]["text"])[0]["neighbours"][-1]["name"] for i in (91, 99)] == ["row 91", "row 99"]
+    assert [model.explain(rows[i]["text"]).data["neighbours"][-1]["name"] for i in (91, 99)] == ["row 91", "row 99"]
 
 
 def test_a_node_column_serves_train_evaluate_and_predict(tmp_path, capsys):

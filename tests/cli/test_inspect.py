@@ -16,6 +16,7 @@ def test_json(tmp_path, capsys):
     assert main(["inspect", str(save(tmp_path, DATA)), "--json"]) == 0
     survey = json.loads(capsys.readouterr().out)
     assert "Rows without a label: 1 (first: line 5)" in survey.pop("notes")
+    assert "--model hgat" in survey.pop("advice")[0]
     assert survey == {
         "records": 5,
         "labels": {"up": 2, "down": 1, "\x1b]0;x\x07": 1},
@@ -23,6 +24,10 @@ def test_json(tmp_path, capsys):
         "splits": {"train": 4, "test": 1},
         "text_columns": ["text"],
         "label_column": "label",
+        "encoding": "ascii",
+        "first_text": "It rose. Then it fell.",
+        "label_columns": ["label"],
+        "pair_column": None,
         "split_column": "split",
         "other_columns": ["id"],
         "unlabelled": 1,

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from dgl_textssl.cli import main
-from dgl_textssl.data import read_corpus
+from dgl_textssl.data import ReadOptions, read_corpus
 from tests.cli.standin import use
 from tests.data.files import save
 
@@ -58,10 +58,51 @@ def test_json_lines_keep_types_and_top_k(predict, monkeypatch):
 
 def test_several_labels(predict, monkeypatch):
     use(monkeypatch, multilabel=True)
-    assert predict("oil tea\nnone\n") == "text,label\noil tea,oil|tea\nnone,\n"
+    assert predict("oil tea\nnone\n") == "text,label,probability\noil tea,oil|tea,0.157434\nnone,,0.296296\n"
     assert json.loads(predict("oil tea\n", "--format", "jsonl"))["label"] == ["oil", "tea"]
     use(monkeypatch, ("a|b", "c", "d"), multilabel=True)
-    assert predict("a|b c\n").endswith(',"[""a|b"", ""c""]"\n')
+    assert predict("a|b c\n").endswith(',"[""a|b"", ""c""]",0.157434\n')
+
+
+def test_an_unsure_row_keeps_all_but_its_label(predict, monkeypatch):
+    assert predict("id,text\n1,tea\n2,tea oil\n", "--min-confidence", 0.6, "--top-k", 1).splitlines()[1:] == [
+        "1,tea,tea,0.6,tea,0.6",
+        "2,tea oil,,0.428571,oil,0.428571",
+    ]
+    use(monkeypatch, multilabel=True)
+    rows = predict("oil\nnone\noil tea\n", "--min-confidence", 0.2, "--format", "jsonl").splitlines()
+    assert [tuple(json.loads(row).values())[1:] for row in rows] == [
+        (["oil"], pytest.approx(0.6 * 0.8 * 0.8)),
+        ([], pytest.approx((2 / 3) ** 3, abs=1e-6)),
+        (None, pytest.approx(3 / 7 * 6 / 7 * 3 / 7, abs=1e-6)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stream", "mode"),
+    [
+        ("data --out data/test.csv --overwrite", None, None),
+        ("data --out link.csv --overwrite", None, None),
+        ("- --out data/test.csv --overwrite", "stdin", "r"),
+        ("data/test.csv", "stdout", "a"),
+        ("data", "stdout", "a"),
+        ("data --out model/model.json --format jsonl --overwrite", None, None),
+    ],
+)
+def test_no_output_reaches_the_input_or_the_model(tmp_path, monkeypatch, capsys, arguments, stream, mode):
+    use(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    files = [Path("data/test.csv"), Path("model/model.json")]
+    for file in files:
+        file.parent.mkdir()
+        file.write_text("text\nsome tea\n")
+    Path("link.csv").symlink_to(files[0])
+    with open(files[0], mode or "r") as file, monkeypatch.context() as patch:
+        if stream:
+            patch.setattr(sys, stream, file)
+        assert main(["predict", "model", *arguments.split()]) == 1
+    assert "part of" in capsys.readouterr().err
+    assert {file.read_text() for file in files} == {"text\nsome tea\n"}
 
 
 def test_text_is_inert_on_standard_output_and_whole_in_a_file(predict, tmp_path):
@@ -75,7 +116,7 @@ def test_the_extension_picks_the_format(predict, tmp_path, name):
     pytest.importorskip("openpyxl")
     assert predict("a ship\nsome tea\n", "--out", tmp_path / name) == ""
     assert (tmp_path / name).read_bytes()[:2] == {"out.csv": b"te", "out.jsonl": b'{"', "out.xlsx": b"PK"}[name]
-    assert read_corpus(tmp_path / name).labels == ["ship", "tea"]
+    assert read_corpus(tmp_path / name, ReadOptions(label_column="label")).labels == ["ship", "tea"]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +127,9 @@ def test_the_extension_picks_the_format(predict, tmp_path, name):
         ("--out nowhere/new.csv", "folder that exists"),
         ("--out new.parquet", "--format"),
         ("--top-k 0", "1 or more"),
+        ("--min-confidence 90", "from 0 to 1"),
+        ("--min-confidence nan", "from 0 to 1"),
+        ("--pair-column text", "single texts"),
         ("--out old.csv --overwrite", "in.jsonl: the record at line 2001"),
     ],
 )
@@ -119,8 +163,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, form):
 
 
 @contextmanager
-def process():
-    command = [sys.executable, "-m", "tests.cli.standin", "predict", "model", "-"]
+def process(*flags):
+    command = [sys.executable, "-m", "tests.cli.standin", "predict", "model", "-", *flags]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], bufsize=0, **pipes) as child:
         watchdog = threading.Timer(60, child.kill)  # a hang becomes a failure
@@ -146,6 +190,21 @@ def test_a_pipe_is_answered_line_by_line_until_it_closes(start, row):
         assert b"rror" not in child.stderr.read()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL"])
+def test_a_stopped_command_leaves_no_partial_file_for_good(tmp_path, predict, capsys, how):
+    out = tmp_path / "out.csv"
+    with process("--out", out) as child:
+        child.stdin.write(b"id,text\n1,tea\n")
+        assert child.stderr.readline().startswith(b"Read as a table")
+        assert main(["predict", "model", __file__, "--out", str(out)]) == 1
+        assert "Another run is writing" in capsys.readouterr().err
+        child.send_signal(signal.Signals[how])
+        assert (child.wait(), len(list(tmp_path.iterdir()))) == {"SIGTERM": (143, 0), "SIGKILL": (-9, 2)}[how]
+    predict("tea\n", "--out", out)
+    assert list(tmp_path.iterdir()) == [out]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_ctrl_c():
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
@@ -156,3 +215,14 @@ def test_ctrl_c():
         child.send_signal(signal.SIGINT)
         assert child.wait() == 130
         assert child.stderr.read().splitlines()[-1] == b"textssl: interrupted"
+
+
+@pytest.mark.parametrize(("mark", "chance"), [(";", "0,6"), (",", "0.6")])
+def test_output_for_the_excel_that_saved_the_input(tmp_path, monkeypatch, capsys, mark, chance):
+    use(monkeypatch)
+    command = ["predict", "model", str(save(tmp_path, f"\ufeffid{mark}text\r\n1.5{mark}tea for Zoë\r\n")), "--out"]
+    assert main([*command, str(tmp_path / "plain.csv")]) == 0
+    assert "--format excel-csv" in capsys.readouterr().err
+    assert main([*command, str(tmp_path / "out.csv"), "--format", "excel-csv"]) == 0
+    meant = f"\ufeffid|text|label|probability\r\n1.5|tea for Zoë|tea|{chance}\r\n".replace("|", mark)
+    assert (tmp_path / "out.csv").read_bytes() == meant.encode()

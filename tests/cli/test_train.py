@@ -1,9 +1,11 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 
 from dgl_textssl import TextSSLClassifier, load
 from dgl_textssl.cli import main
+from dgl_textssl.errors import UnavailableError
 from tests.classifiers.corpora import QUICK, corpus
 
 FLAGS = ["--vectors", "none", "--hidden", "16", "--batch-size", "16", "--learning-rate", "0.02", "--quiet"]
@@ -69,6 +72,7 @@ def test_a_model_is_replaced_only_on_request(command, capsys):
 )
 def test_bad_arguments_fail_in_one_line_and_leave_nothing(tmp_path, monkeypatch, command, capsys, flags, message):
     monkeypatch.chdir(tmp_path)
+    command = command[:2] + command[4:] if "--out" in flags else command
     assert main([*command, *flags]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1] and os.listdir() == ["data.jsonl"]
 
@@ -93,6 +97,69 @@ def test_a_stopped_run_resumes_to_the_same_model(tmp_path, command, capsys, how)
     assert main([*command, "--resume"]) == 0 and main([*command, "--out", str(tmp_path / "whole")]) == 0
     assert (tmp_path / "model" / "model.json").read_bytes() == (tmp_path / "whole" / "model.json").read_bytes()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.jsonl", "model", "whole"]
+
+
+def interrupt(command, monkeypatch, target):
+    with monkeypatch.context() as patch:
+        patch.setattr(target, mock.Mock(side_effect=KeyboardInterrupt))
+        assert main(command) == 130
+
+
+def test_a_run_stopped_after_saving_resumes_to_its_scores_and_report(tmp_path, command, monkeypatch, capsys):
+    page = tmp_path / "report.html"
+    command += ["--report", str(page), "--json"]
+    assert main(command) == 0
+    scores, report = capsys.readouterr().out, page.read_text()
+    page.unlink()
+    shutil.rmtree(tmp_path / "model")
+    interrupt(command, monkeypatch, "dgl_textssl.classifiers.baseline.svm_scores")
+    assert "Saved epoch" in capsys.readouterr().err
+    assert main([*command, "--resume"]) == 0
+    assert (capsys.readouterr().out, page.read_text()) == (scores, report)
+    assert sorted(os.listdir(tmp_path)) == ["data.jsonl", "model", "report.html"]
+    page.unlink()
+    assert main([*command, "--resume"]) == 0  # with only the model left
+    assert capsys.readouterr().out == scores and page.exists()
+
+
+def test_resuming_a_finished_run_spares_the_checkpoint_of_another(tmp_path, command, monkeypatch, capsys):
+    other = [*command, "--seed", "1", "--overwrite"]
+    assert main(command) == 0
+    interrupt(other, monkeypatch, "dgl_textssl.TextSSLClassifier.save")
+    checkpoint = (tmp_path / "model.checkpoint").read_bytes()
+    assert main([*command, "--resume"]) == 0 and "left alone" in capsys.readouterr().err
+    assert (tmp_path / "model.checkpoint").read_bytes() == checkpoint
+
+
+def test_a_live_run_cannot_be_taken_over(tmp_path, command, monkeypatch, capsys):
+    save, refusals = TextSSLClassifier.save, []
+
+    def intrude():
+        for more in [], ["--resume"], ["--overwrite"]:
+            refusals.append((main([*command, *more]), capsys.readouterr().err.splitlines()[-1]))
+        with pytest.raises(UnavailableError, match="Another run"):
+            TextSSLClassifier(**QUICK).fit(*corpus(), checkpoint=tmp_path / "model.checkpoint", resume=True)
+
+    def save_later(*args, **options):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as pool:  # a thread has its own hold on a lock, as a process does
+            pool.submit(intrude).result()
+        save(*args, **options)
+
+    monkeypatch.setattr(TextSSLClassifier, "save", save_later)
+    assert main(command) == 0
+    assert [(status, "Another run" in line, "--" in line) for status, line in refusals] == [(1, True, False)] * 3
+
+
+@pytest.mark.parametrize("out", ["model", "models/first", "crude/model"])
+def test_a_model_and_its_report_inside_a_folder_of_classes_are_no_data(tmp_path, out, capsys):
+    for number, (text, label) in enumerate(zip(*corpus(30), strict=True)):
+        (tmp_path / label).mkdir(exist_ok=True)
+        (tmp_path / label / f"{number}.txt").write_text(text)
+    command = ["train", str(tmp_path), "--out", str(tmp_path / out), *FLAGS, "--epochs", "1", "--no-baseline"]
+    command += ["--report", f"{tmp_path / out}.html"]
+    assert main(command) == 0
+    assert main([*command, "--resume"]) == 0 and "had finished" in capsys.readouterr().err
 
 
 def torchrun(command):

@@ -3,14 +3,19 @@
 import re
 from html.parser import HTMLParser
 
+from dgl_textssl.classifiers.common.metrics import scores
 from dgl_textssl.report import scores_page
-from dgl_textssl.training.metrics import scores
 
 MARKUP = "</script></title><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>'&lt;<!--"
 HISTORY = [{"epoch": i, "loss": 1 / i, "val_loss": 1.2 / i, "val_accuracy": 1 - 0.5 / i} for i in range(1, 5)]
+COVERAGE = [
+    {"min_confidence": 0, "answered": 1.0, "accuracy": 0.8},
+    {"min_confidence": 0.9, "answered": 0.5, "accuracy": 0.95},
+    {"min_confidence": 0.99, "answered": 0.0, "accuracy": None},
+]
 
 
-def explanation_data(text, labels=("crude",), edges=(), values=None, word=r"\w+"):
+def explanation_data(text, labels=("crude",), edges=(), values=None, word=r"\w+", predicted=None):
     """Each line is a sentence and each word a node. ``edges`` are (source, target, layer, score)."""
     words = [
         {
@@ -24,13 +29,16 @@ def explanation_data(text, labels=("crude",), edges=(), values=None, word=r"\w+"
     ]
     values = values or [(i % 5 - 2) / 2 for i in range(len(words))]
     signed = [[value * (-1) ** number for value in values] for number in range(len(labels))]
+    entries = [{"label": a, "words": b, "parts": {"graph": b}} for a, b in zip(labels, signed, strict=True)]
+    predicted = predicted or len(labels)
     return {
         "model": "TextSSL",
         "text": text,
-        "predicted": list(labels),
+        "predicted": list(labels[:predicted]),
         "classes": [{"label": label, "probability": 0.75} for label in labels],
         "words": words,
-        "contributions": [{"label": a, "words": b, "parts": {"graph": b}} for a, b in zip(labels, signed, strict=True)],
+        "contributions": entries[:predicted],
+        "alternatives": entries[predicted:],
         "nodes": [{"word": w["word"], "sentence": w["sentence"], "pca": [i, i * i % 7]} for i, w in enumerate(words)],
         "pca_variance": [0.5, 0.25],
         "layers": 2,
@@ -43,23 +51,26 @@ def explanation_data(text, labels=("crude",), edges=(), values=None, word=r"\w+"
     }
 
 
-def attention_data():
-    """HGAT's, with two layers."""
+def attention_data(documents=()):
+    """HGAT's, with two layers. ``documents`` has each similar document's row and labels, as a dict."""
     base = explanation_data("New York oil")
     data = {key: base[key] for key in ("text", "predicted", "classes", "words", "contributions", "layers")}
     types = {"topic": [0.75, 0.5], "entity": [0.25, 0.5], "column shop": [0, 0]}
     neighbours = [("topic", "tea", [], [0.1, 0]), ("topic", "oil gas", [[9, 12]], [0.6, 0.7])]
     neighbours.append(("entity", MARKUP, [[0, 8]], [0.3, 0.3]))
+    similar = [{"type": "document", "name": "oil rig", "spans": [], "attention": [0.1, 0.2]} | x for x in documents]
+    types |= {"document": [0.2, 0.2]} if similar else {}
     return data | {
         "model": "HGAT",
         "deleted_together": 1,
         "node_types": [{"type": name, "attention": attention} for name, attention in types.items()],
-        "neighbours": [dict(zip(("type", "name", "spans", "attention"), row, strict=True)) for row in neighbours],
+        "neighbours": [dict(zip(("type", "name", "spans", "attention"), row, strict=True)) for row in neighbours]
+        + similar,
     }
 
 
-def report(outcomes, title="model", history=HISTORY, multilabel=False):
-    figures = scores([o.true for o in outcomes], [o.predicted for o in outcomes]) if outcomes else None
+def report(outcomes, title="model", history=HISTORY, multilabel=False, **more_scores):
+    figures = scores([o.true for o in outcomes], [o.predicted for o in outcomes]) | more_scores if outcomes else None
     return scores_page(
         title, title, history=history, kept_epoch=1, scores=figures, outcomes=outcomes, multilabel=multilabel
     )

@@ -1,12 +1,14 @@
 """The pages in a real browser: Chromium from PATH, driven by Playwright."""
 
+import csv
+import re
 import shutil
 from contextlib import ExitStack
 
 import pytest
 
-from dgl_textssl.report import Outcome, explanation_page, framed
-from tests.report.pages import MARKUP, attention_data, explanation_data, report
+from dgl_textssl.report import Outcome, explanation_page, notebook_frame
+from tests.report.pages import COVERAGE, MARKUP, attention_data, explanation_data, report
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
@@ -15,6 +17,27 @@ playwright = pytest.importorskip("playwright.sync_api")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 TEXT = "Oil rose again\nExxon bid for it\nShares fell"
 EDGES = [(0, 3, 1, 0.5), (0, 7, 1, 0.125), (4, 8, 2, 0.25)]
+CONTROL = re.compile(r"- '?(button|slider|checkbox|combobox)")
+# What scrolls sideways, the names that break inside a word, and the plots' labels that are small or off the screen.
+LAYOUT_FAULTS = """() => {
+  const visible = (selector) => [...document.querySelectorAll(selector)].filter((x) => x.checkVisibility());
+  const scrolls = (x) => x.scrollWidth > x.clientWidth + 1;
+  const isBroken = (node) => [...node.data.matchAll(/\\p{L}+/gu)].some((word) => {
+    const range = new Range();
+    range.setStart(node, word.index);
+    range.setEnd(node, word.index + word[0].length);
+    return range.getClientRects().length > 1;
+  });
+  const isIllegible = (x) => {
+    const box = x.getBoundingClientRect();
+    return box.height < 12 || box.left < 0 || box.right > innerWidth;
+  };
+  return [
+    ...visible("html, section, .scroll, #attention > div").filter(scrolls).map((x) => `scrolls: ${x.id || x.tagName}`),
+    ...visible("bdi").flatMap((x) => [...x.childNodes]).filter((x) => x.data && isBroken(x)).map((x) => x.data),
+    ...visible("svg text").filter(isIllegible).map((x) => `illegible: ${x.textContent}`),
+  ];
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +46,7 @@ def tab():
         playwright.sync_playwright() as driver,
         driver.chromium.launch(executable_path=CHROMIUM, args=QUIET) as browser,
     ):
-        yield browser.new_context(offline=True, viewport={"width": 1200, "height": 800}).new_page()
+        yield browser.new_context(offline=True).new_page()
 
 
 @pytest.fixture
@@ -31,8 +54,9 @@ def show(tab, tmp_path):
     """Opens a page. Afterwards it must have asked for nothing but itself, and have logged no error."""
     path, events = tmp_path / "page.html", []
 
-    def opened(html):
+    def opened(html, width=1200):
         path.write_text(html, "utf-8")
+        tab.set_viewport_size({"width": width, "height": 800})
         tab.mouse.move(0, 0)
         tab.goto(path.as_uri())
         tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
@@ -92,18 +116,112 @@ def test_pointing_at_a_word_shows_its_edges_alone(show):
     assert arcs(page, "pointed") == []
 
 
-def test_shading_follows_the_chosen_label(show):
-    page = show(explanation_page(explanation_data(TEXT, labels=["crude", "acq"])))
+def is_blue(page, word):
+    tint = page.locator(".w").nth(word).evaluate("word => getComputedStyle(word).backgroundImage")
+    red, _, blue = map(int, tint.split("rgba(")[1].split(",")[:3])
+    return blue > red
 
-    def is_blue(word):
-        tint = page.locator(".w").nth(word).evaluate("word => getComputedStyle(word).backgroundImage")
-        red, _, blue = map(int, tint.split("rgba(")[1].split(",")[:3])
-        return blue > red
 
-    assert (is_blue(0), is_blue(4)) == (False, True)
-    page.select_option("#class", label="acq")
-    assert (is_blue(0), is_blue(4)) == (True, False)
-    assert page.locator(".top:visible bdi").first.inner_text() == "oil"
+def tip(page):
+    return page.locator("#tip bdi:visible").all_inner_texts()
+
+
+def test_clicking_the_runner_up_switches_the_shading_and_the_word_lists(show):
+    page = show(explanation_page(explanation_data(TEXT, labels=["crude", "acq"], predicted=1)))
+
+    def state():
+        top, pressed = (page.locator(f"{x} bdi").first.inner_text() for x in (".top:visible", "[aria-pressed=true]"))
+        return is_blue(page, 0), is_blue(page, 4), top, pressed, page.input_value("#class")
+
+    assert state() == (False, True, "bid", "crude", "0")
+    page.locator("#classes").get_by_text("acq").click()
+    assert state() == (True, False, "oil", "acq", "1")
+    page.select_option("#class", label="crude")
+    assert state() == (False, True, "bid", "crude", "0")
+
+
+def test_a_repeated_word_shows_its_sum_and_its_occurrences(show):
+    page = show(explanation_page(explanation_data("App broke\nmy app", values=[-0.1, 1, 0, -0.2])))
+    button = page.locator("#words button", has_text="app")
+    assert button.inner_text().split() == ["app", "×2", "−0.30"]
+    button.click()
+    assert page.locator(".w.active").all_inner_texts() == ["App", "app"]
+    assert tip(page)[1:] == ["sum of 2 occurrences", "−0.300", "in sentence 1", "−0.100", "in sentence 2", "−0.200"]
+    page.locator(".w").first.click()
+    assert tip(page) == ["App", "−0.100", "sum of 2 occurrences", "−0.300"]
+
+
+def test_all_of_a_words_edges_can_be_opened(show):
+    text = "hub\n" + " ".join(f"w{i}" for i in range(20))
+    page = show(explanation_page(explanation_data(text, edges=[(0, i, 1, 1 / i) for i in range(1, 21)])))
+    page.locator(".w").first.hover()
+    assert tip(page)[-1] == "Click for 15 more edges"
+    page.locator(".w").first.click()
+    page.locator(".w").nth(1).hover()
+    page.get_by_text("15 more edges").click()
+    assert len(tip(page)) == 2 + 2 * 20 and "w19" in tip(page)[-2]
+
+
+def test_the_keyboard_reaches_the_words_and_every_control_has_a_name(show):
+    edges = [(0, i, 1, 1 / i) for i in range(3, 9)]
+    page = show(explanation_page(explanation_data(TEXT, edges=edges)))
+
+    def after(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+        return page.locator(":focus").inner_text()
+
+    page.get_by_role("slider", name="Number of arcs to draw").focus()
+    assert after("Tab") == tip(page)[0] == "Oil" and after("Tab") == tip(page)[0] == "rose"
+    assert after("ArrowDown") == "Exxon" and after("ArrowLeft") == "again"
+    assert after("ArrowLeft", "ArrowLeft", "Enter", "Enter") == "1 more edge" and "fell" in tip(page)[-2]
+    assert after("Escape") == "Oil" and page.is_hidden("#tip")
+    controls = [line for line in page.locator("main").aria_snapshot().splitlines() if CONTROL.search(line)]
+    assert len(controls) > 15 and all('"' in line for line in controls)
+
+
+@pytest.mark.parametrize("width", [390, 910, 1400])
+def test_pages_are_readable_at_every_width(show, width):
+    labels = ["comp.sys.ibm.pc.hardware", "Rechnungsangelegenheiten", "card_payment_not_recognised", "shipping"]
+    texts = "Where is my order? " * 30, "https://example.org/" + "x" * 200
+    pairs = [(a, b) for a in labels for b in labels]
+    single = [Outcome(texts[i % 2], [a], [b], 0.9, 12345) for i, (a, b) in enumerate(pairs)]
+    for html in (
+        report(single, coverage=COVERAGE),
+        report([Outcome(texts[0], labels[:2], labels[1:], 0.9)], multilabel=True),
+        explanation_page(explanation_data(TEXT, labels, EDGES)),
+        explanation_page(attention_data([{"row": 12345, "labels": labels}])),
+    ):
+        assert show(html, width).evaluate(LAYOUT_FAULTS) == []
+
+
+def test_a_matrix_that_does_not_fit_becomes_a_list(show):
+    outcomes = [Outcome("", [f"class {i}"], [f"class {max(i, 1)}"], 0.9) for i in range(20)]
+    page = show(report(outcomes), 390)
+    assert page.is_hidden("#matrix") and page.inner_text("#pairs ul").split() == ["1", "class", "0", "→", "class", "1"]
+    page = show(report(outcomes), 910)
+    assert page.is_visible("#matrix") and page.is_hidden("#pairs") and page.evaluate(LAYOUT_FAULTS) == []
+
+
+def test_all_mistakes_can_be_read_and_downloaded(show):
+    outcomes = [Outcome(f'café "{i}",\nnext', ["a"], ["b"], 1 - i / 100, i + 1) for i in range(40)]
+    page = show(report([*outcomes, Outcome("=1+1", ["a"], ["b"], 0.5, 77), Outcome("right", ["a"], ["a"], 1.0, 78)]))
+    assert page.locator(".mistakes tbody tr:visible").count() == 30
+    page.get_by_text("Show the next 11").click()
+    assert page.locator(".mistakes tbody tr:visible").count() == 41
+    with page.expect_download() as download:
+        page.get_by_text("Download all 41").click()
+    with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file))
+    assert rows[:2] == [["row", "label", "predicted", "confidence", "text"], ["1", "a", "b", "1", outcomes[0].text]]
+    assert rows[41:] == [["77", "a", "b", "0.5", "'=1+1"]]
+
+
+def test_more_neighbours_can_be_shown(show):
+    page = show(explanation_page(attention_data([{"row": row, "labels": ["a"]} for row in range(1, 16)])))
+    assert page.locator(".source:visible").count() == 12
+    page.get_by_text("Show 3 more").click()
+    assert page.locator(".source:visible").count() == 15 and page.is_hidden(".more")
 
 
 def test_markup_stays_text(show):
@@ -115,7 +233,7 @@ def test_markup_stays_text(show):
     assert page.locator("img").count() == 0 and page.title().startswith(MARKUP[:40])
 
     page = show(report([Outcome(MARKUP, [MARKUP], ["<b>x"], 0.9)], title=MARKUP))
-    assert page.locator(".mistakes td").all_inner_texts()[2:] == ["<b>x", MARKUP]
+    assert page.locator(".mistakes td").all_inner_texts()[3:] == ["<b>x", MARKUP]
     assert page.locator("img, script").count() == 0 and page.title().startswith(MARKUP)
 
 
@@ -145,7 +263,7 @@ def test_each_sentence_runs_in_its_own_direction(show):
 
 
 def test_it_works_in_a_notebook_and_keeps_to_its_frame(show):
-    cell = framed(explanation_page(explanation_data(TEXT, [MARKUP], EDGES)))
+    cell = notebook_frame(explanation_page(explanation_data(TEXT, [MARKUP], EDGES)))
     page = show(f"<!doctype html><meta charset=utf-8>{cell}")
     frame = page.frame_locator("iframe")
     playwright.expect(frame.locator("#arcs [data-edge]")).to_have_count(3)

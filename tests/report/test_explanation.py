@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -35,7 +36,7 @@ def test_characters_that_a_page_cannot_hold_are_replaced():
     assert rows(explanation_page(explanation_data("a\x00b\ud800c"))) == ["a\ufffdb\ufffdc"]
 
 
-def test_a_very_long_text_shows_its_weightiest_passages(monkeypatch):
+def test_a_very_long_text_shows_the_passages_that_count_most(monkeypatch):
     monkeypatch.setattr(passages, "MAX_WORDS", 5)
     monkeypatch.setattr(passages, "PASSAGE_WORDS", 3)
     values = [0, 0, 0, 0.1, 0, 0, -2, 0.2, 0, 0, 1]
@@ -71,5 +72,19 @@ def test_both_levels_of_attention_are_shown_for_each_layer():
     ]
 
 
+def test_all_bars_of_attention_have_the_scale_that_is_stated():
+    page = explanation_page(attention_data())
+    bars = re.findall(r'width:([\d.]+)%"></i></span>([\d.]+)</div>', page)
+    assert len(bars) == 12 and "from 0 to 0.8." in page
+    assert all(float(width) == pytest.approx(100 * float(value) / 0.8, abs=0.06) for width, value in bars)
+
+
+def test_similar_documents_show_their_labels_and_rows():
+    documents = [{"row": 7, "labels": [0]}, {"row": 1200, "labels": None}, {"row": 3, "labels": []}]
+    names = [row[0] for row in Parsed(explanation_page(attention_data(documents)), "attention").rows[-3:]]
+    assert names == ["0row 7oil rig", "unlabelledrow 1,200oil rig", "no labelrow 3oil rig"]
+    assert "Train it again" in explanation_page(attention_data([{}, {}]))
+
+
 def test_a_word_counts_with_all_its_occurrences():
-    assert top_words(explanation_data("Oil tea oil"), [1, 2, 1.5]) == [("oil", 2.5, 2), ("tea", 2, 1)]
+    assert top_words(explanation_data("Oil tea oil"), [1, 2, 1.5]) == [("oil", 2.5, [0, 2]), ("tea", 2, [1])]

@@ -2,14 +2,14 @@ import re
 
 import pytest
 
-from dgl_textssl.report import Outcome, scores
-from tests.report.pages import Parsed, report
+from dgl_textssl.report import Outcome, mistakes, scores
+from tests.report.pages import COVERAGE, Parsed, report
 
 OUTCOMES = [
-    Outcome("right", ["oil"], ["oil"], 0.99),
-    Outcome("unsure", ["oil"], ["tea"], 0.5),
-    Outcome("sure", ["oil"], ["tea"], 0.9),
-    Outcome("new", ["gas"], ["oil"], 0.7),
+    Outcome("right", ["oil"], ["oil"], 0.99, 1),
+    Outcome("unsure", ["oil"], ["tea"], 0.5, 2),
+    Outcome("sure", ["oil"], ["tea"], 0.9, 5),
+    Outcome("new", ["gas"], ["oil"], 0.7, 6),
 ]
 
 
@@ -22,11 +22,19 @@ def test_rows_are_true_labels_and_columns_predicted():
     ]
 
 
-def test_mistakes_come_surest_first(monkeypatch):
-    monkeypatch.setattr(scores, "MAX_MISTAKES", 2)
+def test_mistakes_come_most_confident_first_with_their_rows(monkeypatch):
+    monkeypatch.setattr(mistakes, "MAX_MISTAKES", 2)
+    monkeypatch.setattr(mistakes, "FIRST_MISTAKES", 2)
     page = Parsed(report(OUTCOMES), "mistakes")
-    assert page.rows[1:] == [("90.0%", "oil", "tea", "sure"), ("70.0%", "gas", "oil", "new")]
-    assert page.pieces[-1].startswith("2 of 3.")
+    assert page.rows[1:] == [("5", "90.0%", "oil", "tea", "sure"), ("6", "70.0%", "gas", "oil", "new")]
+    assert "Download all 3 as CSV" in page.pieces
+
+
+def test_coverage_is_plotted_and_tabled_where_texts_are_answered():
+    page = report(OUTCOMES, history=[], coverage=COVERAGE)
+    assert Parsed(page, "coverage").rows[1:] == [("0", "100.0%", "80.0%"), ("0.9", "50.0%", "95.0%")]
+    assert re.findall(r'<polyline points="(.*?)"', page) == ["100.00,200.0 0.00,20.0"]
+    assert 'id="coverage"' not in report(OUTCOMES)
 
 
 def test_of_many_classes_the_most_confused_are_shown(monkeypatch):
@@ -39,12 +47,13 @@ def test_several_labels_get_a_matrix_each():
     outcomes = [Outcome("x", ["a", "b"], ["a"], 0.8), Outcome("y", [], ["b"], 0.6), Outcome("z", ["a"], ["a"], 0)]
     page = report(outcomes, multilabel=True)
     assert Parsed(page, "confusion").rows[1:] == [("a", "2", "0", "0", "1"), ("b", "0", "1", "1", "1")]
-    assert Parsed(page, "mistakes").rows[2] == ("60.0%", "none", "b", "y")
+    assert Parsed(page, "mistakes").rows[2] == ("0", "60.0%", "none", "b", "y")
 
 
 def test_the_curves_follow_the_history():
     lines = re.findall(r'<polyline points="(.*?)"', report([]))
     heights = [[float(point.split(",")[1]) for point in line.split()] for line in lines]
+    assert "recorded when the model was trained" in report(OUTCOMES)
     assert [len(line) for line in heights] == [4, 4, 4]
     assert heights[0] == sorted(heights[0]) and heights[2] == sorted(heights[2], reverse=True)
 

@@ -1,0 +1,93 @@
+"""What ``textssl train`` says of a trained model: its scores beside a linear baseline's, and the report."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..report import write_page
+from . import hgat
+from .reading import file_rows
+from .scores import format_interval, format_scores, too_few_to_decide
+from .terminal import printable, say
+from .training_data import Part, TrainingData, rows_in, take
+
+if TYPE_CHECKING:
+    from ..classifiers.common.estimator import TextClassifier
+    from ..classifiers.common.run import Split
+
+_TITLES = {
+    "test": "Test scores",
+    "validation": "Validation scores (these texts also chose the epoch and weights)",
+    "cross-validation": "Cross-validation scores (each text is scored by a model that did not learn from it)",
+}
+
+
+def _baseline_splits(name: str, split: Split, data: TrainingData) -> list[Part]:
+    """The texts that the baseline learns from and is scored on, as ``svm_scores`` takes them."""
+    if name == "test":
+        return [data.labelled("train"), data.labelled("test")]
+    if split.folds is None:
+        return [take(data.given, split.train), take(data.validation or data.given, split.validation)]
+    return [
+        take(data.given, [row for row, fold in zip(split.train, split.folds, strict=True) if (fold == number) == held])
+        for number in sorted(set(split.folds))
+        for held in (False, True)
+    ]
+
+
+def _print(name: str, scores: dict[str, Any], baseline: dict[str, Any] | None) -> None:
+    print(printable(f"{_TITLES[name]}\n\n{format_scores(scores)}\n"))
+    print(f"{name.capitalize()} accuracy: {scores['accuracy']:.2%}" + hgat.describe_accuracies(scores))
+    if folded := scores.get("cross_validation"):
+        print(f"Cross-validation accuracy: {folded['accuracy']:.2%} ({format_interval(folded)})")
+    if baseline:
+        print(f"TF-IDF + SVM baseline: {baseline['accuracy']:.2%} (macro F1 {baseline['macro_f1']:.2%})")
+
+
+def show_scores(args: argparse.Namespace, classifier: TextClassifier, data: TrainingData) -> None:
+    from ..classifiers.baseline import svm_scores
+
+    corpus, split, scores = data.corpus, classifier.split_, classifier.validation_scores_
+    if rows := rows_in(corpus, "test"):
+        name, folded = "test", scores if split.folds else None
+        scores = classifier.evaluate(*data.labelled("test")) | ({"cross_validation": folded} if folded else {})
+        if args.model == "hgat":
+            scores |= hgat.accuracies(classifier, corpus, data.samples, args.seed)
+    else:
+        name = "cross-validation" if split.folds else "validation"
+        source = rows_in(corpus, "val") or rows_in(corpus, "train", labelled=False)
+        rows = [source[i] for i in split.validation]
+    baseline = svm_scores(*_baseline_splits(name, split, data)) if scores and args.baseline else None
+    if args.json:
+        json.dump({"split": name, **scores, "baseline": baseline} if scores else {}, sys.stdout)
+        print()
+    elif scores:
+        _print(name, scores, baseline)
+    if not scores:
+        say("No text was held out, so there is no score. Use 'textssl evaluate' on other texts.")
+    elif warning := too_few_to_decide(scores):
+        say(warning + " --cv 5 scores on all labelled texts." * (name == "validation" and data.validation is None))
+    if args.report is not None:
+        shown = scores and scores | {"baseline_accuracy": baseline and baseline["accuracy"]}
+        _write_report(args, classifier, data, name, shown, rows)
+
+
+def _write_report(
+    args: argparse.Namespace, classifier: TextClassifier, data: TrainingData, name: str, scores: Any, rows: list[int]
+) -> None:
+    from ..classifiers.common.report import report_page
+
+    subtitle = f"{len(rows):,} {name} texts of {Path(args.data).name}" if scores else "No text was held out"
+    subtitle += ", which also chose the epoch and weights" * (name == "validation" and bool(scores))
+    chances = None if name == "test" else classifier.split_.probabilities
+    if scores and name != "test" and chances is None:
+        say("The report lists no mistakes, since a saved model does not keep its answers on the validation texts.")
+        rows = []
+    labelled, title = take((data.samples, data.corpus.labels), rows), Path(args.out).resolve().name
+    page = report_page(classifier.predictor_, title, subtitle, scores, labelled, file_rows(data.corpus, rows), chances)
+    write_page(args.report, page, args.overwrite)
+    say(f"Wrote {args.report}.")
