@@ -6,21 +6,30 @@ import sys
 import dgl_textssl  # noqa: F401  (on Python 3.12 it must come before dgl)
 
 COMMANDS = {
-    "op": ("bench.op.run", "the fused kernel against its fallback and its rivals (the default)"),
-    "job": ("bench.job", "a whole training step, a run, prediction, and growth with the corpus"),
+    "op": ("bench.op.run", "the fused kernel against its fallback and its rivals"),
+    "topk": ("bench.topk", "select_topk against matmul and topk, DGL's nearest neighbours and FAISS"),
+    "step": ("bench.step.run", "a training step against stock DGL and padded PyTorch, and an epoch"),
+    "job": ("bench.job", "a whole training run, prediction, and growth with the corpus"),
+    "predict": ("bench.predict", "prediction beside the SVM, fastText and model2vec; start-up; text to graphs"),
+    "page": ("bench.page", "the tables of docs/performance.md and the README, from the records"),
     "accuracy": ("bench.accuracy", "TextSSL against the SVM, and the experiments of its paper"),
+    "structure": ("bench.structure", "learned edges against none, random and fixed ones, on graphs and texts"),
     "hgat": ("bench.hgat", "HGAT's accuracy from a few labels, its ablations and its growth"),
+    "audit": ("bench.audit", "finding changed labels, beside cleanlab"),
     "faithfulness": ("bench.faithfulness", "deleting an explanation's top words against deleting random ones"),
 }
+# Needs no data, no network and no compiler, and writes nothing.
+QUICK = ["op", "--rivals", "--workloads", "64 x 64", "64 x 200", "8 x 1,000", "1 x 10,000"]
 
 
 def main(arguments: list[str]) -> None:
     if arguments[:1] in (["-h"], ["--help"]):
         print("usage: python -m bench [COMMAND] [OPTIONS]\n")
         print("\n".join(f"  {name:14}{summary}" for name, (_, summary) in COMMANDS.items()))
-        print("\nEach command lists its options with --help.")
+        print("\nAlone, it times the kernel against the fallback. Each command lists its options with --help.")
         return
-    if not arguments or arguments[0].startswith("-"):
+    arguments = arguments or QUICK
+    if arguments[0].startswith("-"):
         arguments = ["op", *arguments]
     if arguments[0] not in COMMANDS:
         sys.exit(f"There is no benchmark named {arguments[0]!r}. Choose from: {', '.join(COMMANDS)}.")

@@ -35,6 +35,24 @@ TABLES: dict[str, list[Row]] = {
         ("learned", {"reg_weight": 0, **ALONE}, "graph_accuracy"),
         ("learned, with regulariser", {}, "graph_accuracy"),
     ],
+    "pairs": [
+        ("TF-IDF + SVM", None, "accuracy"),
+        *(
+            (f"{title}{suffix}", settings, figure)
+            for title, settings in {
+                "no edges": {"k": 0, "threshold": 1, "reg_weight": 0},
+                "random edges": {"k": 0, "graph": "random", "reg_weight": 0},
+                "the paper's sampler": {"k": 0},
+                "top-k (the default)": {},
+            }.items()
+            for suffix, figure in (("", "accuracy"), (", graph alone", "graph_accuracy"), (", AUC", "auc"))
+        ),
+    ],
+    "finetune": [
+        ("`--preset accurate`", {"preset": "accurate"}, "accuracy"),
+        ("its graph model alone", {"preset": "accurate"}, "graph_accuracy"),
+        ("its encoder with a linear head", {"preset": "accurate", "linear_head": True}, "accuracy"),
+    ],
     "temperatures": [
         (f"{value}", {} if value == 0.5 else {"temperature": value, **ALONE}, "graph_accuracy")
         for value in (0.01, 0.1, 0.2, 0.5, 1.0)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dgl_textssl import load
-from dgl_textssl.classifiers.explaining import without
+from dgl_textssl.classifiers.common.explanation import without
 from dgl_textssl.cli.terminal import format_table
 from dgl_textssl.data import read_corpus
 
@@ -42,7 +42,8 @@ def measure(model: Any, texts: Sequence[str], shares: Sequence[float] = SHARES) 
 def graph_alone(model: Any) -> Any:
     """The model without its linear path, whose exact shares could hide poor ones of the network."""
     alone = copy.copy(model)
-    alone._linear, alone._calibration = None, replace(model._calibration, weights={"graph": 1.0}, bias=0.0)
+    calibration = replace(model.predictor_.calibration, weights={"graph": 1.0}, bias=0.0)
+    alone.predictor_ = replace(model.predictor_, linear=None, calibration=calibration)
     return alone
 
 
@@ -55,7 +56,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     model, corpus = load(args.model), read_corpus(args.data, require_labels=False)
     rows = [i for i, split in enumerate(corpus.splits or ()) if split == "test"] or range(len(corpus.texts))
     texts = [corpus.texts[i] for i in np.random.default_rng(0).permutation(rows)[: args.texts]]
-    models = {"whole": model} | ({"graph alone": graph_alone(model)} if getattr(model, "_linear", None) else {})
+    models = {"whole": model} | (
+        {"graph alone": graph_alone(model)} if getattr(model.predictor_, "linear", None) else {}
+    )
     table = [["Model", "Words deleted", "Before", "After top", "After random", "Texts where top is lower"]]
     for name, each in models.items():
         for row in measure(each, texts):

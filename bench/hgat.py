@@ -1,10 +1,8 @@
 """The tables of docs/hgat.md. Finished runs are kept, so the command can be stopped at will."""
 
 import argparse
-import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +11,17 @@ from sklearn.linear_model import LogisticRegression
 
 from dgl_textssl import HGATClassifier
 from dgl_textssl.classifiers.baseline import svm_scores
-from dgl_textssl.classifiers.settings import PRESETS
+from dgl_textssl.classifiers.common.settings import LARGE_ENCODER, SMALL_ENCODER
 from dgl_textssl.cli import hgat
-from dgl_textssl.cli.train import _part
+from dgl_textssl.cli.training_data import rows_in, take
 from dgl_textssl.data import Corpus, read_corpus
 from dgl_textssl.text import Encoder
 
+from . import setfit
 from .runs import Figures, Ledger, peak_megabytes
 from .tables import percent, print_table
 
 CORPORA = ["agnews", "snippets", "ohsumed-titles", "tagmynews", "twitter", "mr"]
-EMOTICON = re.compile(r">?[:;=]-?\s?[)(]+|[:;]-?[DdpP]\b|\(+-?:(?!//)")
 PAPER = {"preset": "paper"}
 NO_GRAPH = {"topics": 0, "entities": "none", "neighbours": 0}
 
@@ -40,6 +38,16 @@ TABLES: dict[str, tuple[list[str], list[tuple[str, dict[str, Any], str]]]] = {
             ("HGAT, `--preset paper`", PAPER, "accuracy"),
             ("transductive", PAPER, "transductive_accuracy"),
             ("inductive", PAPER, "inductive_accuracy"),
+        ],
+    ),
+    "accurate": (
+        ["twitter", "mr"],
+        [
+            ("mpnet + logistic regression", {"rival": "logistic", "encoder": LARGE_ENCODER}, "accuracy"),
+            ("SetFit, on MiniLM", {"rival": "setfit", "encoder": SMALL_ENCODER}, "accuracy"),
+            ("SetFit, on mpnet", {"rival": "setfit", "encoder": LARGE_ENCODER}, "accuracy"),
+            ("HGAT, `--preset accurate`", {"preset": "accurate"}, "accuracy"),
+            ("with `--no-adaptive-neighbours`", {"preset": "accurate", "adaptive_neighbours": False}, "accuracy"),
         ],
     ),
     "sources": (
@@ -86,10 +94,8 @@ TABLES: dict[str, tuple[list[str], list[tuple[str, dict[str, Any], str]]]] = {
 
 
 def _corpus(name: str, seed: int) -> Corpus:
-    """Twitter loses the emoticons that gave its labels. MR keeps 20 + 20 training labels a class, drawn by ``seed``."""
+    """MR keeps 20 + 20 training labels a class, drawn by ``seed``."""
     corpus = read_corpus(name)
-    if name == "twitter":
-        corpus.texts = [EMOTICON.sub(" ", text) for text in corpus.texts]
     if name == "mr":
         assert corpus.splits is not None
         labels, train = np.array(corpus.labels), np.array(corpus.splits) == "train"
@@ -100,15 +106,24 @@ def _corpus(name: str, seed: int) -> Corpus:
                 corpus.splits[row] = "val"
             for row in rows[40:]:
                 corpus.labels[row] = None
-    return replace(corpus, texts=hgat.with_columns(corpus, []))
+    return corpus
 
 
-def _rival(corpus: Corpus, name: str) -> Figures:
+def _part(corpus: Corpus, split: str, labelled: bool = True) -> tuple[list[Any], list[Any]]:
+    return take((hgat.with_columns(corpus, []), corpus.labels), rows_in(corpus, split, labelled))
+
+
+def _rival(corpus: Corpus, name: str, encoder_name: str, seed: int) -> Figures:
     train, val, test = (_part(corpus, split) for split in ("train", "val", "test"))
     if name == "svm":
         return {"accuracy": (svm_scores(train, test) or {})["accuracy"]}
-    encoder = Encoder(PRESETS["hgat"]["default"]["vectors"])
-    learn, choose, score = (encoder.text_features(list(map(str, part[0]))) for part in (train, val, test))
+    encoder = Encoder(encoder_name)
+    if name == "setfit":
+        encoder = setfit.tuned(encoder, [sample.text for sample in train[0]], train[1], seed)
+    learn, choose, score = (
+        encoder.text_features([sample.text for sample in part[0]], cache=name != "setfit")
+        for part in (train, val, test)
+    )
     models = [LogisticRegression(C=c, max_iter=1000).fit(learn, train[1]) for c in (1, 10, 100)]
     return {"accuracy": max(models, key=lambda model: model.score(choose, val[1])).score(score, test[1])}
 
@@ -117,13 +132,14 @@ def _run(name: str, seed: int, settings: dict[str, Any]) -> Figures:
     """What ``textssl train --model hgat`` does with the corpus."""
     corpus, settings = _corpus(name, seed), dict(settings)
     if "rival" in settings:
-        return _rival(corpus, settings["rival"])
+        return _rival(corpus, settings["rival"], settings.get("encoder", SMALL_ENCODER), seed)
     unlabelled = settings.pop("unlabelled", True)
     texts, labels = _part(corpus, "train", labelled=not unlabelled)
-    extra = hgat.unlabelled_texts(corpus, seed) if unlabelled else []
+    samples = hgat.with_columns(corpus, [])
+    extra = [samples[row] for row in hgat.unlabelled_rows(corpus, seed)] if unlabelled else []
     model, start = HGATClassifier(random_state=seed, device="cpu", **settings), time.process_time()
     model.fit(texts + extra, labels + [None] * len(extra), validation=_part(corpus, "val"))
-    figures = {"cpu_seconds": time.process_time() - start, **hgat.accuracies(model, corpus, seed)}
+    figures = {"cpu_seconds": time.process_time() - start, **hgat.accuracies(model, corpus, samples, seed)}
     shares, sizes = ([figures[f"{way}ductive_{what}"] for way in ("trans", "in")] for what in ("accuracy", "documents"))
     return figures | {"accuracy": np.average(shares, weights=sizes), "megabytes": peak_megabytes()}
 

@@ -1,24 +1,32 @@
 """Training runs that are recorded as they finish, so that an experiment can stop and go on."""
 
+import hashlib
 import json
 import multiprocessing
 import resource
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 
 from dgl_textssl import TextSSLClassifier
 from dgl_textssl.classifiers.baseline import svm_scores
+from dgl_textssl.classifiers.common.samples import as_samples
+from dgl_textssl.cli import training_data
 from dgl_textssl.data import read_corpus
 from dgl_textssl.data.splits import holdout
-from dgl_textssl.graphs.tokens import Tokens
 
-Part = tuple[list[str], list[Any]]
+from . import linear_head, records
+from .measure import default_device
+
+Part = tuple[list[Any], list[Any]]
 Figures = dict[str, float]
 
 
@@ -37,10 +45,7 @@ def peak_megabytes() -> float:
 def parts(data: str, share: float = 1.0) -> tuple[Part, Part]:
     """A share of the training texts, and the test texts: a fixed fifth where the corpus has no split."""
     corpus = read_corpus(data)
-
-    def take(rows: Any) -> Part:
-        return [corpus.texts[i] for i in rows], [corpus.labels[i] for i in rows]
-
+    take = partial(training_data.take, (corpus.inputs, corpus.labels))
     if corpus.splits:
         train, test = (np.flatnonzero(np.array(corpus.splits) == name) for name in ("train", "test"))
     else:
@@ -60,13 +65,20 @@ def _baseline(data: str, share: float) -> Figures:
 
 def _train(data: str, share: float, seed: int, settings: dict[str, Any]) -> Figures:
     train, test = parts(data, share)
-    start = time.process_time()
-    model = TextSSLClassifier(random_state=seed, **settings).fit(*train)
+    start, corpus = time.process_time(), read_corpus(data)
+    if settings.get("linear_head"):
+        return linear_head.figures(train, test, seed, settings) | {"cpu_seconds": time.process_time() - start}
+    validation = training_data.take((corpus.inputs, corpus.labels), training_data.rows_in(corpus, "val"))
+    model = TextSSLClassifier(random_state=seed, **settings).fit(
+        *train, validation=validation if validation[0] else None
+    )
     figures = {"cpu_seconds": time.process_time() - start, **_figures(model.evaluate(*test))}
-    sample = test[0][:300]
+    predictor, sample = model.predictor_, as_samples(test[0][:300])
+    if predictor.pairs and len(model.classes_) == 2:
+        figures["auc"] = roc_auc_score(test[1], model.predict_proba(test[0])[:, 1])
     with torch.no_grad():
-        documents = model._documents(sample, Tokens.of(sample, model._tokenizer))
-        output = documents.run(model._model, np.arange(len(sample)))
+        documents = predictor.documents(sample, predictor.tokens(sample))
+        output = documents.run(predictor.network, np.arange(len(sample)))
     scores = torch.cat([torch.zeros(0), *(choice.score for choice in output.choices)])
     return figures | {
         "val_accuracy": (model.validation_scores_ or {}).get("accuracy", 0.0),
@@ -77,23 +89,43 @@ def _train(data: str, share: float, seed: int, settings: dict[str, Any]) -> Figu
     }
 
 
+def _file_digests(args: Iterable[Any]) -> list[str]:
+    """Of the files that a run's arguments or settings name, since a run's key holds only their names."""
+    values = [value for arg in args for value in (arg.values() if isinstance(arg, dict) else [arg])]
+    paths = [Path(value) for value in values if isinstance(value, str) and Path(value).is_file()]
+    return [hashlib.sha256(path.read_bytes()).hexdigest()[:12] for path in paths]
+
+
 class Ledger:
-    """A JSON Lines file with a row for each finished run."""
+    """A JSON Lines file with a row for each finished run, which names the code and the machine that made it.
+
+    With ``run_missing``, a row counts only if today's code made it from today's files. Without, nothing is run and
+    the latest row is shown. Either way, rows of other code are named on stderr.
+    """
 
     def __init__(self, path: Path, run_missing: bool) -> None:
         self.path, self.run_missing = path, run_missing
+        self.named: set[str] = set()
 
     def recorded(self, run: dict[str, Any], function: Callable[..., Figures], *args: Any) -> Figures | None:
         """The figures that are kept for ``run``, or else those of ``function(*args)``, which are then kept."""
-        for line in self.path.read_text().splitlines() if self.path.exists() else ():
-            if (row := json.loads(line))["run"] == run:
+        lines = self.path.read_text().splitlines() if self.path.exists() else ()
+        rows = [row for row in map(json.loads, lines) if row["run"] == run]
+        files = _file_digests(args)
+        for row in reversed(rows):
+            if row.get("code") == records.code_digest() and row.get("files", []) == files:
                 return row["figures"]
+        if rows and (commit := rows[-1].get("commit", "unknown")) not in self.named:
+            self.named.add(commit)
+            outcome = "are measured again" if self.run_missing else "are shown as recorded"
+            print(f"Runs from other code or files (commit {commit}) {outcome}.", file=sys.stderr)
         if not self.run_missing:
-            return None
+            return rows[-1]["figures"] if rows else None
         found = {name: round(value, 4) for name, value in isolated(function, *args).items()}
+        row = {"run": run, "figures": found, **records.origin(default_device()), "files": files}
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a") as file:
-            file.write(json.dumps({"run": run, "figures": found}) + "\n")
+            file.write(json.dumps(row) + "\n")
         return found
 
     def figures(self, data: str, share: float, seed: int, settings: dict[str, Any] | None) -> Figures | None:

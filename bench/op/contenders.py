@@ -1,7 +1,8 @@
-"""Five ways to compute one selection, at temperature 0.5, threshold 0.5 and slope 0.2.
+"""The ways to compute one selection, at temperature 0.5, threshold 0.5 and slope 0.2.
 
 A contender is built once for a workload, untimed. The rivals use that to store their masks or candidate edges,
 though training would pay for those again with every batch. The kernel and the fallback prepare nothing.
+A contender that is ``fixed`` pads its edges with -1 to the workload's capacity, so that a CUDA graph can hold it.
 """
 
 from collections.abc import Callable
@@ -12,8 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgl_textssl.errors import UnavailableError
-from dgl_textssl.ops import Selection, select_edges
+from dgl_textssl.ops import SKIP_FROM, Selection, select_edges
 
+from ..measure import true_places
 from .workloads import Workload
 
 TEMPERATURE, SLOPE, EXCLUDED = 0.5, 0.2, -1e30
@@ -23,13 +25,20 @@ MAX_PAIRS = 2**27  # a rival then needs about 4 GB
 class Ours:
     stored: tuple[Tensor, ...] = ()
 
-    def __init__(self, work: Workload, backend: str) -> None:
-        self.work, self.backend = work, backend
+    def __init__(self, work: Workload, backend: str, fixed: bool = False) -> None:
+        self.work, self.graph_ptr, self.seed = work, work.graph_ptr, None
+        self.options: dict[str, object] = {"group": work.group, "edges": (work.src, work.dst), "backend": backend}
+        if fixed:
+            self.graph_ptr = work.graph_ptr.to(work.query.device)
+            self.seed = work.group.new_zeros(())
+            # With graph_ptr on the device, only the caller knows that no graph needs the skip sampler.
+            sampler = "exhaustive" if work.sizes.max() < SKIP_FROM else "auto"
+            self.options |= {"capacity": work.capacity, "seed": self.seed, "sampler": sampler}
 
     def __call__(self) -> Selection:
-        work = self.work
-        edges = work.src, work.dst
-        return select_edges(work.query, work.key, work.graph_ptr, group=work.group, edges=edges, backend=self.backend)
+        if self.seed is not None:
+            self.seed += 1
+        return select_edges(self.work.query, self.work.key, self.graph_ptr, **self.options)
 
 
 def _selection(src: Tensor, dst: Tensor, score: Tensor, u: Tensor) -> Selection:
@@ -46,69 +55,106 @@ def _check_size(pairs: int) -> None:
 class Padded:
     """A [B, n, n] softmax, then one uniform a pair against its chance. Logarithms are taken for edges only."""
 
-    def __init__(self, work: Workload) -> None:
-        self.work, device = work, work.query.device
+    def __init__(self, work: Workload, fixed: bool = False) -> None:
+        self.work, self.capacity, device = work, work.capacity if fixed else None, work.query.device
         sizes, width = work.sizes.to(device), int(work.sizes.max())
         _check_size(len(sizes) * width**2)
         real = torch.arange(width, device=device) < sizes[:, None]
         self.node = (work.graph_ptr[:-1, None].to(device) + torch.arange(width, device=device)) * real
         self.is_ragged, group = not real.all(), work.group[self.node]
         self.candidate = (group[:, :, None] != group[:, None]) & real[:, :, None] & real[:, None]
-        self.bias = torch.where(self.candidate, 0, EXCLUDED)
+        self.mask = torch.where(self.candidate, 0, EXCLUDED)
         place = real.flatten().nonzero().squeeze(1)
         self.existing = place[work.dst] * width + place[work.src] % width
-        self.bias.view(-1)[self.existing] = 0
+        self.mask.view(-1)[self.existing] = 0
         self.candidate.view(-1)[self.existing] = False
-        self.stored: tuple[Tensor, ...] = (self.bias, self.candidate)
+
+    @property
+    def stored(self) -> tuple[Tensor, ...]:
+        return self.mask, self.candidate
 
     def __call__(self) -> Selection:
         query, key = self.padded(self.work.query), self.padded(self.work.key)
-        score = F.leaky_relu_((self.bias + query[:, :, None]).add_(key[:, None]), SLOPE).softmax(2).view(-1)
+        score = F.leaky_relu_((self.mask + query[:, :, None]).add_(key[:, None]), SLOPE).softmax(2).view(-1)
         u = torch.rand_like(score)
-        pair = self.candidates_among(u < score)
+        pair, src, dst = self.edges_among(u < score)
         both = torch.cat([pair, self.existing])
-        return _selection(*self.ends(pair), score.index_select(0, both), u.index_select(0, both))
+        return _selection(src, dst, score.index_select(0, both), u.index_select(0, both))
 
     def padded(self, values: Tensor) -> Tensor:
         return (values.index_select(0, self.node.view(-1)) if self.is_ragged else values).view(self.node.shape)
 
-    def candidates_among(self, hit: Tensor) -> Tensor:
-        pair = hit.view(-1).nonzero().squeeze(1)
-        return pair[self.candidate.view(-1)[pair]]
+    def edges_among(self, hit: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The place in [B, n, n], the source and the destination of each candidate that was hit."""
+        hit, candidate = hit.view(-1), self.candidate.view(-1)
+        if self.capacity is None:
+            pair = hit.nonzero().squeeze(1)
+            pair = pair[candidate[pair]]
+            return pair, *self.ends(pair)
+        found = true_places(hit & candidate, self.capacity)
+        pair, padding = found.clamp(min=0), found < 0
+        src, dst = self.ends(pair)
+        return pair, src.masked_fill(padding, -1), dst.masked_fill(padding, -1)
 
     def ends(self, pair: Tensor) -> tuple[Tensor, Tensor]:
         width = self.node.shape[1]
-        dst = self.node.view(-1)[pair // width]
-        return dst - pair // width % width + pair % width, dst
+        row = pair // width
+        dst = self.node.view(-1)[row]
+        return dst - row % width + pair % width, dst
+
+    def from_totals(self, query: Tensor, key: Tensor, log_total: Tensor, hit: Tensor) -> Selection:
+        """Score the edges again from their rows' sums, so that no [B, n, n] floats are kept for backward."""
+        work, (pair, src, dst) = self.work, self.edges_among(hit)
+        src_ids, dst_ids = torch.cat([src, work.src]), torch.cat([dst, work.dst])
+        logit = query.index_select(0, dst_ids.clamp(min=0)) + key.index_select(0, src_ids.clamp(min=0))
+        rows = torch.cat([pair, self.existing]) // self.node.shape[1]
+        log_score = F.leaky_relu(logit, SLOPE) - log_total.view(-1).index_select(0, rows)
+        score = log_score.masked_fill(src_ids < 0, -1).exp()
+        # A selected pair's u is uniform below its chance.
+        u = torch.rand_like(score) * F.pad(score[: len(pair)].detach(), (0, len(work.src)), value=1)
+        return _selection(src, dst, score, u)
 
 
-def _dense_part(query: Tensor, key: Tensor, bias: Tensor, u: Tensor | None) -> tuple[Tensor, Tensor]:
-    logit = F.leaky_relu(query[:, :, None] + key[:, None], SLOPE) + bias
+def _chances(query: Tensor, key: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    logit = F.leaky_relu(query[:, :, None] + key[:, None], SLOPE)
+    logit = logit + mask if mask.is_floating_point() else logit.masked_fill(mask, EXCLUDED)
     log_total = logit.logsumexp(2, keepdim=True)
-    return log_total.view(-1), (torch.rand_like(logit) if u is None else u) < (logit - log_total).exp()
+    return log_total, (logit - log_total).detach().exp()
 
 
-class Compiled(Padded):
-    """Padded, arranged so that ``torch.compile`` can fuse it: only row sums and a bool a pair leave the graph."""
+class CompiledSoftmax(Padded):
+    """The faster arrangement on a CPU, where compiled code is slow to draw noise and to write booleans."""
 
     def __init__(self, work: Workload) -> None:
         super().__init__(work)
         torch.compiler.reset()
-        self.dense_part = torch.compile(_dense_part, dynamic=False, fullgraph=True)
+        self.chances = torch.compile(_chances, dynamic=False, fullgraph=True)
 
     def __call__(self) -> Selection:
-        work, width = self.work, self.node.shape[1]
-        noise = torch.rand_like(self.bias) if self.bias.is_cpu else None  # compiled noise is slower on the CPU
-        log_total, hit = self.dense_part(self.padded(work.query), self.padded(work.key), self.bias, noise)
-        pair = self.candidates_among(hit)
-        src, dst = self.ends(pair)
-        logit = work.query.index_select(0, torch.cat([dst, work.dst]))
-        logit = logit + work.key.index_select(0, torch.cat([src, work.src]))
-        rows = torch.cat([pair, self.existing]) // width
-        score = (F.leaky_relu(logit, SLOPE) - log_total.index_select(0, rows)).exp()
-        u = torch.rand_like(score)
-        u[: len(pair)] *= score[: len(pair)].detach()  # a selected pair's u is uniform below its chance
-        return _selection(src, dst, score, u)
+        query, key = self.work.query, self.work.key
+        log_total, chance = self.chances(self.padded(query), self.padded(key), self.mask)
+        return self.from_totals(query, key, log_total, torch.rand_like(chance) < chance)
+
+
+class CompiledWhole(Padded):
+    """The arrangement for a GPU: one compiled function of fixed shapes, which stores only booleans for the pairs."""
+
+    def __init__(self, work: Workload, mode: str | None = None) -> None:
+        super().__init__(work, fixed=True)
+        self.mask, self.replays = self.mask < 0, mode == "reduce-overhead"
+        torch.compiler.reset()
+        for tensor in self.mask, self.candidate, self.node, self.existing, work.src, work.dst:
+            torch._dynamo.mark_static_address(tensor)  # or each replay would begin by copying it
+        self.compiled = torch.compile(self.select, dynamic=False, fullgraph=True, mode=mode)
+
+    def select(self, query: Tensor, key: Tensor) -> Selection:
+        log_total, chance = _chances(self.padded(query), self.padded(key), self.mask)
+        return self.from_totals(query, key, log_total, torch.rand_like(chance) < chance)
+
+    def __call__(self) -> Selection:
+        if self.replays:
+            torch.compiler.cudagraph_mark_step_begin()
+        return self.compiled(self.work.query, self.work.key)
 
 
 class StockDgl:
@@ -159,6 +205,13 @@ CONTENDERS: dict[str, Callable[[Workload], Contender]] = {
     "kernel": partial(Ours, backend="fused"),
     "fallback": partial(Ours, backend="torch"),
     "padded": Padded,
-    "compiled": Compiled,
+    "compiled": lambda work: CompiledSoftmax(work) if work.query.is_cpu else CompiledWhole(work),
     "dgl": StockDgl,
+}
+# For a GPU only. The harness captures those named so; "reduce-overhead" records its own CUDA graphs.
+REPLAYED: dict[str, Callable[[Workload], Contender]] = {
+    "kernel captured": partial(Ours, backend="fused", fixed=True),
+    "padded captured": partial(Padded, fixed=True),
+    "compiled captured": CompiledWhole,
+    "compiled reduce-overhead": partial(CompiledWhole, mode="reduce-overhead"),
 }

@@ -1,7 +1,8 @@
 """The batches that are timed: synthetic shapes, and real documents."""
 
+import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -39,6 +40,16 @@ class Workload:
     def sizes(self) -> Tensor:
         return self.graph_ptr.diff()
 
+    @property
+    def capacity(self) -> int:
+        """At threshold 0.5 a node expects one new edge at most. This is eight standard deviations more."""
+        return len(self.group) + 8 * math.isqrt(len(self.group)) + 8
+
+    def with_new_leaves(self) -> "Workload":
+        """The same batch, to which no earlier autograd graph refers."""
+        query, key = (values.detach().clone().requires_grad_() for values in (self.query, self.key))
+        return replace(self, query=query, key=key)
+
 
 def synthetic(graphs: int, size: int, device: torch.device, sentence: int = SENTENCE) -> Workload:
     """Equal graphs of equal sentences, in which a word is joined to the two before it and the two after it."""
@@ -60,11 +71,12 @@ def real(corpus: str, device: torch.device) -> Workload:
     return Workload.of(graph.batch_num_nodes().long(), graph.ndata["sentence"].long(), src, dst, device)
 
 
+REAL = ("R8", "Ohsumed", "20NG")
 SHAPES = {"64 x 64": (64, 64), "64 x 200": (64, 200), "8 x 1,000": (8, 1000), "8 x 4,000": (8, 4000)}
 SHAPES |= {"1 x 10,000": (1, 10_000), "1 x 100,000": (1, 100_000)}
 WORKLOADS = {name: partial(synthetic, *shape) for name, shape in SHAPES.items()}
 WORKLOADS["1 x 100,000, one group"] = partial(synthetic, 1, 100_000, sentence=99_900)
-WORKLOADS |= {name: partial(real, name.lower()) for name in ("R8", "Ohsumed", "20NG")}
+WORKLOADS |= {name: partial(real, name.lower()) for name in REAL}
 
 
 def names_for(device: torch.device) -> list[str]:

@@ -1,0 +1,69 @@
+"""The control for fine-tuning: the same encoder, texts and schedule, with a linear layer on the mean state."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from dgl_textssl import TextSSLClassifier
+from dgl_textssl.classifiers.textssl.finetune import PASS_PIECES, RATE_TIMES_WIDTH
+from dgl_textssl.classifiers.textssl.run import TextSSLRun
+from dgl_textssl.training.steps import WARM_UP
+
+HEAD_RATE = 1e-3
+
+
+def figures(train: Any, test: Any, seed: int, settings: dict[str, Any]) -> dict[str, float]:
+    """The validation and test accuracy of the best epoch. A text is cut off after the encoder's window."""
+    own = {name: value for name, value in settings.items() if name != "linear_head"}
+    run = TextSSLRun(TextSSLClassifier(random_state=seed, **own).get_params(), *train)
+    encoder, device = run.open_encoder(run.settings["encoder"]), run.device
+    tokenizer, half = encoder.transformer.tokenizer, run.settings["precision"] == "bf16"
+    before, after = tokenizer.frame
+    torch.manual_seed(seed)
+    model, head = encoder.transformer.module().to(device), torch.nn.Linear(encoder.dim, len(run.classes)).to(device)
+
+    def pieces(texts: list[str]) -> list[torch.Tensor]:
+        return [torch.tensor([*before, *tokenizer.encode(text).ids[: encoder.window], *after]) for text in texts]
+
+    def logits(texts: list[torch.Tensor]) -> torch.Tensor:
+        order, means = sorted(range(len(texts)), key=lambda row: -len(texts[row])), {}
+        while order:  # texts of like length share a pass, as ours do
+            size = max(PASS_PIECES[device.type] // len(texts[order[0]]), 1)
+            rows, order = order[:size], order[size:]
+            ids = torch.nn.utils.rnn.pad_sequence([texts[row] for row in rows], True, -1).to(device)
+            mask = (ids >= 0).long()
+            with torch.autocast(device.type, torch.bfloat16, enabled=model.training and half):
+                states = model(input_ids=ids.where(ids >= 0, model.config.pad_token_id or 0), attention_mask=mask)[0]
+            means |= dict(zip(rows, (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True), strict=True))
+        return head(torch.stack([means[row] for row in range(len(texts))]))
+
+    @torch.no_grad()
+    def accuracy(texts: list[torch.Tensor], labels: list[Any]) -> float:
+        model.eval()
+        return float((run.classes.values[logits(texts).argmax(1).cpu().numpy()] == np.array(labels)).mean())
+
+    texts, rng = pieces([sample.text for sample in run.samples]), np.random.default_rng(seed)
+    rate = run.settings["encoder_learning_rate"] or RATE_TIMES_WIDTH / encoder.dim
+    groups = [{"params": model.parameters(), "lr": rate}, {"params": head.parameters(), "lr": HEAD_RATE}]
+    optimizer, count = torch.optim.AdamW(groups, fused=True), -(-len(run.train) // run.settings["batch_size"])
+    steps = count * run.epochs
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda i: min(1, (i + 1) / WARM_UP / steps) * (1 - i / steps)
+    )
+    best, kept = -1.0, []
+    for _ in range(run.epochs):
+        model.train()
+        for rows in np.array_split(rng.permutation(run.train), count):
+            targets = torch.from_numpy(run.targets[rows]).to(device)
+            functional.cross_entropy(logits([texts[row] for row in rows]), targets).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+        score = accuracy([texts[row] for row in run.val], [run.labels[row][0] for row in run.val])
+        if score >= best:
+            best, kept = score, [{name: x.clone() for name, x in part.state_dict().items()} for part in (model, head)]
+    for part, state in zip((model, head), kept, strict=True):
+        part.load_state_dict(state)
+    return {"val_accuracy": best, "accuracy": accuracy(pieces(test[0]), test[1])}

@@ -1,0 +1,91 @@
+"""Print the tables of docs/performance.md and the README from bench/results, and write them into those pages."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any
+
+from . import job, measure, predict, records, topk
+from .op import report as op_report
+from .op import run as op
+from .op.workloads import REAL
+from .step import report as step_report
+from .step import run as step
+from .tables import markdown, times
+
+PAGES = ("README.md", "docs/performance.md")
+BLOCK = re.compile(r"(<!-- from bench/results: (\S+) -->\n).*?(<!-- end -->)", re.S)
+# Without 1 x 10,000, where the dense rivals take minutes and the fallback is the one to beat.
+WORKLOADS = ("64 x 64", "64 x 200", "8 x 1,000", "1 x 100,000", *REAL)
+OTHERS = ("fallback", *op_report.RIVALS)
+
+
+def _op_table(record: dict[str, Any]) -> str:
+    replayed = any("kernel captured" in row for row in record["workloads"].values())
+    return "\n\n".join(op_report.comparison(record, "both", each) for each in [False, True][: 1 + replayed])
+
+
+# By the first word of a record's name.
+TABLES: dict[str, Callable[[dict[str, Any]], str]] = {
+    "op": _op_table,
+    "topk": topk.tables,
+    "step": step_report.table,
+    "predict": predict.table,
+    "run": job.run_table,
+    "scale": job.scale_table,
+}
+
+
+def _headline() -> str:
+    rows = []
+    for title, name in ("NVIDIA H200, uncaptured", "op-cuda"), ("Two CPU cores", "op"):
+        workloads, cells = records.read(name)["workloads"], [title]
+        if missing := [real for real in REAL if real not in workloads]:
+            raise SystemExit(f"bench/results/{name}.json lacks {', '.join(missing)}. Measure it with those corpora.")
+        for others in ("fallback",), OTHERS:
+            ratios = [op_report.speed_up(workloads[real], others) for real in REAL]
+            cells.append(f"{times(min(ratios))} to {times(max(ratios))}")
+        least, where = min((op_report.speed_up(row, OTHERS), label) for label, row in workloads.items())
+        rows.append([*cells, f"{times(least)} ({where})"])
+    head = ["Edge selection with backward", "Over our fallback", "Over the strongest rival", "Worst of all workloads"]
+    return markdown(head, rows)
+
+
+def block(name: str) -> str:
+    """What a page holds for one record: its table, then its machine, its commit and any other method than today's."""
+    if name == "headline":
+        return _headline()
+    if not (records.RESULTS / f"{name}.json").exists():
+        return "*There is no record of this benchmark.*"
+    record = records.read(name)
+    caption = f"{record['hardware']}; commit {record['commit']}. {record.get('method', '')}".strip()
+    return f"{TABLES[name.split('-')[0]](record)}\n\n*{caption}*"
+
+
+def refreshed(text: str) -> str:
+    return BLOCK.sub(lambda found: f"{found[1]}{block(found[2])}\n{found[3]}", text)
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench page", description=__doc__)
+    parser.add_argument(
+        "--measure", nargs="+", choices=TABLES, default=[], help="first make these records again, on a GPU if any"
+    )
+    for name in parser.parse_args(arguments).measure:
+        if name == "op":
+            device = measure.default_device()
+            workloads = WORKLOADS + ("8 x 4,000",) * (device.type == "cuda")
+            op.main(["--passes", "both", "--json", str(records.default_path("op", device)), "--workloads", *workloads])
+        elif name == "topk":
+            topk.main([])
+        elif name == "predict":
+            predict.main([])
+        elif name == "step":
+            step.main([])
+        else:
+            job.main([name])
+    for page in PAGES:
+        path = records.ROOT / page
+        text = refreshed(path.read_text(encoding="utf-8"))
+        path.write_text(text, encoding="utf-8")
+        print(f"\n# {page}\n", *(found[0] + "\n" for found in BLOCK.finditer(text)), sep="\n")

@@ -1,0 +1,101 @@
+"""What pip makes of our requirements. Empty packages stand in for the real ones, with the pins that matter."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+NEEDS = {
+    "dgl 2.3.0": ["numpy<2"],
+    "dgl 2.4.0+cu124": ["torch<=2.4.0"],
+    "scikit-learn 1.9.1": ["numpy>=2"],  # a reason to drop a DGL that needs NumPy 1
+    "transformers 5.10.4": ["torch>=2.4; extra == 'torch'"],
+    "transformers 5.27.1": ["torch>=2.6; extra == 'torch'"],
+}
+INDEX = ["dgl 1.1.3", "dgl 2.1.0", "torch 2.14.1", "numpy 1.26.4", "numpy 2.4.6", "scikit-learn 1.6.1"]
+INDEX += ["scikit-learn 1.9.1", "transformers 4.57.6", "transformers 5.27.1", "pandas 3.0.6"]
+
+
+def files_of(package):
+    name, version = package.split()
+    folder = f"{name.replace('-', '_')}-{version}.dist-info"
+    fields = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {need}" for need in NEEDS.get(package, []))]
+    return {
+        f"{folder}/METADATA": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
+        f"{folder}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{folder}/RECORD": "",
+    }
+
+
+@pytest.fixture
+def install(setup, tmp_path, monkeypatch):
+    """Puts packages into a new environment, which setup.py then takes for its own."""
+    venv.create(tmp_path / "env", symlinks=True)
+    folder = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "env"}))
+    monkeypatch.setattr(setup.site, "getsitepackages", lambda: [str(folder)])
+    monkeypatch.setattr(setup.site, "PREFIXES", [])
+
+    def install(packages, folder=folder):
+        for package in packages:
+            for name, text in files_of(package).items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("have", "transformers"),
+    [
+        (["dgl 2.1.0+cu121", "torch 2.3.0+cu121", "transformers 5.27.1"], "4.57.6"),
+        (["dgl 2.3.0", "torch 2.3.1.post100", "numpy 1.26.4"], "4.57.6"),
+        (["dgl 2.4.0+cu124", "torch 2.4.0+cu124", "transformers 5.10.4"], None),
+    ],
+)
+def test_pip_keeps_the_users_dgl_and_torch(setup, install, tmp_path, have, transformers):
+    pytest.importorskip("pip")
+    install(have)
+    others = {Requirement(need).name for need in setup.DEPENDENCIES} - {package.split()[0] for package in INDEX}
+    for package in *INDEX, *(f"{name} 99" for name in others):
+        wheel = f"{package.replace('-', '_').replace(' ', '-')}-py3-none-any.whl"
+        with zipfile.ZipFile(tmp_path / wheel, "w") as archive:
+            for name, text in files_of(package).items():
+                archive.writestr(name, text)
+    command = [sys.executable, "-m", "pip", "--python", tmp_path / "env", "--isolated", "install", "--dry-run", "-q"]
+    command += ["--no-index", "--find-links", tmp_path, "--report", "-", *setup.requirements()]
+    report = subprocess.check_output(command, env={"PIP_CONFIG_FILE": os.devnull})
+    added = {item["metadata"]["name"]: item["metadata"]["version"] for item in json.loads(report)["install"]}
+    assert not {"dgl", "torch"} & set(added) and "pandas" in added
+    assert added.get("transformers") == transformers
+
+
+@pytest.mark.parametrize(
+    ("system", "python", "offered", "chosen"),
+    [
+        ("linux", "3.10", ["1.1.3", "2.1.0"], "1.1.3"),
+        ("linux", "3.11", ["1.1.3", "2.0.0", "2.1.0"], "1.1.3"),  # on Arm
+        ("linux", "3.12", ["0.1.3", "2.1.0"], "2.1.0"),
+        ("darwin", "3.10", ["1.1.3", "2.0.0", "2.1.0", "2.2.0"], "2.2.0"),
+    ],
+)
+def test_a_fresh_install_gets_a_dgl_that_imports(setup, install, system, python, offered, chosen):
+    machine = {"sys_platform": system, "python_version": python}
+    needs = map(Requirement, setup.requirements())
+    pins = {need.name: need.specifier for need in needs if not need.marker or need.marker.evaluate(machine)}
+    assert list(pins["dgl"].filter(offered))[-1] == chosen
+    assert ("pandas" in pins) == (chosen != "1.1.3") and "5.27.1" in pins["transformers"]
+
+
+def test_a_dgl_in_the_users_own_folder_counts_where_python_sees_it(setup, install, tmp_path, monkeypatch):
+    install(["dgl 2.1.0+cu121"], tmp_path / "user")
+    monkeypatch.setattr(setup.site, "getusersitepackages", lambda: str(tmp_path / "user"))
+    assert "dgl>=2.1.0" not in setup.requirements()
+    monkeypatch.setattr(setup.site, "PREFIXES", [sys.base_prefix])
+    assert "dgl>=2.1.0" in setup.requirements()
