@@ -1,9 +1,16 @@
 """The code in the README, the guide, the layer's page and the docstrings runs."""
 
 import doctest
+import json
 import re
 import shlex
 import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dgl
@@ -11,8 +18,9 @@ import pytest
 import torch
 
 import dgl_textssl
-from dgl_textssl.classifiers.settings import PRESETS, SETTINGS
+from dgl_textssl.classifiers.common.settings import PRESETS, SETTINGS
 from dgl_textssl.cli import main
+from tests.classifiers.corpora import QUICK, corpus
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,10 +50,35 @@ def test_a_pages_code_runs(page):
 
 
 @pytest.mark.parametrize("name", dgl_textssl.__all__)
-def test_a_docstrings_example_holds(name):
+def test_each_public_name_has_an_example_that_holds(name):
     names = {"torch": torch, "dgl": dgl, **{name: getattr(dgl_textssl, name) for name in dgl_textssl.__all__}}
     example = doctest.DocTestParser().get_doctest(names[name].__doc__, names, name, None, 0)
-    assert doctest.DocTestRunner().run(example).failed == 0
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
+
+
+def test_the_guides_web_service_answers_several_clients():
+    (code,) = re.findall(r"```python\n([^`]*HTTPServer[^`]*)```", (ROOT / "docs/guide.md").read_text(encoding="utf-8"))
+    dgl_textssl.TextSSLClassifier(**QUICK).fit(*corpus()).save("my-model")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = subprocess.Popen([sys.executable, "-c", code, str(port)])
+    client = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def ask(text):
+        while server.poll() is None:
+            try:
+                return json.load(client.open(f"http://127.0.0.1:{port}", json.dumps([text]).encode(), timeout=60))[0]
+            except urllib.error.URLError:
+                time.sleep(0.2)
+
+    texts, labels = corpus(9, seed=1)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(ask, texts)) == labels
+    finally:
+        server.kill()
+        server.wait()
 
 
 def test_links_lead_somewhere():
