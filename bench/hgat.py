@@ -47,7 +47,7 @@ TABLES: dict[str, tuple[list[str], list[tuple[str, dict[str, Any], str]]]] = {
             ("SetFit, on MiniLM", {"rival": "setfit", "encoder": SMALL_ENCODER}, "accuracy"),
             ("SetFit, on mpnet", {"rival": "setfit", "encoder": LARGE_ENCODER}, "accuracy"),
             ("HGAT, `--preset accurate`", {"preset": "accurate"}, "accuracy"),
-            ("with `--no-adaptive-neighbours`", {"preset": "accurate", "adaptive_neighbours": False}, "accuracy"),
+            ("with `--no-finetune`", {"preset": "accurate", "finetune": False}, "accuracy"),
         ],
     ),
     "sources": (

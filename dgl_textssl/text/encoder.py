@@ -158,23 +158,29 @@ class Encoder:
             if filled[key] != index:
                 places[index][...] = places[filled[key]]
 
-    def _encode_texts(self, texts: list[str]) -> np.ndarray:
-        """A long text is cut into equal windows, each behind the prompt. Their pooled states are averaged by length."""
+    def text_windows(self, text: str) -> list[tuple[list[int], int]]:
+        """The passes that a text's vector takes: equal windows, each behind the prompt. A blank text has none.
+
+        Each has its pieces, without the special ones, and the number of leading states that pooling skips.
+        """
         pooling, prompt_end = self.pooling, len(self.pooling.prompt.rstrip())
-        windows, owners, prompted = [], [], 0
-        for index, text in enumerate(texts):
-            if not (text := text.strip()):
-                continue
-            text = pooling.prompt + text
-            encoding = self._model.tokenizer.encode(text.lower() if pooling.lower_case else text)
-            prompted = sum(start < prompt_end for start, _ in encoding.offsets) if prompt_end else 0
-            prompt, ids = encoding.ids[:prompted], encoding.ids[prompted:]
-            count = -(-len(ids) // max(self.window - prompted, 1))
-            windows += [
-                prompt + ids[part * len(ids) // count : (part + 1) * len(ids) // count] for part in range(count)
-            ]
-            owners += [index] * count
+        if not (text := text.strip()):
+            return []
+        text = pooling.prompt + text
+        encoding = self._model.tokenizer.encode(text.lower() if pooling.lower_case else text)
+        prompted = sum(start < prompt_end for start, _ in encoding.offsets) if prompt_end else 0
         skipped = len(self._model.tokenizer.frame[0]) + prompted if prompted and not pooling.include_prompt else 0
+        prompt, ids = encoding.ids[:prompted], encoding.ids[prompted:]
+        count = -(-len(ids) // max(self.window - prompted, 1))
+        return [(prompt + ids[i * len(ids) // count : (i + 1) * len(ids) // count], skipped) for i in range(count)]
+
+    def _encode_texts(self, texts: list[str]) -> np.ndarray:
+        """The pooled states of a text's windows are averaged by length."""
+        pooling, windows, owners, skipped = self.pooling, [], [], 0
+        for index, text in enumerate(texts):
+            for ids, skipped in self.text_windows(text):  # noqa: B007 (all texts have one prompt)
+                windows.append(ids)
+                owners.append(index)
         sums = np.zeros((len(texts), len(pooling.modes) * self.dim), np.float32)
         lengths = np.zeros((len(texts), 1), np.float32)
         for batch, states in self._model.run(windows):

@@ -110,6 +110,11 @@ class Pooling:
         positions = np.arange(skipped, states.shape[1], dtype=np.float32) + 1
         return np.hstack([_MODES[mode][1](states[:, skipped:], positions) for mode in self.modes])
 
+    def weights(self, pieces: int, skipped: int = 0) -> np.ndarray:
+        """``[modes, pieces]``: each piece's share in each mode's result, for tuning. The maximum counts as a mean."""
+        weights = self.pool(np.eye(pieces, dtype=np.float32)[None], skipped).reshape(len(self.modes), pieces)
+        return weights / weights.sum(1, keepdims=True)
+
     def project(self, rows: np.ndarray) -> np.ndarray:
         """Pooled rows after the steps, at length 1."""
         for index, step in enumerate(self.steps):

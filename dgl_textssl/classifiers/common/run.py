@@ -6,9 +6,10 @@ import copy
 import hashlib
 import os
 import secrets
+import sys
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._devices import resolve_device
-from ..._progress import progress
+from ..._progress import duration, progress
 from ...data.splits import folds, holdout
 from ...data.table import Layout, quoted
 from ...errors import InputError
@@ -282,6 +283,12 @@ class Run(ABC):
         with self.progress("Training") as advance:
             history = Trainer(task, schedule, self.seed, self.device, must_capture).run(self.checkpoint, advance)
         self.record.history, self.record.best_epoch = history, best_epoch(history, schedule.monitor) + 1
+
+    def announce_finetuning(self, seconds: Callable[[], float]) -> None:
+        """Say how long all of the training should take: once, and only where progress is shown."""
+        first_run = self.fold is None or (self.fold[0] == 1 and not self.record.history)  # an audit has only folds
+        if first_run and self.params["verbose"] and distributed.rank() == 0:
+            print(f"Fine-tuning {self.settings['encoder']} should take about {duration(seconds())}.", file=sys.stderr)
 
     def progress(self, title: str) -> Any:
         title += f", fold {self.fold[0]} of {self.fold[1]}" if self.fold else ""

@@ -83,13 +83,18 @@ SETTINGS = {
         hgat=by_preset("auto", paper="none", accurate=LARGE_ENCODER),
     ),
     "finetune": Setting(
-        bool, "train the encoder together with the graph model", textssl=by_preset(False, accurate=True), before=False
+        bool,
+        "train the encoder together with the graph model; hgat: before it, on pairs of labelled texts",
+        textssl=by_preset(False, accurate=True),
+        hgat=by_preset(False, accurate=True),
+        before=False,
     ),
     "encoder_learning_rate": Setting(
         float,
         "Adam's rate for a fine-tuned encoder; by default it suits the encoder's width",
         exclusive=(0,),
         textssl=None,
+        hgat=None,
         before=None,
     ),
     "carry_encoder": Setting(

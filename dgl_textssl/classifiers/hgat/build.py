@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ..._progress import Advance
 from ...graphs.tokens import Tokens
-from ...text import STOP_WORDS, names_transformer
+from ...text import STOP_WORDS, Encoder, names_transformer
 from ...text.transformer import unit_length
 from ..common.lexicon import Lexicon
 from ..common.run import Run
@@ -44,7 +44,7 @@ class Built:
         return replace(self, reader=reader, graph=replace(self.graph, links={**self.graph.links, DOCUMENT: none}))
 
 
-def _encoder_name(run: Run) -> str:
+def encoder_name(run: Run) -> str:
     """``"auto"`` is the transformer that gives the word vectors, so that it never causes a download of its own."""
     if run.settings["encoder"] != "auto":
         return run.settings["encoder"]
@@ -110,11 +110,9 @@ def _name_words(tf_idf: sparse.csr_matrix) -> np.ndarray:
     return words
 
 
-def build_graph(run: Run) -> Built:
+def build_graph(run: Run, encoder: Encoder | None) -> Built:
     """Everything is learned from the texts before ``run.given``. The validation set only receives messages."""
     texts, given, settings, tokenizer = texts_of(run.samples), run.given, run.settings, run.tokenizer
-    model = _encoder_name(run)
-    encoder = None if model in ("none", "words") else run.open_encoder(model)
     with run.progress("Annotating") as advance:
         annotations = _annotations(run, texts, advance)
     with run.progress("Reading") as advance:
@@ -130,12 +128,13 @@ def build_graph(run: Run) -> Built:
     entities = Entities.fit(texts, documents_of(tokens)[:given], annotations, settings["entities"], tokenizer)
     categories = {column: _categories(run, column) for column in run.columns or ()}
 
-    needs_table = model == "words" or (encoder is None and (settings["neighbours"] or settings["self_training"]))
+    needs_table = encoder is None and (
+        settings["encoder"] != "none" or settings["neighbours"] or settings["self_training"]
+    )
     kept_table = table if needs_table else table[:, :0]
+    cache = not settings["finetune"]  # no later run has this tuned encoder
     with run.progress("Encoding") as advance:
-        vectors = text_vectors(
-            texts, vocabulary.tf_idf(counts), encoder, kept_table.astype(np.float32), advance, cache=True
-        )
+        vectors = text_vectors(texts, vocabulary.tf_idf(counts), encoder, kept_table.astype(np.float32), advance, cache)
     centre = vectors[:given].sum(0) / np.float32(given + 1)
     vectors, pool = centred(vectors, centre), _draw_pool(run)
     linkable = pool if settings["neighbours"] else pool[:0]

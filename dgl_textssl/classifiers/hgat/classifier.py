@@ -68,6 +68,8 @@ class HGATClassifier(TextClassifier):
         preset: str = "default",
         vectors: str | os.PathLike[str] | None = None,
         encoder: str | None = None,
+        finetune: bool | None = None,
+        encoder_learning_rate: float | None = None,
         carry_encoder: bool | None = None,
         text_version: int | None = None,
         entities: str | os.PathLike[str] | None = None,

@@ -15,15 +15,18 @@ from ...data.splits import duplicate_key
 from ...errors import InputError
 from ...graphs.arrays import offsets
 from ...nn.hgat_edges import Neighbourhoods
+from ...text import Encoder
 from ...training import distributed
 from ...training.loop import seeded
 from ...training.task import Forward
 from ..common.calibration import Parts, calibrate
+from ..common.labels import one_hot
 from ..common.run import Run
-from ..common.samples import cells_of
-from ..common.settings import HOLDOUT_SETTINGS
+from ..common.samples import cells_of, texts_of
+from ..common.settings import HOLDOUT_SETTINGS, SMALL_ENCODER
+from . import contrastive
 from .annotations import entities_path
-from .build import Built, build_graph
+from .build import Built, build_graph, encoder_name
 from .graph import DOCUMENT, ENTITY, CorpusGraph
 from .network import HGAT, Inputs, ReceptiveField, receptive_layers
 from .predictor import HGATPredictor, MessageCache, PoolSources
@@ -72,6 +75,8 @@ class HGATRun(Run):
             raise InputError(f"node_columns must be a list of the columns' names; got {columns!r}.")
         self.columns = list(dict.fromkeys(() if columns is None else columns))
         super().__init__(params, *data)
+        if self.settings["finetune"] and encoder_name(self) == "words":
+            raise InputError(f"finetune needs an encoder such as {SMALL_ENCODER}. Name one, or turn finetune off.")
         if -1 in self.classes.values.tolist():
             warnings.warn("HGAT learns the label -1 as a class. If it marks unlabelled texts, use None.", stacklevel=3)
         if self.settings["cv"] is None:
@@ -85,9 +90,27 @@ class HGATRun(Run):
 
     def prepare(self) -> None:
         super().prepare()
-        self.built = build_graph(self)
-        for column in (column for column, values in self.built.reader.categories.items() if not values):
+        self.encoder = None if (name := encoder_name(self)) in ("none", "words") else self.open_encoder(name)
+        for column in (column for column in self.columns if not any(cells_of(self.samples[: self.given], column))):
             warnings.warn(f"No training text has a value in the column {column!r}, so it adds nothing.", stacklevel=4)
+        # A tuned encoder has learned from labels, so each fold needs its own, and its own graph.
+        self.built = None if self.settings["finetune"] else build_graph(self, self.encoder)
+
+    def _tuned_encoder(self) -> Encoder:
+        encoder, settings, texts = self.encoder, self.settings, texts_of(self.samples)
+        assert encoder is not None
+        self.announce_finetuning(
+            lambda: contrastive.seconds_for(encoder, texts, len(self.train)) * (settings["cv"] + (self.fold is None))
+        )
+        truth = one_hot(self.targets[self.train], len(self.classes)).astype(np.float32)
+        weight = np.ones(len(truth)) if self.sample_weight is None else self.sample_weight[self.train]
+        if self.class_weight is not None:
+            weight = weight * (truth * self.class_weight).max(1)
+        labelled = contrastive.Labelled([texts[row] for row in self.train], truth, weight)
+        with self.progress("Tuning the encoder") as advance:
+            return contrastive.tuned(
+                encoder, labelled, settings["encoder_learning_rate"], settings["precision"], self.seed, advance
+            )
 
     def _digest(self) -> str:
         cells = {column: cells_of(self.samples, column) for column in self.columns}
@@ -97,7 +120,7 @@ class HGATRun(Run):
         return digest.hexdigest()
 
     def _fit(self) -> tuple[HGATPredictor, Parts, Mapping[str, float]]:
-        built, device = self.built, self.device
+        built, device = self.built or build_graph(self, self._tuned_encoder()), self.device
         if self.settings["adaptive_neighbours"] and self._trust(built) < MIN_TRUST:
             built = built.without_neighbours()
         widths = {name: features.width for name, features in built.graph.features.items()}

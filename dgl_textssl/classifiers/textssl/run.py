@@ -1,7 +1,6 @@
 """Training TextSSL: the lexicon, the network, and then the linear path."""
 
 import math
-import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..._progress import duration
 from ...errors import InputError
 from ...graphs.tokens import Tokens
 from ...training import distributed
@@ -117,11 +115,8 @@ class TextSSLRun(Run):
         model = EncoderAndNetwork(encoder, network).to(self.device)
         live = EncodedDocuments(documents.corpus, documents.inputs, documents.pairs, windows, model)
         network.standardise_context(live.context_sample(self.train))
-        first_run = self.fold is None or (self.fold[0] == 1 and not self.record.history)  # an audit has only folds
-        if first_run and self.params["verbose"] and distributed.rank() == 0:
-            runs = max(self.settings["cv"], 1) / distributed.size()  # the folds together learn from cv - 1 corpora
-            seconds = live.seconds_for(self.train, self.settings["precision"]) * self.epochs * runs
-            print(f"Fine-tuning {self.settings['encoder']} should take about {duration(seconds)}.", file=sys.stderr)
+        runs = max(self.settings["cv"], 1) / distributed.size()  # the folds together learn from cv - 1 corpora
+        self.announce_finetuning(lambda: live.seconds_for(self.train, self.settings["precision"]) * self.epochs * runs)
         rate = self.settings["encoder_learning_rate"] or RATE_TIMES_WIDTH / encoder.dim
         logits = self._train(model, live, rate, encoder=model.encoder)
         predictor.encoder = encoder.tuned(model.encoder)
