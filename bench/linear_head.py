@@ -16,7 +16,7 @@ HEAD_RATE = 1e-3
 
 def figures(train: Any, test: Any, seed: int, settings: dict[str, Any]) -> dict[str, float]:
     """The validation and test accuracy of the best epoch. A text is cut off after the encoder's window."""
-    own = {name: value for name, value in settings.items() if name != "linear_head"}
+    own = {name: value for name, value in settings.items() if name != "linear_head"} | {"finetune": True}
     run = TextSSLRun(TextSSLClassifier(random_state=seed, **own).get_params(), *train)
     encoder, device = run.open_encoder(run.settings["encoder"]), run.device
     tokenizer, half = encoder.transformer.tokenizer, run.settings["precision"] == "bf16"

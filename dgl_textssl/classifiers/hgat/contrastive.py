@@ -3,7 +3,6 @@
 The loss is SetFit's (Tunstall et al., 2022). It is taken over all pairs of a batch, which cost no further pass.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from ...text import Encoder
 from ...text.transformer import unit_length
 from ...training.loop import seeded
 from ...training.steps import PRECISIONS
+from ..common.estimates import seconds_to_encode
 
 RATE_TIMES_WIDTH = 0.015  # the default learning rate: SetFit's 2e-5 for BERT's base size, more for narrower encoders
 ANCHORS = 8  # a batch has so many texts, and for each one another that shares a label
@@ -26,7 +26,6 @@ STEPS_PER_TEXT, MIN_STEPS, MAX_STEPS = 2, 40, 500
 WARM_UP = 0.1
 MAX_PIECES = 128  # tuning reads no more of a text, which bounds a step's memory
 PASSES = 2  # the shorter and the longer half of a batch are padded apart
-TIMED_TEXTS = 128
 STEP_COST = 4  # a text in a step takes about so many times as long as encoding it
 
 
@@ -77,14 +76,8 @@ def steps_for(texts: int) -> int:
 
 
 def seconds_for(encoder: Encoder, texts: Sequence[str], labelled: int) -> float:
-    """An estimate of tuning on ``labelled`` of the ``texts`` and then encoding them all, from a timed sample."""
-    sample, seconds = texts[:: 1 + len(texts) // TIMED_TEXTS], 0.0
-    windows = [ids for text in sample for ids, _ in encoder.text_windows(text)]
-    for timed in windows[:1], windows:  # the first pass loads the model
-        start = time.perf_counter()
-        list(encoder.transformer.run(timed))
-        seconds = time.perf_counter() - start
-    return seconds / len(sample) * (len(texts) + STEP_COST * 2 * ANCHORS * steps_for(labelled))
+    """An estimate of tuning on ``labelled`` of the ``texts`` and then encoding them all."""
+    return seconds_to_encode(encoder, texts) * (1 + STEP_COST * 2 * ANCHORS * steps_for(labelled) / len(texts))
 
 
 def tuned(

@@ -16,6 +16,7 @@ from ...training.loop import seeded
 from ...training.steps import PRECISIONS
 from ...training.task import Forward
 from ..common.calibration import Parts
+from ..common.estimates import seconds_to_encode
 from ..common.lexicon import Lexicon
 from ..common.run import Run
 from ..common.samples import texts_of
@@ -26,7 +27,7 @@ from .linear import LinearPath
 from .predictor import TextSSLPredictor, build_network
 from .static import StaticDocuments, why_not_static
 
-LARGE_ENCODER_WORDS = 250_000  # on a CPU, "auto" takes the small encoder for a corpus with more words
+LARGE_ENCODER_WORDS = 250_000  # a CPU does not tune the large encoder on a corpus with more words
 
 
 def default_epochs(texts: int, finetune: bool = False, pairs: bool = False) -> int:
@@ -42,18 +43,28 @@ class TextSSLRun(Run):
 
     def __init__(self, params: Mapping[str, Any], *data: Any) -> None:
         super().__init__(params, *data)
-        settings, self.capture, on_gpu = self.settings, params["capture"], self.device.type == "cuda"
-        if settings["encoder"] == "auto":
-            words = sum(len(text.split()) for text in texts_of(self.samples))
-            settings["encoder"] = LARGE_ENCODER if on_gpu or words <= LARGE_ENCODER_WORDS else SMALL_ENCODER
-            self.chosen_for_device["encoder"] = LARGE_ENCODER, SMALL_ENCODER
-        if settings["finetune"] and params["precision"] is None:
-            settings["precision"] = fastest_precision(self.device)
-            self.chosen_for_device["precision"] = PRECISIONS
+        settings, self.capture = self.settings, params["capture"]
+        self._choose_for_device()
         if not isinstance(self.capture, bool | np.bool_) and self.capture != "auto":
             raise InputError(f"capture must be 'auto', True or False; got {self.capture!r}.")
         if self.capture != "auto" and self.capture and (cause := why_not_static(settings, self.device)):
             raise InputError(f"The step cannot be captured: {cause}. Change that, or leave capture at 'auto'.")
+
+    def _choose_for_device(self) -> None:
+        """On a large corpus a CPU can run the large encoder once, or tune the small one. The first scores higher."""
+        settings, params = self.settings, self.params
+        if settings["encoder"] == "auto":
+            words = sum(len(text.split()) for text in texts_of(self.samples))
+            affordable = self.device.type == "cuda" or words <= LARGE_ENCODER_WORDS
+            accurate, asked = params["preset"] == "accurate", params["encoder_learning_rate"] is not None
+            if accurate and params["finetune"] is None and not (asked or self.pairs):
+                settings["finetune"], self.chosen_for_device["finetune"] = affordable, (True, False)
+            large = affordable or (accurate and not settings["finetune"])
+            settings["encoder"] = LARGE_ENCODER if large else SMALL_ENCODER
+            self.chosen_for_device["encoder"] = LARGE_ENCODER, SMALL_ENCODER
+        if params["precision"] is None and (settings["finetune"] or "finetune" in self.chosen_for_device):
+            settings["precision"] = fastest_precision(self.device) if settings["finetune"] else "fp32"
+            self.chosen_for_device["precision"] = PRECISIONS
 
     def _uses_static_step(self) -> bool:
         if self.capture != "auto":
@@ -78,6 +89,8 @@ class TextSSLRun(Run):
         with seeded(self.device, self.seed):
             network = build_network(settings, len(self.classes), lexicon, self.encoder, self.pairs)
         predictor = TextSSLPredictor(**self.shared_fields(), network=network, lexicon=lexicon, encoder=self.encoder)
+        if (encoder := self.encoder) is not None and not settings["finetune"]:
+            self.announce("Encoding the texts with", lambda: seconds_to_encode(encoder, texts_of(self.samples)))
         with self.progress("Encoding") as advance:
             documents = predictor.documents(self.samples, tokens, advance, cache=True, encode=not settings["finetune"])
         if self.classes.multilabel:  # most labels are absent, which the network need not spend its first epochs on
@@ -116,7 +129,9 @@ class TextSSLRun(Run):
         live = EncodedDocuments(documents.corpus, documents.inputs, documents.pairs, windows, model)
         network.standardise_context(live.context_sample(self.train))
         runs = max(self.settings["cv"], 1) / distributed.size()  # the folds together learn from cv - 1 corpora
-        self.announce_finetuning(lambda: live.seconds_for(self.train, self.settings["precision"]) * self.epochs * runs)
+        self.announce(
+            "Fine-tuning", lambda: live.seconds_for(self.train, self.settings["precision"]) * self.epochs * runs
+        )
         rate = self.settings["encoder_learning_rate"] or RATE_TIMES_WIDTH / encoder.dim
         logits = self._train(model, live, rate, encoder=model.encoder)
         predictor.encoder = encoder.tuned(model.encoder)
