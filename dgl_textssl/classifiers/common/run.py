@@ -74,7 +74,7 @@ class Run(ABC):
         self.pairs = self.takes_pairs and bool(samples) and len(samples[0].texts) == 2
         self.settings = resolve(self.kind, params["preset"], params, self.pairs)
         self.device = resolve_device(params["device"])
-        self.chosen_for_device: dict[str, Collection[str]] = {}  # such settings, and what any device may choose
+        self.chosen_for_device: dict[str, Collection[Any]] = {}  # such settings, and what any device may choose
         self.seed = _seed_from(params["random_state"])
         self.checkpoint: Checkpoint | None = None
         self.tokenizer = Tokenizer(params["tokenizer"])

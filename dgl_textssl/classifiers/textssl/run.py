@@ -28,6 +28,7 @@ from .predictor import TextSSLPredictor, build_network
 from .static import StaticDocuments, why_not_static
 
 LARGE_ENCODER_WORDS = 250_000  # a CPU does not tune the large encoder on a corpus with more words
+FROZEN_HIDDEN = 256  # where the accurate preset leaves its encoder frozen, the network has more to learn
 
 
 def default_epochs(texts: int, finetune: bool = False, pairs: bool = False) -> int:
@@ -62,6 +63,9 @@ class TextSSLRun(Run):
             large = affordable or (accurate and not settings["finetune"])
             settings["encoder"] = LARGE_ENCODER if large else SMALL_ENCODER
             self.chosen_for_device["encoder"] = LARGE_ENCODER, SMALL_ENCODER
+            if accurate and params["hidden"] is None:
+                self.chosen_for_device["hidden"] = settings["hidden"], FROZEN_HIDDEN
+                settings["hidden"] = settings["hidden"] if settings["finetune"] else FROZEN_HIDDEN
         if params["precision"] is None and (settings["finetune"] or "finetune" in self.chosen_for_device):
             settings["precision"] = fastest_precision(self.device) if settings["finetune"] else "fp32"
             self.chosen_for_device["precision"] = PRECISIONS

@@ -135,7 +135,7 @@ def test_settings_that_contradict_each_other_are_refused(options, message):
     [
         (10, {}, "mpnet", True),
         (200_000, {}, "mpnet", False),
-        (200_000, {"finetune": False}, "mpnet", False),
+        (200_000, {"finetune": False, "hidden": 96}, "mpnet", False),
         (200_000, {"finetune": True}, "MiniLM", True),
         (200_000, {"encoder_learning_rate": 1e-4}, "MiniLM", True),
         (200_000, {"encoder": "mine"}, "mine", True),
@@ -147,6 +147,7 @@ def test_on_a_cpu_the_accurate_preset_takes_the_recipe_that_it_can_afford(words,
     settings = TextSSLRun(params, ["oil " * words, "gas " * words], ["a", "b"]).settings
     assert encoder in settings["encoder"]
     assert settings["finetune"] is tuned
+    assert settings["hidden"] == options.get("hidden", 256 if encoder == "mpnet" and not tuned else 96)
 
 
 def test_a_frozen_run_says_how_long_it_takes_and_resumes_frozen_on_a_faster_machine(
@@ -155,13 +156,16 @@ def test_a_frozen_run_says_how_long_it_takes_and_resumes_frozen_on_a_faster_mach
     monkeypatch.setattr(run, "LARGE_ENCODER", str(tiny_bert))
     monkeypatch.setattr(run, "LARGE_ENCODER_WORDS", 0)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True}, raising=False)
-    model, state = TextSSLClassifier(**OPTIONS, preset="accurate", device="cpu", verbose=True), tmp_path / "state"
+    model, state = (
+        TextSSLClassifier(**OPTIONS | {"hidden": None}, preset="accurate", device="cpu", verbose=True),
+        tmp_path / "state",
+    )
     with interrupted_after(1), pytest.raises(KeyboardInterrupt):
         model.fit(*DATA, checkpoint=state)
     assert f"Encoding the texts with {tiny_bert} should take about 1 minute" in capsys.readouterr().err
     monkeypatch.setattr(run, "LARGE_ENCODER_WORDS", 10**9)
     model.fit(*DATA, checkpoint=state, resume=True)
-    assert (model.settings_["finetune"], model.settings_["precision"]) == (False, "fp32")
+    assert [model.settings_[name] for name in ("finetune", "precision", "hidden")] == [False, "fp32", 256]
 
 
 @pytest.mark.parametrize(
