@@ -1,24 +1,48 @@
-"""The control for fine-tuning: the same encoder, texts and schedule, with a linear layer on the mean state."""
+"""The control for the accurate preset: the same encoder, texts and schedule, with a linear layer on the mean state."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 
 from dgl_textssl import TextSSLClassifier
 from dgl_textssl.classifiers.textssl.finetune import PASS_PIECES, RATE_TIMES_WIDTH
 from dgl_textssl.classifiers.textssl.run import TextSSLRun
+from dgl_textssl.text import Encoder
+from dgl_textssl.text.transformer import unit_length
 from dgl_textssl.training.steps import WARM_UP
 
 HEAD_RATE = 1e-3
 
 
+def _frozen(run: TextSSLRun, encoder: Encoder, test: Any) -> dict[str, float]:
+    """Logistic regression on the mean of the word features that the graph model gets. Validation picks its penalty."""
+    texts = [sample.text for sample in run.samples]
+    run.tokenizer.fit(texts)
+
+    def means(texts: list[str]) -> np.ndarray:
+        found = []
+        for start in range(0, len(texts), 500):
+            part = texts[start : start + 500]
+            features = encoder.word_features(part, [run.tokenizer.spans(text) for text in part], cache=True)
+            found += [words.sum(0, np.float32) for words in features]
+        return unit_length(np.array(found))
+
+    x, y = means(texts), run.classes.values[run.targets]
+    heads = [LogisticRegression(C=c, max_iter=1000).fit(x[run.train], y[run.train]) for c in (1, 10, 100, 1000)]
+    head = max(heads, key=lambda head: head.score(x[run.val], y[run.val]))
+    return {"val_accuracy": head.score(x[run.val], y[run.val]), "accuracy": head.score(means(test[0]), test[1])}
+
+
 def figures(train: Any, test: Any, seed: int, settings: dict[str, Any]) -> dict[str, float]:
     """The validation and test accuracy of the best epoch. A text is cut off after the encoder's window."""
-    own = {name: value for name, value in settings.items() if name != "linear_head"} | {"finetune": True}
+    own = {name: value for name, value in settings.items() if name != "linear_head"}
     run = TextSSLRun(TextSSLClassifier(random_state=seed, **own).get_params(), *train)
     encoder, device = run.open_encoder(run.settings["encoder"]), run.device
+    if not run.settings["finetune"]:
+        return _frozen(run, encoder, test)
     tokenizer, half = encoder.transformer.tokenizer, run.settings["precision"] == "bf16"
     before, after = tokenizer.frame
     torch.manual_seed(seed)
