@@ -39,7 +39,7 @@ class Labelled:
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """The rows of one batch. A text that is alone in its class is its own partner, under another dropout."""
-        count = min(ANCHORS, np.count_nonzero(self.weight))
+        count = min(ANCHORS, int(np.count_nonzero(self.weight)))
         anchors = rng.choice(len(self.texts), count, replace=False, p=self.weight / self.weight.sum())
         chances = (self.truth[anchors] @ self.truth.T > 0) * self.weight
         chances[np.arange(count), anchors] = 1e-9 * self.weight[anchors]
