@@ -69,6 +69,7 @@ TABLES: dict[str, tuple[list[str], list[tuple[str, dict[str, Any], str]]]] = {
             ("`--no-residual`", {"residual": False}, "accuracy"),
             ("`--encoder words`", {"encoder": "words"}, "accuracy"),
             ("`--vectors none`", {"vectors": "none"}, "accuracy"),
+            ("`--finetune`", {"finetune": True}, "accuracy"),
         ],
     ),
     "attention": (

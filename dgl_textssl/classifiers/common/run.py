@@ -284,11 +284,11 @@ class Run(ABC):
             history = Trainer(task, schedule, self.seed, self.device, must_capture).run(self.checkpoint, advance)
         self.record.history, self.record.best_epoch = history, best_epoch(history, schedule.monitor) + 1
 
-    def announce(self, work: str, seconds: Callable[[], float]) -> None:
+    def announce(self, work: str, encoder: Encoder, seconds: Callable[[], float]) -> None:
         """Say how long the encoder's ``work`` should take: once, and only where progress is shown."""
         first_run = self.fold is None or (self.fold[0] == 1 and not self.record.history)  # an audit has only folds
         if first_run and self.params["verbose"] and distributed.rank() == 0:
-            print(f"{work} {self.settings['encoder']} should take about {duration(seconds())}.", file=sys.stderr)
+            print(f"{work} {encoder.transformer.name} should take about {duration(seconds())}.", file=sys.stderr)
 
     def progress(self, title: str) -> Any:
         title += f", fold {self.fold[0]} of {self.fold[1]}" if self.fold else ""

@@ -100,7 +100,7 @@ class HGATRun(Run):
         encoder, settings, texts = self.encoder, self.settings, texts_of(self.samples)
         assert encoder is not None
         runs = settings["cv"] + (self.fold is None)
-        self.announce("Fine-tuning", lambda: runs * contrastive.seconds_for(encoder, texts, len(self.train)))
+        self.announce("Fine-tuning", encoder, lambda: runs * contrastive.seconds_for(encoder, texts, len(self.train)))
         truth = one_hot(self.targets[self.train], len(self.classes)).astype(np.float32)
         weight = np.ones(len(truth)) if self.sample_weight is None else self.sample_weight[self.train]
         if self.class_weight is not None:

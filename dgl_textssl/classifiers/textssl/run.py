@@ -94,7 +94,9 @@ class TextSSLRun(Run):
             network = build_network(settings, len(self.classes), lexicon, self.encoder, self.pairs)
         predictor = TextSSLPredictor(**self.shared_fields(), network=network, lexicon=lexicon, encoder=self.encoder)
         if (encoder := self.encoder) is not None and not settings["finetune"]:
-            self.announce("Encoding the texts with", lambda: seconds_to_encode(encoder, texts_of(self.samples)))
+            self.announce(
+                "Encoding the texts with", encoder, lambda: seconds_to_encode(encoder, texts_of(self.samples))
+            )
         with self.progress("Encoding") as advance:
             documents = predictor.documents(self.samples, tokens, advance, cache=True, encode=not settings["finetune"])
         if self.classes.multilabel:  # most labels are absent, which the network need not spend its first epochs on
@@ -134,7 +136,9 @@ class TextSSLRun(Run):
         network.standardise_context(live.context_sample(self.train))
         runs = max(self.settings["cv"], 1) / distributed.size()  # the folds together learn from cv - 1 corpora
         self.announce(
-            "Fine-tuning", lambda: live.seconds_for(self.train, self.settings["precision"]) * self.epochs * runs
+            "Fine-tuning",
+            encoder,
+            lambda: live.seconds_for(self.train, self.settings["precision"]) * self.epochs * runs,
         )
         rate = self.settings["encoder_learning_rate"] or RATE_TIMES_WIDTH / encoder.dim
         logits = self._train(model, live, rate, encoder=model.encoder)

@@ -129,6 +129,11 @@ def test_the_settings_of_tuning_take_effect(tiny_bert, few_steps, options):
     assert len({model.predictor_.reader.encoder.transformer.fingerprint for model in models}) == 2
 
 
+def test_the_estimate_names_the_encoder_that_auto_stands_for(tiny_bert, few_steps, capsys):
+    classifier("auto", vectors=f"hf:{tiny_bert}", verbose=True).fit(TEXTS, LABELS)
+    assert f"Fine-tuning {tiny_bert} should take" in capsys.readouterr().err
+
+
 def test_tuning_that_diverges_names_the_rate(tiny_bert):
     with pytest.raises(TrainingError, match="Lower encoder_learning_rate"):
         classifier(tiny_bert, encoder_learning_rate=1e30).fit(TEXTS, LABELS)
