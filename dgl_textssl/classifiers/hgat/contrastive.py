@@ -17,13 +17,12 @@ from ...errors import TrainingError
 from ...text import Encoder
 from ...text.transformer import unit_length
 from ...training.loop import seeded
-from ...training.steps import PRECISIONS
+from ...training.steps import PRECISIONS, WARM_UP
 from ..common.estimates import seconds_to_encode
 
 RATE_TIMES_WIDTH = 0.015  # the default learning rate: SetFit's 2e-5 for BERT's base size, more for narrower encoders
 ANCHORS = 8  # a batch has so many texts, and for each one another that shares a label
 STEPS_PER_TEXT, MIN_STEPS, MAX_STEPS = 2, 40, 500
-WARM_UP = 0.1
 MAX_PIECES = 128  # tuning reads no more of a text, which bounds a step's memory
 PASSES = 2  # the shorter and the longer half of a batch are padded apart
 STEP_COST = 4  # a text in a step takes about so many times as long as encoding it
