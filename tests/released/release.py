@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "format-1"
+SECOND_RELEASE = FIXTURES.with_name("release-4437619")
 
 
 def recorded(name):

@@ -1,6 +1,7 @@
 """A later release may add names, optional parameters and flags. It may not remove, reorder or change them."""
 
 import builtins
+import json
 import pkgutil
 
 import pytest
@@ -8,28 +9,42 @@ import pytest
 import dgl_textssl
 from dgl_textssl import errors, ops
 from tests.released.layers import LAYERS
-from tests.released.release import recorded
+from tests.released.release import FIXTURES, SECOND_RELEASE, recorded
 from tests.released.surface import arguments, parameters
 
-SURFACE = recorded("surface.json")
+SURFACES = {
+    folder.name: json.loads((folder / "surface.json").read_text(encoding="utf-8"))
+    for folder in (FIXTURES, SECOND_RELEASE)
+}
 
 
-def test_the_names_are_exported():
-    assert set(SURFACE["names"]) <= set(dgl_textssl.__all__)
-    assert set(SURFACE["ops"]) <= set(ops.__all__)
-    assert SURFACE["SKIP_FROM"] == ops.SKIP_FROM
+def each(part):
+    """A test runs for each ``name`` in this part of each release's surface, with what was pinned of it as ``old``."""
+    cases = [
+        pytest.param(name, old, id=f"{release}-{name}")
+        for release, surface in SURFACES.items()
+        for name, old in surface[part].items()
+    ]
+    return pytest.mark.parametrize(("name", "old"), cases)
+
+
+@pytest.mark.parametrize("surface", SURFACES.values(), ids=SURFACES)
+def test_the_names_are_exported(surface):
+    assert set(surface["names"]) <= set(dgl_textssl.__all__)
+    assert set(surface["ops"]) <= set(ops.__all__)
+    assert surface["SKIP_FROM"] == ops.SKIP_FROM
     assert isinstance(dgl_textssl.__version__, str)
 
 
-@pytest.mark.parametrize("name", SURFACE["errors"])
-def test_an_error_is_caught_by_what_caught_it(name):
-    for base in SURFACE["errors"][name]:
+@each("errors")
+def test_an_error_is_caught_by_what_caught_it(name, old):
+    for base in old:
         assert issubclass(getattr(errors, name), getattr(errors, base, None) or getattr(builtins, base))
 
 
-@pytest.mark.parametrize("name", SURFACE["signatures"])
-def test_a_call_keeps_its_parameters(name):
-    old, new = SURFACE["signatures"][name], parameters(pkgutil.resolve_name(name))
+@each("signatures")
+def test_a_call_keeps_its_parameters(name, old):
+    new = parameters(pkgutil.resolve_name(name))
     assert [parameter for parameter in new if parameter in old] == old
     positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
     assert new[: len(positional)] == positional
@@ -38,7 +53,8 @@ def test_a_call_keeps_its_parameters(name):
 
 
 def missing_attributes(instance):
-    return [name for name in SURFACE["attributes"][type(instance).__name__] if not hasattr(instance, name)]
+    pinned = [name for surface in SURFACES.values() for name in surface["attributes"][type(instance).__name__]]
+    return [name for name in pinned if not hasattr(instance, name)]
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -71,9 +87,9 @@ def accepts(new, old):
     return choices and new["takes_value"] == old["takes_value"] and new["required"] <= old["required"]
 
 
-@pytest.mark.parametrize("command", SURFACE["commands"])
-def test_a_command_keeps_its_arguments(command):
-    old, new = SURFACE["commands"][command], arguments(*command.split()[1:])
+@each("commands")
+def test_a_command_keeps_its_arguments(name, old):
+    new = arguments(*name.split()[1:])
     assert not set(old["flags"]) - set(new["flags"])
     assert not [flag for flag in old["flags"] if not accepts(new["flags"][flag], old["flags"][flag])]
     count = len(old["positional"])
