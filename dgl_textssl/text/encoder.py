@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import copy
 import hashlib
-import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
+from .._forks import cached_property
 from ..errors import InputError
 from . import hub
 from .pooling import Pooling
-from .store import Store
+from .store import Store, fill
 from .tokenizer import Span, checked_texts
-from .transformer import Arrays, Progress, Transformer
+from .transformer import Arrays, Progress, Transformer, content_hash
 from .words import TEXT_VERSION
 
 # Texts are encoded and cached in groups: large enough to fill batches of equal length, small enough to lose.
@@ -31,7 +31,7 @@ Sentence = tuple[str, list[tuple[int, int]]]
 class Encoder:
     """A frozen transformer from the Hugging Face hub or a folder.
 
-    Its methods take what they can from the disk cache. They add to it only with ``cache=True``, as training does.
+    Its methods read and write the disk cache only with ``cache=True``, as in training.
 
     Parameters
     ----------
@@ -42,17 +42,24 @@ class Encoder:
     carry : bool
         Whether :meth:`state` and pickles hold the weights, configuration and tokeniser, or only a name and a hash.
     version : int
-        The version of the text rules. Version 1 ignores sentence-transformers' settings.
+        The version of the text rules. Version 1 ignores sentence-transformers' settings, and 2 ignores ``truncate_dim``
+        and what ``tokenizer_config.json`` says of case and accents.
     """
 
     pooling = Pooling()  # also that of an encoder that was pickled without one
 
     def __init__(self, name: str, device: str = "cpu", *, carry: bool = True, version: int = TEXT_VERSION) -> None:
-        self._model = model = Transformer.open(str(name).removeprefix("hf:"), str(device), carry)
+        model = Transformer.open(str(name).removeprefix("hf:"), str(device), carry, version)
+        self._model = model
         if version > 1:
             if model.revision is not None:
                 hub.fetch_modules(model.name, model.folder)
-            self.pooling = Pooling.read(model.folder, model.name)
+            self.pooling = Pooling.read(model.folder, model.name, version)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the features, wherever the files are."""
+        return content_hash([self._model.identity, self._pooling_hash], {})
 
     @property
     def transformer(self) -> Transformer:
@@ -127,9 +134,7 @@ class Encoder:
 
     @cached_property
     def _pooling_hash(self) -> str:
-        state, arrays = self.pooling.state()
-        dense = b"".join(arrays[name].tobytes() for name in sorted(arrays))
-        return hashlib.sha256(json.dumps(state, sort_keys=True).encode() + dense).hexdigest()[:16]
+        return content_hash(*self.pooling.state())
 
     def _fill(
         self,
@@ -139,44 +144,35 @@ class Encoder:
         encode: Callable[[list[Item]], Iterable[np.ndarray]],
         cache: bool,
     ) -> None:
-        """Write each item's features to its place, from the cache if they are there."""
-        store = Store(f"{kind}-{self._model.fingerprint}{self._pooling_hash}")
         keys = [hashlib.blake2b(ascii(item).encode(), digest_size=16).digest() for item in items]
-        missing = {key: index for index, key in enumerate(keys)}
-        filled = dict(missing)
-        for key, value in store.get(sorted(missing)):
-            place = places[filled[key]]
-            if len(value) == place.nbytes:
-                place[...] = np.frombuffer(value, place.dtype).reshape(place.shape)
-                del missing[key]
-        if missing:
-            for index, rows in zip(missing.values(), encode([items[i] for i in missing.values()]), strict=True):
-                places[index][...] = rows
-            if cache:
-                store.put((key, places[index].tobytes()) for key, index in missing.items())
-        for index, key in enumerate(keys):
-            if filled[key] != index:
-                places[index][...] = places[filled[key]]
+        store = Store(f"{kind}-{self.fingerprint}") if cache else None
+        fill(places, keys, lambda part: encode([items[index] for index in part]), store, per_save=len(keys) or 1)
 
     def text_windows(self, text: str) -> list[tuple[list[int], int]]:
         """The passes that a text's vector takes: equal windows, each behind the prompt. A blank text has none.
 
         Each has its pieces, without the special ones, and the number of leading states that pooling skips.
         """
-        pooling, prompt_end = self.pooling, len(self.pooling.prompt.rstrip())
-        if not (text := text.strip()):
+        text = text.strip()
+        if not text:
             return []
+        pooling = self.pooling
         text = pooling.prompt + text
         encoding = self._model.tokenizer.encode(text.lower() if pooling.lower_case else text)
+        prompt_end = len(pooling.prompt.rstrip())
         prompted = sum(start < prompt_end for start, _ in encoding.offsets) if prompt_end else 0
-        skipped = len(self._model.tokenizer.frame[0]) + prompted if prompted and not pooling.include_prompt else 0
+        skipped = 0
+        if prompted and not pooling.include_prompt:
+            skipped = len(self._model.tokenizer.frame[0]) + prompted
         prompt, ids = encoding.ids[:prompted], encoding.ids[prompted:]
-        count = -(-len(ids) // max(self.window - prompted, 1))
+        count = math.ceil(len(ids) / max(self.window - prompted, 1))
         return [(prompt + ids[i * len(ids) // count : (i + 1) * len(ids) // count], skipped) for i in range(count)]
 
     def _encode_texts(self, texts: list[str]) -> np.ndarray:
         """The pooled states of a text's windows are averaged by length."""
-        pooling, windows, owners, skipped = self.pooling, [], [], 0
+        pooling = self.pooling
+        windows, owners = [], []
+        skipped = 0
         for index, text in enumerate(texts):
             for ids, skipped in self.text_windows(text):  # noqa: B007 (all texts have one prompt)
                 windows.append(ids)

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import textwrap
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from .._forks import no_fork
 from ..errors import InputError, UnavailableError
 
 WEIGHTS = "model.safetensors"
@@ -27,11 +27,12 @@ _NEEDED = [
     *(*_VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json"),
     *(MODULES, "sentence_bert_config.json", "config_sentence_transformers.json", "[0-9]_*.json", f"[0-9]_*/{WEIGHTS}"),
 ]
+_NORMALIZER = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 _NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-
-_silence = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a fork waits for the lock, or the child would never see it released
-    os.register_at_fork(before=_silence.acquire, after_in_parent=_silence.release, after_in_child=_silence.release)
 
 
 def is_folder(name: str) -> bool:
@@ -55,7 +56,8 @@ def locate(name: str, revision: str | None = None) -> Path:
     check_name(name)
     if is_folder(name):
         return Path(name).expanduser().resolve()
-    from huggingface_hub import snapshot_download
+    with no_fork:  # a model that does not carry its encoder comes here when it first predicts
+        from huggingface_hub import snapshot_download
 
     for file in ("config.json", MODULES):
         if (cached := cached_file(name, file, revision)) and not _missing(cached.parent):
@@ -133,6 +135,15 @@ def fingerprint(folder: Path) -> str:
     return digest.hexdigest()[:32]
 
 
+def normalizer_settings(folder: Path) -> dict[str, bool]:
+    """What tokenizer_config.json sets in a BERT normaliser. transformers prefers it to what tokenizer.json says."""
+    file = folder / "tokenizer_config.json"
+    config = json.loads(file.read_bytes()) if file.is_file() else {}
+    if config.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend"):  # these take it as it is
+        return {}
+    return {ours: config[theirs] for theirs, ours in _NORMALIZER.items() if isinstance(config.get(theirs), bool)}
+
+
 def weight_files(folder: Path) -> list[Path]:
     if not (folder / WEIGHTS).is_file():
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -149,7 +160,7 @@ def first_line(error: BaseException) -> str:
 @contextmanager
 def silenced(library: str) -> Iterator[None]:
     """Hide a library's log below errors. The level belongs to the whole process, so threads take turns."""
-    with _silence:
+    with no_fork:
         logger = logging.getLogger(library)
         level = logger.level
         logger.setLevel(logging.ERROR)

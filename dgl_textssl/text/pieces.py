@@ -6,10 +6,12 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
+
+from .._forks import cached_property
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
 
@@ -32,14 +34,12 @@ class PieceTokenizer:
     def __reduce__(self) -> tuple[Any, ...]:
         return PieceTokenizer, (self.packed,)
 
-    def _json(self) -> str:
+    def to_json(self) -> str:
         return zlib.decompress(self.packed.tobytes()).decode()
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_str(self._json())
+        tokenizer = Tokenizer.from_str(self.to_json())
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "[SEP]" in a text is text
@@ -75,7 +75,7 @@ class PieceTokenizer:
     @cached_property
     def unknown_ids(self) -> set[int]:
         """The piece that stands for what the vocabulary cannot spell, if there is one."""
-        model = json.loads(self._json())["model"]
+        model = json.loads(self.to_json())["model"]
         return {model.get("unk_id"), self._tokenizer.token_to_id(model.get("unk_token") or "")} - {None}
 
     def pruned(self, words: Iterable[str], limit: int) -> tuple[PieceTokenizer, Sequence[int]]:
@@ -95,7 +95,7 @@ class PieceTokenizer:
             return piece not in self.unknown_ids, not essential, not alphabet.issuperset(pieces[piece])
 
         kept = sorted(sorted(range(len(pieces)), key=rank)[:limit])
-        spec = json.loads(self._json()) | {"added_tokens": [], "post_processor": None, "padding": None}
+        spec = json.loads(self.to_json()) | {"added_tokens": [], "post_processor": None, "padding": None}
         model = spec["model"]
         if isinstance(model["vocab"], list):  # Unigram: pairs of a piece and its score
             kept = [piece for piece in kept if piece < len(model["vocab"])]
@@ -105,8 +105,10 @@ class PieceTokenizer:
             model["vocab"] = {pieces[piece]: row for row, piece in enumerate(kept)}
         if "merges" in model:
             mark = model.get("continuing_subword_prefix") or ""
-            pairs = ((merge, *(merge.split(" ") if isinstance(merge, str) else merge)) for merge in model["merges"])
-            model["merges"] = [
-                merge for merge, a, b in pairs if {a, b, a + b.removeprefix(mark)} <= model["vocab"].keys()
-            ]
+            merges = []
+            for merge in model["merges"]:
+                left, right = merge.split(" ") if isinstance(merge, str) else merge
+                if {left, right, left + right.removeprefix(mark)} <= model["vocab"].keys():
+                    merges.append(merge)
+            model["merges"] = merges
         return PieceTokenizer.from_json(json.dumps(spec, ensure_ascii=False)), kept

@@ -37,7 +37,7 @@ class Pooling:
     """The defaults serve a model without such files.
 
     ``steps`` follow the pooling. Each is ``"Normalize"`` or the activation of a dense layer, whose parameters are
-    ``arrays["I.weight"]`` and ``arrays["I.bias"]`` for step I.
+    ``arrays["I.weight"]`` and ``arrays["I.bias"]`` for step I. Then the first ``width`` features are kept.
     """
 
     longest: int | None = None
@@ -47,13 +47,14 @@ class Pooling:
     modes: Sequence[str] = ("mean",)
     steps: Sequence[str] = ()
     arrays: Arrays = field(default_factory=dict)
+    width: int | None = None
 
     @classmethod
-    def read(cls, folder: Path, name: str) -> Pooling:
+    def read(cls, folder: Path, name: str, version: int) -> Pooling:
         if not (folder / hub.MODULES).is_file():
             return cls()
         try:
-            return cls._read(folder)
+            return cls._read(folder, version)
         except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
             raise UnavailableError(
                 f"Cannot follow the sentence-transformers settings of {name} ({hub.first_line(error)}). "
@@ -61,7 +62,7 @@ class Pooling:
             ) from error
 
     @classmethod
-    def _read(cls, folder: Path) -> Pooling:
+    def _read(cls, folder: Path, version: int) -> Pooling:
         def optional(file: str) -> dict[str, Any]:
             return json.loads((folder / file).read_bytes()) if (folder / file).is_file() else {}
 
@@ -69,11 +70,13 @@ class Pooling:
         steps: list[str] = []
         arrays: Arrays = {}
         for module in json.loads((folder / hub.MODULES).read_bytes()):
-            kind, place = module["type"].rpartition(".")[2], folder / module["path"]
+            kind = module["type"].rpartition(".")[2]
+            place = folder / module["path"]
             if kind == "Pooling":
                 pooling = json.loads((place / "config.json").read_bytes())
             elif kind == "Dense":
-                config, weights = json.loads((place / "config.json").read_bytes()), read_weights(place / hub.WEIGHTS)
+                config = json.loads((place / "config.json").read_bytes())
+                weights = read_weights(place / hub.WEIGHTS)
                 activation = config["activation_function"].rpartition(".")[2]
                 if activation not in _ACTIVATIONS or config.get("use_residual"):
                     raise ValueError(f"the dense layer {module['path']} is of a kind that is not supported")
@@ -91,11 +94,24 @@ class Pooling:
         modes = [modes] if isinstance(modes, str) else modes
         if unknown := set(modes) - set(_MODES):
             raise ValueError(f"its pooling mode {min(unknown)} is not supported")
-        own, general = optional("sentence_bert_config.json"), optional("config_sentence_transformers.json")
+        own = optional("sentence_bert_config.json")
+        general = optional("config_sentence_transformers.json")
         longest = own.get("max_seq_length") or optional("tokenizer_config.json").get("model_max_length")
-        prompt = general["prompts"][general["default_prompt_name"]] if general.get("default_prompt_name") else ""
-        lower_case, include_prompt = bool(own.get("do_lower_case")), pooling.get("include_prompt", True)
-        return cls(longest and min(int(longest), 1 << 20), lower_case, prompt, include_prompt, modes, steps, arrays)
+        prompts = {"query": "", "document": ""} | (general.get("prompts") or {})  # every model has these two
+        prompt = prompts[general["default_prompt_name"]] if general.get("default_prompt_name") else ""
+        width = general.get("truncate_dim") if version > 2 else None
+        if width is not None and not (isinstance(width, int) and width > 0):
+            raise ValueError(f"its truncate_dim is {width!r}, and not a positive whole number")
+        return cls(
+            longest=longest and min(int(longest), 1 << 20),
+            lower_case=bool(own.get("do_lower_case")),
+            prompt=prompt or "",
+            include_prompt=pooling.get("include_prompt", True),
+            modes=modes,
+            steps=steps,
+            arrays=arrays,
+            width=width,
+        )
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """The arguments of :meth:`restore`."""
@@ -122,4 +138,4 @@ class Pooling:
                 rows = unit_length(rows)
             else:
                 rows = _ACTIVATIONS[step](rows @ self.arrays[f"{index}.weight"].T + self.arrays[f"{index}.bias"])
-        return unit_length(rows)
+        return unit_length(rows[:, : self.width])

@@ -1,30 +1,34 @@
-"""The disk cache of computed vectors and parsed vector files. It may fail at any time without harm."""
+"""Training's disk cache of computed vectors and parsed vector files. It may fail or be damaged without harm."""
 
 import hashlib
-import os
 import sqlite3
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+import numpy as np
 
 from .. import __version__
 from .._cache import cache_folder
+from .._files import replacing
+from ..errors import UnavailableError
+from .transformer import Progress
 from .vector_file import Table, pack_table, read_vector_file, unpack_table
 
 _SMALLEST_CACHED = 5_000_000
 _PAGE_BYTES = 16384
 _MAX_BYTES = 8 << 30
+# UnicodeError comes from a message that quotes damaged bytes, and RuntimeError where the user has no home.
+_FAILURES = (sqlite3.Error, OSError, UnicodeError, RuntimeError, OverflowError)
 
 
 class Store:
     """Bytes by key, in one SQLite file, whose transactions survive other processes and ``kill -9``.
 
-    A cache that cannot be read is empty, and one that is full or cannot be written forgets. No connection outlives
-    a call, so a store may be pickled, and used from any thread or after a fork.
+    An entry that fails its checksum is absent. A cache that cannot be read is empty, and one that is full or cannot
+    be written forgets. No connection outlives a call, so a store may be pickled, and used from any thread.
     """
 
     def __init__(self, name: str) -> None:
@@ -37,22 +41,26 @@ class Store:
     def get(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
         """Those of ``keys`` that are stored, with their values. Reading creates no file or folder."""
         with (
-            suppress(sqlite3.Error, OSError, RuntimeError),  # the last where the user has no home
+            suppress(*_FAILURES),
             closing(sqlite3.connect(f"{self._path.as_uri()}?mode=rw", timeout=10, uri=True)) as connection,
         ):
             for start in range(0, len(keys), 900):  # older SQLite takes 999 parameters
                 part = keys[start : start + 900]
-                query = f"SELECT key, value FROM entries WHERE key IN ({','.join('?' * len(part))})"
-                yield from connection.execute(query, part).fetchall()
+                marks = ",".join("?" * len(part))
+                query = f"SELECT CAST(key AS BLOB), CAST(value AS BLOB), checksum FROM checked WHERE key IN ({marks})"
+                for key, value, checksum in connection.execute(query, part).fetchall():
+                    if None not in (key, value) and checksum == zlib.crc32(key + value):
+                        yield key, value
 
     def put(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
         """Store all of ``entries`` or none."""
         entries = list(entries)
-        with suppress(sqlite3.Error, OSError, OverflowError):
+        with suppress(*_FAILURES):
             try:
                 self._write(entries)
-            except sqlite3.DatabaseError as error:
-                if type(error) is sqlite3.DatabaseError:  # damaged; busy, full and read-only are subclasses
+            except (sqlite3.DatabaseError, UnicodeError) as error:
+                # Busy, full and read-only are subclasses of DatabaseError, and no sign of damage.
+                if type(error) in (sqlite3.DatabaseError, UnicodeDecodeError):
                     self._path.unlink()
                     self._write(entries)
 
@@ -61,29 +69,63 @@ class Store:
         with closing(sqlite3.connect(self._path, timeout=10)) as connection, connection:
             connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
             connection.execute(f"PRAGMA max_page_count = {_MAX_BYTES // _PAGE_BYTES}")
-            connection.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
-            connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", entries)
+            connection.execute("DROP TABLE IF EXISTS entries")  # earlier releases' table, which has no checksums
+            connection.execute("CREATE TABLE IF NOT EXISTS checked (key BLOB PRIMARY KEY, value BLOB, checksum INT)")
+            rows = ((key, value, zlib.crc32(key + value)) for key, value in entries)
+            connection.executemany("INSERT OR REPLACE INTO checked VALUES (?, ?, ?)", rows)
 
 
-def read_table(path: Path, member: str | None = None) -> Table:
+def fill(
+    places: Sequence[np.ndarray] | np.ndarray,
+    keys: Sequence[bytes],
+    compute: Callable[[list[int]], Iterable[np.ndarray]],
+    store: Store | None,
+    per_save: int,
+    progress: Progress | None = None,
+) -> None:
+    """Write each key's array to its place: from ``store`` if it is there, or else from ``compute(indices)``.
+
+    A key is computed once, however often it occurs, and ``per_save`` keys are computed and stored at a time.
+    """
+    chosen = {key: index for index, key in enumerate(keys)}
+    missing = dict(chosen)
+    if store:
+        for key, value in store.get(sorted(chosen)):
+            if key in missing:  # a damaged index may give a key twice
+                place = places[missing.pop(key)]
+                place[...] = np.frombuffer(value, place.dtype).reshape(place.shape)
+
+    todo = list(missing.values())
+    for start in range(0, len(todo), per_save):
+        if progress:
+            progress(start, len(todo))
+        part = todo[start : start + per_save]
+        for index, array in zip(part, compute(part), strict=True):
+            places[index][...] = array
+        if store:
+            store.put((keys[index], places[index].tobytes()) for index in part)
+    if progress and todo:
+        progress(len(todo), len(todo))
+
+    for index, key in enumerate(keys):
+        if chosen[key] != index:
+            places[index][...] = places[chosen[key]]
+
+
+def cached_table(path: Path, member: str | None = None) -> Table:
     """What :func:`read_vector_file` returns, without the parsing if the file has not changed."""
     status = path.stat()
     if status.st_size < _SMALLEST_CACHED:
         return read_vector_file(path, member)
     identity = (path.resolve(), member, status.st_size, status.st_mtime_ns, status.st_ctime_ns, __version__)
-    cached = cache_folder("vectors") / f"table-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.safetensors"
-    with suppress(OSError, SafetensorError):
-        if table := unpack_table(load_file(cached)):
+    cached = cache_folder("vectors") / f"table-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.npz"
+    with suppress(Exception), zipfile.ZipFile(cached) as archive, np.load(cached) as arrays:  # damage raises anything
+        if archive.testzip() is None and (table := unpack_table(dict(arrays))):
             return table
 
     table = read_vector_file(path, member)
-    partial = cached.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        with suppress(OSError, SafetensorError):
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            save_file(pack_table(*table), partial)
-            os.replace(partial, cached)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    with suppress(OSError, UnavailableError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(cached, wait=0) as file:
+            np.savez(file, **pack_table(*table))  # type: ignore[arg-type]
     return table

@@ -76,9 +76,8 @@ class Tokenizer:
     def spans(self, text: str) -> list[list[Span]]:
         """The same words as :meth:`sentences`, each with its start and end in ``text``."""
         find = partial(word_spans, version=self.version) if self.words is None else self._hook_spans
-        return [
-            spans for start, end in self._splitter.bounds(_checked(text)) if (spans := list(find(text, start, end)))
-        ]
+        sentences = (list(find(text, start, end)) for start, end in self._splitter.bounds(_checked(text)))
+        return [spans for spans in sentences if spans]
 
     def _hook_spans(self, text: str, start: int, end: int) -> Iterator[Span]:
         """The hook's words. One that is not in the text, such as a lemma, gets an empty span."""

@@ -10,16 +10,17 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._forks import cached_property, no_fork
 from ..errors import InputError, ModelError, UnavailableError
 from . import hub
 from .pieces import PieceTokenizer
+from .words import TEXT_VERSION
 
 Progress = Callable[[int, int], None]
 Arrays = dict[str, np.ndarray]
@@ -44,7 +45,7 @@ class Transformer:
     """A model from the hub or a folder, known by the hash of its files.
 
     If it is ``carried``, its state and its pickles hold its contents. Otherwise they hold only its name and hash,
-    and the files are looked for when something must be encoded.
+    and the files are looked for when something must be encoded. ``normalizer`` overrides the tokeniser's file.
     """
 
     def __init__(
@@ -55,34 +56,46 @@ class Transformer:
         dim: int,
         device: str = "cpu",
         contents: Contents | None = None,
+        normalizer: dict[str, bool] | None = None,
     ) -> None:
         self.name = name
         self.revision = revision
         self.fingerprint = fingerprint
         self.dim = dim
         self.device = device
+        self.normalizer = normalizer or {}
         self.carried = contents is not None
         self._contents = contents
 
     @classmethod
-    def open(cls, name: str, device: str = "cpu", carried: bool = False) -> Transformer:
+    def open(cls, name: str, device: str = "cpu", carried: bool = False, version: int = TEXT_VERSION) -> Transformer:
         """Find or download a model, without loading it."""
-        folder, local = hub.locate(name), hub.is_folder(name)
+        folder = hub.locate(name)
         if hub.static_folder(folder):
             raise InputError(f"{name} is a table of static vectors, not a transformer. Give it as the vectors instead.")
         try:
             config = json.loads((folder / "config.json").read_bytes())
             dim = next(int(config[key]) for key in ("hidden_size", "dim", "d_model", "n_embd") if key in config)
             fingerprint = hub.fingerprint(folder)
-        except (OSError, ValueError, TypeError, StopIteration) as error:
-            raise InputError(f"{name} is damaged, or is not a text encoder. Check {folder / 'config.json'}.") from error
-        model = cls(str(folder) if local else name, None if local else folder.name, fingerprint, dim, device)
-        model.folder, model.carried = folder, carried
+            normalizer = hub.normalizer_settings(folder) if version > 2 else {}
+        except (OSError, ValueError, TypeError, AttributeError, StopIteration) as error:
+            raise InputError(f"{name} is damaged, or is not a text encoder. Check the files in {folder}.") from error
+        if hub.is_folder(name):
+            model = cls(str(folder), None, fingerprint, dim, device, normalizer=normalizer)
+        else:
+            model = cls(name, folder.name, fingerprint, dim, device, normalizer=normalizer)
+        model.folder = folder
+        model.carried = carried
         return model
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that decides its output."""
+        return content_hash([self.fingerprint, self.normalizer], {})
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """The arguments of :meth:`restore`."""
-        state = {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint, "dim": self.dim}
+        state = {name: getattr(self, name) for name in ("name", "revision", "fingerprint", "dim", "normalizer")}
         if not self.carried:
             return state, {}
         arrays = {f"weights/{name}": array for name, array in self._weights().items()}
@@ -100,12 +113,13 @@ class Transformer:
             case {"name": str(name), "revision": str() | None as revision, "fingerprint": str(mark), "dim": int(dim)}:
                 # Both become parts of paths.
                 if dim > 0 and re.fullmatch("[0-9a-f]{32}", mark) and re.fullmatch(r"\w*", revision or ""):
-                    return cls(name, revision, mark, dim, device, contents)
+                    return cls(name, revision, mark, dim, device, contents, state.get("normalizer"))
         raise ModelError(_DAMAGED)
 
     def __reduce__(self) -> tuple[Any, ...]:
         contents = Contents(self.config, self.tokenizer, self._weights()) if self.carried else None
-        return Transformer, (self.name, self.revision, self.fingerprint, self.dim, self.device, contents)
+        arguments = self.name, self.revision, self.fingerprint, self.dim, self.device, contents, self.normalizer
+        return Transformer, arguments
 
     @cached_property
     def folder(self) -> Path:
@@ -142,7 +156,7 @@ class Transformer:
         file = self.folder / "tokenizer.json"
         with self._loading():
             if file.is_file():
-                return PieceTokenizer.from_json(file.read_text(encoding="utf-8"))
+                return PieceTokenizer.from_json(_with_normalizer(file.read_text(encoding="utf-8"), self.normalizer))
             with _transformers() as transformers:
                 converted = transformers.AutoTokenizer.from_pretrained(
                     self.folder, local_files_only=True, trust_remote_code=False
@@ -178,7 +192,8 @@ class Transformer:
         for name in sorted(weights):
             digest.update(weights[name].tobytes())
         contents = Contents(self.config, self.tokenizer, weights)
-        return Transformer(self.name, self.revision, digest.hexdigest()[:32], self.dim, self.device, contents)
+        fingerprint = digest.hexdigest()[:32]
+        return Transformer(self.name, self.revision, fingerprint, self.dim, self.device, contents, self.normalizer)
 
     def _transformers_model(self, weights: Arrays) -> Any:
         import torch
@@ -200,9 +215,10 @@ class Transformer:
     @cached_property
     def _network(self) -> Callable[[Any], Any]:
         """From piece ids to last hidden states."""
-        import torch
+        with no_fork:
+            import torch
 
-        from .bert import Bert
+            from .bert import Bert
 
         try:
             torch.empty(0, device=self.device)
@@ -264,6 +280,26 @@ class Transformer:
                 yield batch, states.cpu().numpy()
 
 
+def _with_normalizer(text: str, settings: dict[str, bool]) -> str:
+    """A tokenizer.json with these settings in its normaliser, if that is BERT's."""
+    if not settings:
+        return text
+    spec = json.loads(text)
+    if (spec.get("normalizer") or {}).get("type") != "BertNormalizer":
+        return text
+    spec["normalizer"] |= settings
+    return json.dumps(spec, ensure_ascii=False)
+
+
+def content_hash(state: Any, arrays: Arrays) -> str:
+    """A hash of JSON values and arrays."""
+    shapes = {name: array.shape for name, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([state, shapes], sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).data)
+    return digest.hexdigest()[:32]
+
+
 def unit_length(rows: np.ndarray) -> np.ndarray:
     """Rows scaled to length 1. Zero rows stay zero."""
     return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
@@ -271,7 +307,8 @@ def unit_length(rows: np.ndarray) -> np.ndarray:
 
 def read_weights(file: Path) -> Arrays:
     """The arrays of a safetensors file. torch reads it, because NumPy has no bfloat16."""
-    from safetensors.torch import load_file
+    with no_fork:
+        from safetensors.torch import load_file
 
     return {name: _to_numpy(tensor) for name, tensor in load_file(file).items()}
 
@@ -304,8 +341,9 @@ def transformers_problem() -> str | None:
 @contextmanager
 def _transformers() -> Iterator[Any]:
     """The transformers package, silent for a while."""
-    import transformers
-    from transformers.utils import logging as output
+    with no_fork:
+        import transformers
+        from transformers.utils import logging as output
 
     with hub.silenced("transformers"):
         bars = output.is_progress_bar_enabled()

@@ -1,11 +1,7 @@
 """Reading word vectors in the text formats of GloVe, word2vec and fastText."""
 
-import bz2
-import gzip
 import io
-import lzma
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
@@ -14,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from .._compression import DAMAGE, decompressor
 from ..errors import InputError, LimitError
 from .words import fold
 
@@ -37,7 +34,9 @@ def read_vector_file(path: Path, member: str | None = None, rows: int | None = N
             lines = _lines(file, path)
             opening = list(islice(lines, 20))
             has_header, dim = _shape([line for _, line in opening], path)
-            body = islice(chain(opening[has_header:], lines), rows)
+            if has_header:
+                del opening[0]
+            body = islice(chain(opening, lines), rows)
             spellings: list[str] = []
             numbers = bytearray()  # grows in place, where joining blocks would double the memory
             while block := list(islice(body, max(1, _BLOCK_NUMBERS // dim))):
@@ -46,7 +45,7 @@ def read_vector_file(path: Path, member: str | None = None, rows: int | None = N
                 numbers += values.tobytes()
                 if len(spellings) * dim > MAX_NUMBERS:
                     raise LimitError(f"{path} holds over {MAX_NUMBERS:,} numbers. Keep only its first lines.")
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError, RuntimeError) as error:
+    except (*DAMAGE, zipfile.BadZipFile, UnicodeError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(
             f"Could not read the vectors in {path} ({reason}). Check the file, or fetch it again."
@@ -72,7 +71,8 @@ def unpack_table(arrays: Mapping[str, np.ndarray]) -> Table | None:
     """The inverse of :func:`pack_table`, or None if the arrays are not its work."""
     if "words" not in arrays or "table" not in arrays:
         return None
-    words, table = arrays["words"].tobytes().decode(errors="replace").split("\n"), arrays["table"]
+    words = arrays["words"].tobytes().decode(errors="replace").split("\n")
+    table = arrays["table"]
     return (words, table) if table.ndim == 2 and len(table) == len(words) else None
 
 
@@ -81,14 +81,10 @@ def _open(path: Path, member: str | None) -> Iterator[IO[str]]:
     """The file as text. Its first bytes say how it is packed and encoded, whatever its name."""
     with ExitStack() as stack:
         file: Any = stack.enter_context(path.open("rb"))
-        magic = file.peek(10)
-        if magic.startswith(b"\x1f\x8b"):
-            file = stack.enter_context(gzip.open(file))
-        elif magic.startswith(b"BZh") and magic[4:10] == b"1AY&SY":
-            file = stack.enter_context(bz2.open(file))
-        elif magic.startswith(b"\xfd7zXZ"):
-            file = stack.enter_context(lzma.open(file))
-        elif magic.startswith(b"PK\x03\x04"):
+        head = file.peek(10)
+        if opener := decompressor(head):
+            file = stack.enter_context(opener(file))
+        elif head.startswith(b"PK\x03\x04"):
             archive = stack.enter_context(zipfile.ZipFile(file))
             names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
             names = [name for name in names if member in (None, name)]

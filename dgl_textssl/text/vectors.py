@@ -6,17 +6,17 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._forks import cached_property
 from ..errors import InputError, ModelError, UnavailableError
 from . import hub
 from .pieces import PieceTokenizer
-from .store import Store, read_table
-from .transformer import Arrays, Progress, Transformer, read_weights, unit_length
+from .store import Store, cached_table, fill
+from .transformer import Arrays, Progress, Transformer, content_hash, read_weights, unit_length
 from .vector_file import pack_table, read_vector_file, unpack_table
 from .words import TEXT_VERSION
 
@@ -46,8 +46,13 @@ class WordVectors(ABC):
         """Float32 ``[len(words), dim]``, with zeros for a word that has no vector.
 
         ``progress(done, total)`` is called while words are being encoded, and not at all if none has to be.
-        Only with ``cache`` are the words and their vectors written to the disk cache.
+        Only with ``cache`` is the disk cache read and written.
         """
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the vectors, wherever the files are."""
+        return content_hash(*self.state())
 
     def for_prediction(
         self, words: Sequence[str], vectors: np.ndarray, progress: Progress | None = None
@@ -144,6 +149,11 @@ class SubwordVectors(WordVectors):
     def state(self) -> tuple[dict[str, Any], Arrays]:
         return {"kind": "subwords"}, {"tokenizer": self._tokenizer.packed, "codes": self._codes, "scales": self._scales}
 
+    @property
+    def fingerprint(self) -> str:
+        """From the tokeniser's text, since builds of zlib pack it differently."""
+        return content_hash(self._tokenizer.to_json(), {"codes": self._codes, "scales": self._scales})
+
     def misfit(self, counts: Mapping[str, int]) -> str | None:
         return _spelling_misfit(self._tokenizer, counts)
 
@@ -157,6 +167,10 @@ class HubVectors(WordVectors):
         self.dim = model.dim
         self._model = model
         self._version = version
+
+    @property
+    def fingerprint(self) -> str:
+        return self._model.identity
 
     def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
         prefix = self._model.tokenizer.word_prefix if self._version > 1 else ""
@@ -174,7 +188,8 @@ class HubVectors(WordVectors):
         if self._version == 1:
             return self
         tokenizer, kept = self._model.tokenizer.pruned(words, MAX_TABLE_BYTES // self.dim)
-        table = self._encode("pieces", [b"%d" % piece for piece in kept], lambda row: [kept[row]], progress, True)
+        keys = [b"%d" % piece for piece in kept]
+        table = self._encode("pieces", keys, lambda row: [kept[row]], progress, cache=True)
         letters = np.array([len(piece.lstrip("#▁Ġ")) for piece in tokenizer.vocabulary()], np.float32).clip(0.1)
         _adjust_pieces(table, letters, list(map(tokenizer.spell, words)), vectors)
         return SubwordVectors.of(tokenizer, table * letters[:, None])
@@ -183,26 +198,17 @@ class HubVectors(WordVectors):
         self, kind: str, keys: list[bytes], spell: Callable[[int], list[int]], progress: Progress | None, cache: bool
     ) -> np.ndarray:
         """A vector for each key: from the disk cache, or else from the pieces ``spell(row)``."""
-        store = Store(f"{kind}-{self._model.fingerprint}")
-        rows = {key: row for row, key in enumerate(keys)}
-        vectors = np.zeros((len(keys), self.dim), np.float32)
-        missing = dict(rows)
-        for key, value in store.get(sorted(rows)):
-            if len(value) == 4 * self.dim:
-                vectors[missing.pop(key)] = np.frombuffer(value, "<f4")
 
-        todo = list(missing.values())
-        for start in range(0, len(todo), _WORDS_PER_SAVE):
-            if progress:
-                progress(start, len(todo))
-            part = todo[start : start + _WORDS_PER_SAVE]
-            for batch, states in self._model.run([spell(row) for row in part]):
-                vectors[[part[index] for index in batch]] = unit_length(states.mean(axis=1))
-            if cache:
-                store.put((keys[row], vectors[row].astype("<f4").tobytes()) for row in part)
-        if progress and todo:
-            progress(len(todo), len(todo))
-        return vectors if len(rows) == len(keys) else vectors[[rows[key] for key in keys]]
+        def compute(rows: list[int]) -> np.ndarray:
+            found = np.zeros((len(rows), self.dim), np.float32)
+            for batch, states in self._model.run([spell(row) for row in rows]):
+                found[batch] = unit_length(states.mean(axis=1))
+            return found
+
+        vectors = np.empty((len(keys), self.dim), np.float32)
+        store = Store(f"{kind}-{self.fingerprint}") if cache else None
+        fill(vectors, keys, compute, store, _WORDS_PER_SAVE, progress)
+        return vectors
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         return {"kind": "hub", "version": self._version, **self._model.state()[0]}, {}
@@ -244,8 +250,10 @@ def _spelling_misfit(tokenizer: PieceTokenizer, counts: Mapping[str, int]) -> st
     for word, count in Counter(counts).most_common(2000):
         pieces = tokenizer.spell(word)
         total += count
-        unknown += count * (not pieces or not tokenizer.unknown_ids.isdisjoint(pieces))
-        shattered += count * (len(pieces) > 1 and len(word) <= 3 * len(pieces))
+        if not pieces or not tokenizer.unknown_ids.isdisjoint(pieces):
+            unknown += count
+        if len(pieces) > 1 and len(word) <= 3 * len(pieces):
+            shattered += count
     if unknown > _MOST_UNKNOWN * total:
         return f"their encoder does not know the letters of {unknown / total:.0%} of the words"
     # A multilingual vocabulary splits words in every language, and was trained that way.
@@ -270,12 +278,12 @@ def open_vectors(spec: str | os.PathLike[str], *, version: int = TEXT_VERSION) -
         archive = hub.cached_file(*_GLOVE) or hub.download(*_GLOVE)
         if archive is None:
             raise UnavailableError(f"{_GLOVE[0]} no longer has {_GLOVE[1]}. Give the path of {_GLOVE_MEMBER} instead.")
-        return TableVectors(*read_table(archive, _GLOVE_MEMBER))
+        return TableVectors(*cached_table(archive, _GLOVE_MEMBER))
     if isinstance(spec, str) and spec.startswith("hf:"):
         if folder := hub.static_folder(hub.locate(spec[3:])):
             return SubwordVectors.read(folder, spec[3:])
-        return HubVectors(Transformer.open(spec[3:]), version)
-    return TableVectors(*read_table(_file(spec)))
+        return HubVectors(Transformer.open(spec[3:], version=version), version)
+    return TableVectors(*cached_table(_file(spec)))
 
 
 def names_transformer(spec: str) -> bool:

@@ -12,8 +12,9 @@ ChunkWords = Callable[[str], tuple[str, ...]]
 MAX_WORD_LENGTH = 64
 # A model keeps the version of the text rules that it was trained with. Version 1 drops emoticons and currency signs,
 # knows only Latin abbreviations, gives byte-level encoders their words without a space, encodes unseen words with the
-# transformer, and ignores sentence-transformers' settings.
-TEXT_VERSION = 2
+# transformer, and ignores sentence-transformers' settings. Version 2 has today's words, and ignores an encoder's
+# truncate_dim and what its tokenizer_config.json says of case and accents.
+TEXT_VERSION = 3
 
 _APOSTROPHE = "['’ʼ＇´`]"
 _INVISIBLE = r"[\p{Cf}--\u200b]"  # soft hyphens, joiners, direction marks; a zero-width space does part words
@@ -46,10 +47,9 @@ _SIGN_RULES = rf"""
     | (?<!{_LETTER})<3{_ENDS}(?![.,]\d)
     | \p{{Sc}}
 """
-_WORD = {
-    1: regex.compile(_WORD_RULES, regex.VERBOSE | regex.V1),
-    2: regex.compile(_WORD_RULES + _SIGN_RULES, regex.VERBOSE | regex.V1),
-}
+_FIRST_WORD = regex.compile(_WORD_RULES, regex.VERBOSE | regex.V1)
+_SIGNED_WORD = regex.compile(_WORD_RULES + _SIGN_RULES, regex.VERBOSE | regex.V1)
+_WORD = {1: _FIRST_WORD, 2: _SIGNED_WORD, 3: _SIGNED_WORD}
 # Also Arabic's stretching stroke and optional vowel signs, and the dot that folding leaves on Turkish "İ".
 _IGNORED = regex.compile(
     r"[\p{Cf}\p{Cs}\p{Cc}\p{Variation_Selector}\u0640\u064b-\u0652]|(?<=i)\u0307|^\s+|\s$", regex.V1
@@ -81,7 +81,9 @@ def word_spans(text: str, start: int, end: int, version: int) -> Iterator[tuple[
         elif match.lastgroup == "initials":
             word = fold(match[0].rstrip(".") + ".")
         elif match.lastgroup == "emoticon":  # ":-)))" and "=)" are ":)"
-            word = match[0][0].replace("=", ":") + "'" * ("'" in match[0]) + match[0][-1].lower()
+            eyes = match[0][0].replace("=", ":")
+            tear = "'" if "'" in match[0] else ""
+            word = eyes + tear + match[0][-1].lower()
         else:
             word = "?" if match.lastgroup == "question" else "!"
         if word:

@@ -57,13 +57,12 @@ def test_a_text_is_the_mean_of_all_its_windows(tiny_bert, reference):
     )
 
 
-def test_features_are_the_same_in_any_batch(tiny_bert, tmp_path, monkeypatch):
+def test_features_are_the_same_in_any_batch(tiny_bert):
     model = Encoder(tiny_bert)
     words, texts = word_features(model, TEXTS), model.text_features(TEXTS)
     assert [len(rows) for rows in words] == [7, 0, 3, 70, 3, 2]
     assert all(np.isfinite(rows).all() and rows.any(axis=1).all() for rows in words)
     for index, text in enumerate(TEXTS):
-        monkeypatch.setenv("TEXTSSL_CACHE", str(tmp_path / str(index)))
         assert_close(word_features(model, [text])[0], words[index])
         np.testing.assert_allclose(model.text_features([text])[0], texts[index], atol=1e-6)
     assert (word_features(model, []), model.text_features([]).shape) == ([], (0, 16))
@@ -85,8 +84,8 @@ def test_an_interrupted_run_keeps_what_it_computed(tiny_bert, monkeypatch):
     monkeypatch.setattr(Transformer, "run", None)
     state, arrays = model.state()
     for copy in (restore_encoder(json.loads(json.dumps(state)), arrays), pickle.loads(pickle.dumps(model))):
-        assert [len(rows) for rows in word_features(copy, TEXTS[:3])] == [7, 0, 3]
-        assert copy.text_features(TEXTS[:3]).any(axis=1).tolist() == [True, False, True]
+        assert [len(rows) for rows in word_features(copy, TEXTS[:3], cache=True)] == [7, 0, 3]
+        assert copy.text_features(TEXTS[:3], cache=True).any(axis=1).tolist() == [True, False, True]
 
 
 ARCHITECTURES = {
@@ -182,6 +181,61 @@ def test_dense_layers_and_the_longest_sequence_are_read_and_saved(carry, own_ber
     for model in copies(Encoder(own_bert, carry=carry)):
         features = model.text_features(["oil rose the bank", ""])
         np.testing.assert_allclose(features, [unit(np.tanh(weight @ mean + bias)), np.zeros(5)], atol=1e-5)
+
+
+def test_truncate_dim_keeps_the_first_features_from_version_3_on(own_bert, reference):
+    write_modules(own_bert, {"Pooling": {}, "Normalize": None}, config_sentence_transformers={"truncate_dim": 5})
+    mean = reference("oil rose")[1].mean(0)
+    for model in copies(Encoder(own_bert)):
+        assert model.text_dim == 5
+        np.testing.assert_allclose(model.text_features(["oil rose"], cache=True), [unit(mean[:5])], atol=1e-5)
+    older = Encoder(own_bert, version=2)
+    np.testing.assert_allclose(older.text_features(["oil rose"], cache=True), [unit(mean)], atol=1e-5)
+
+
+@pytest.mark.parametrize("prompts", [{"query": None}, {}, None])
+def test_a_null_default_prompt_is_no_prompt(prompts, own_bert):
+    expected = Encoder(own_bert).text_features(["oil rose"])
+    settings = {"prompts": prompts, "default_prompt_name": "query"}
+    write_modules(own_bert, {"Pooling": {}}, config_sentence_transformers=settings)
+    np.testing.assert_array_equal(Encoder(own_bert).text_features(["oil rose"]), expected)
+
+
+@pytest.mark.parametrize("carry", [True, False])
+@pytest.mark.parametrize("in_file", [True, False])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"do_lower_case": True},
+        {"do_lower_case": False},
+        {"do_lower_case": True, "strip_accents": False, "tokenize_chinese_chars": False},
+        {"do_lower_case": False, "tokenizer_class": "PreTrainedTokenizerFast"},
+    ],
+)
+def test_case_and_accents_follow_the_tokenizers_configuration(settings, in_file, carry, own_bert):
+    text = "The BANK rosé 油油"
+    spec = json.loads((own_bert / "tokenizer.json").read_text())
+    spec["normalizer"]["lowercase"] = in_file
+    (own_bert / "tokenizer.json").write_text(json.dumps(spec))
+    before = Encoder(own_bert).text_windows(text)
+    (own_bert / "tokenizer_config.json").write_text(json.dumps(settings))
+    expected = transformers.AutoTokenizer.from_pretrained(own_bert)(text, add_special_tokens=False)["input_ids"]
+    for model in copies(Encoder(own_bert, carry=carry)):
+        assert model.text_windows(text) == [(expected, 0)]
+    for model in copies(Encoder(own_bert, carry=carry, version=2)):
+        assert model.text_windows(text) == before
+
+
+def test_a_fingerprint_follows_the_contents_and_not_the_place(own_bert, tiny_bert):
+    seen = [Encoder(tiny_bert).fingerprint]
+    assert {model.fingerprint for model in (Encoder(own_bert), *copies(Encoder(own_bert)))} == set(seen)
+    write_modules(own_bert, {"Pooling": {"pooling_mode": "cls"}})
+    seen.append(Encoder(own_bert).fingerprint)
+    (own_bert / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    seen.append(Encoder(own_bert).fingerprint)
+    ARCHITECTURES["distilbert"]().save_pretrained(own_bert)
+    seen.append(Encoder(own_bert).fingerprint)
+    assert len(set(seen)) == 4
 
 
 @pytest.mark.parametrize("modules", [{"LSTM": {}}, {"Pooling": {"pooling_mode": "median"}}, {"Pooling": None}])

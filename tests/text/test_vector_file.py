@@ -119,6 +119,9 @@ def test_a_large_file_is_parsed_once_until_it_changes(write, monkeypatch, cache)
         patch.setattr(store, "read_vector_file", None)
         np.testing.assert_array_equal(open_vectors(path).lookup(WORDS), VALUES)
     (cached,) = cache.iterdir()
-    cached.write_bytes(cached.read_bytes()[:-3])
-    np.testing.assert_array_equal(open_vectors(path).lookup(WORDS), VALUES)
+    whole, row = cached.read_bytes(), VALUES[0].astype(np.float16).tobytes()
+    for damaged in whole[:-3], whole.replace(row, bytes(6)), whole.replace(b"(3, 3)", b"(3, 2)"):
+        assert damaged != whole
+        cached.write_bytes(damaged)
+        np.testing.assert_array_equal(open_vectors(path).lookup(WORDS), VALUES)
     assert open_vectors(write("oil 7 7\n")).lookup(["oil"]).tolist() == [[7, 7]]

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from dgl_textssl.errors import InputError, ModelError, UnavailableError
@@ -35,7 +37,7 @@ def test_vectors_match_transformers_in_any_batch_and_cache_state(tiny_bert, expe
     with torch.autocast("cpu"):
         assert_close(vectors.lookup(["bank"], cache=True), expected[-1:])
     assert_close(vectors.lookup(WORDS, lambda *call: calls.append(call), cache=True), expected)
-    assert_close(vectors.lookup(WORDS[::-1], lambda *call: calls.append(call)), expected[::-1])
+    assert_close(vectors.lookup(WORDS[::-1], lambda *call: calls.append(call), cache=True), expected[::-1])
     assert calls == [(0, 4), (4, 4)]
     assert isinstance(vectors._model._network, Bert)
     assert vectors.lookup([]).shape == (0, 16)
@@ -82,14 +84,14 @@ def test_copies_hold_no_weights_and_use_the_cache(tiny_bert, expected, monkeypat
     assert len(pickle.dumps(vectors)) < 1000
     restored = restore_vectors(json.loads(json.dumps(state)), arrays)
     for other in (restored, copy.deepcopy(vectors), pickle.loads(pickle.dumps(vectors))):
-        assert_close(other.lookup(WORDS), expected)
+        assert_close(other.lookup(WORDS, cache=True), expected)
 
 
 def test_a_cached_run_imports_neither_torch_nor_transformers(tiny_bert):
     open_vectors(f"hf:{tiny_bert}").lookup(["oil"], cache=True)
     code = (
-        "import sys; from dgl_textssl.text import *; v = open_vectors(sys.argv[1]); v.lookup(['oil']);"
-        "unsuited(v, {'oil': 1}); print({'torch', 'transformers'} & set(sys.modules))"
+        "import sys; from dgl_textssl.text import *; v = open_vectors(sys.argv[1]);"
+        "v.lookup(['oil'], cache=True); unsuited(v, {'oil': 1}); print({'torch', 'transformers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, f"hf:{tiny_bert}"], text=True).strip() == "set()"
 
@@ -111,7 +113,56 @@ def test_a_damaged_cache_is_rebuilt(tiny_bert, expected, cache, monkeypatch):
     file.write_bytes(b"rubbish" * 1000)
     assert_close(vectors.lookup(WORDS, cache=True), expected)
     monkeypatch.setattr(Transformer, "run", None)
-    assert_close(vectors.lookup(WORDS), expected)
+    assert_close(vectors.lookup(WORDS, cache=True), expected)
+
+
+def test_a_damaged_value_is_computed_again_and_mended(tiny_bert, expected, cache):
+    vectors = open_vectors(f"hf:{tiny_bert}")
+    stored = vectors.lookup(WORDS, cache=True)[1].tobytes()
+    (file,) = cache.iterdir()
+    assert stored in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(stored, stored[:-4] + bytes(4)))
+    calls = []
+    for _ in range(2):
+        assert_close(vectors.lookup(WORDS, lambda *call: calls.append(call), cache=True), expected)
+    assert calls == [(0, 1), (1, 1)]
+
+
+def test_no_damaged_byte_gives_a_wrong_entry(cache, monkeypatch):
+    monkeypatch.setattr(store, "_PAGE_BYTES", 512)
+    entries = {b"key %d" % n: bytes([n]) * 40 for n in range(30)}
+    store.Store("test").put(entries.items())
+    whole = (cache / "test.sqlite").read_bytes()
+    assert dict(store.Store("test").get(list(entries))) == entries
+
+    @settings(max_examples=20)
+    @given(st.integers(0, len(whole) - 1), st.integers(1, 255))
+    @example(whole.index(b"checksum INT") - 2, 128)  # SQLite quotes this byte in its message
+    def check(place, change):
+        damaged = bytearray(whole)
+        damaged[place] ^= change
+        (cache / "test.sqlite").write_bytes(damaged)
+        assert dict(store.Store("test").get(list(entries))).items() <= entries.items()
+        store.Store("test").put(entries.items())
+
+    check()
+
+
+def test_a_fingerprint_follows_the_contents_and_not_the_place(tiny_bert, own_bert, tmp_path):
+    def fingerprints(spec):
+        vectors = open_vectors(spec)
+        table = vectors.for_prediction([], vectors.lookup([]))
+        return {vectors.fingerprint, table.fingerprint, restore_vectors(*table.state()).fingerprint}
+
+    before = fingerprints(f"hf:{tiny_bert}")
+    assert len(before) == 2 and fingerprints(f"hf:{own_bert}") == before
+    weights = load_file(own_bert / "model.safetensors")
+    save_file({name: tensor + 1 for name, tensor in weights.items()}, own_bert / "model.safetensors")
+    assert not fingerprints(f"hf:{own_bert}") & before
+    for name, text in {"a": "oil 1 2", "b": "oil 1 2", "c": "oil 1 3", "d": "gas 1 2"}.items():
+        (tmp_path / name).write_text(text)
+    a, b, c, d = (fingerprints(tmp_path / name) for name in "abcd")
+    assert a == b and len(a | c | d) == 3
 
 
 def test_a_writer_that_dies_leaves_the_cache_as_it_was():

@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..._forks import cached_property
 from ..._progress import Advance, silent
 from ...graphs.tokens import Tokens
 from ...text import NEGATIONS, STOP_WORDS, WordVectors, restore_vectors, unsuited

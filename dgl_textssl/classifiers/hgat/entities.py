@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ..._forks import cached_property
 from ...graphs.arrays import offsets
 from ...graphs.tokens import Tokens
 from ...text import Tokenizer

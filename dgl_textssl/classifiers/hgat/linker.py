@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 
+from ..._forks import cached_property
 from ...text import STOP_WORDS
 
 Spot = tuple[str, ...]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ..._forks import cached_property
 from ..._progress import Advance, silent
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, Tokenizer, restore_encoder

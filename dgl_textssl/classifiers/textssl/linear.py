@@ -6,12 +6,12 @@ The terms are words, pairs of words, the words of the first sentence (often a ti
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
+from ..._forks import cached_property
 from ...graphs.tokens import Tokens
 from ..common.labels import one_hot
 from ..common.storage import Arrays
