@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk leaves the earlier version whole, and writers take turns."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -15,6 +16,7 @@ PARTIAL = ".partial-"
 LOCK = ".textssl.lock"
 WAIT_SECONDS = 120.0
 PAGE_OPENING = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="textssl">'
+_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 def holds_model(folder: Path) -> bool:
@@ -49,7 +51,10 @@ def _remove_partials(path: Path) -> None:
     with suppress(PermissionError):  # a folder that cannot be listed, or another user's file
         for other in path.parent.iterdir():
             if other.name.startswith(f".{path.name[:100]}{PARTIAL}"):
-                shutil.rmtree(other) if other.is_dir() else other.unlink()
+                if other.is_dir():
+                    shutil.rmtree(other)
+                else:
+                    other.unlink()
 
 
 @contextmanager
@@ -68,6 +73,13 @@ def locked(path: Path, wait: float = WAIT_SECONDS) -> Iterator[None]:
         raise UnavailableError(
             f"Another run is writing {path} right now. Wait for it to end, stop it, or choose another path."
         ) from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        raise UnavailableError(
+            f"Cannot write {path} safely, because its file system has no working locks ({error.strerror}). "
+            "Write to a local disk and copy the result, or have the share mounted with locking."
+        ) from error
     try:
         if lock.lock_counter == 1:
             _remove_partials(path)
