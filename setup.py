@@ -26,22 +26,23 @@ ROOT = Path(__file__).resolve().parent
 OLDEST_CMAKE = Version("3.25")
 OLDEST_NVCC = Version("11.8")
 GPU_GENERATIONS = (70, 75, 80, 90, 100, 110, 120)  # code for sm_X0 also runs on sm_X6, sm_X9 and so on
-DEPENDENCIES = [
+DEPENDENCIES = [  # scripts/check-oldest trains on these floors
     "chardet>=7.8",
-    "filelock>=3.24",  # older ones can lock a file that its last holder has removed
-    "huggingface_hub",
-    "liac-arff",
-    "markupsafe",
-    "nltk>=3.9",
+    "filelock>=3.30",  # older ones can lock a file that its last holder has removed
+    "huggingface_hub>=0.25",
+    "liac-arff>=2.5",
+    "markupsafe>=2.0.1",
+    "nltk>=3.9.1",
     "numpy>=1.26",
-    "packaging",  # DGL imports it without declaring it
-    "regex",
-    "safetensors",
+    "openpyxl>=3.1",
+    "packaging>=21",  # DGL imports it without declaring it
+    "regex>=2022.1.18",
+    "safetensors>=0.4.1",
     "scikit-learn>=1.6",
-    "scipy",
+    "scipy>=1.11.1",
     "tokenizers>=0.20",
     "torch>=2.3",
-    "tqdm",
+    "tqdm>=4.42.1",
 ]
 
 
@@ -57,16 +58,18 @@ def dgl_requirements() -> list[str]:
     """Keep the user's DGL, or else choose one that imports beside a current torch.
 
     No fixed pin does both: ``!=2.1.0``, which avoids PyPI's broken build, also rejects a working 2.1.0+cu121.
-    DGL 2 imports pandas, and not every release declares it.
+    DGL 2 imports pandas, and not every release declares it. PyPI has 2.2.0 only for macOS and 2.2.1 only for Windows,
+    and uv and Poetry lock the newest release whatever its wheels. No release has one for Python 3.13.
     """
     dgl = installed("dgl")
     if dgl and Version(dgl.version) >= Version("2.0"):
         return [f"dgl>={Version(dgl.version).public}", "pandas"]
-    without_1_1_3 = "sys_platform != 'linux' or python_version >= '3.12'"
     return [
-        "dgl>=1.1.3,!=2.0.0,!=2.1.0; sys_platform == 'linux' and python_version < '3.12'",
-        f"dgl>=2.1.0; {without_1_1_3}",
-        f"pandas; {without_1_1_3}",
+        "dgl>=1.1.3,!=2.0.0,!=2.1.0,!=2.2.0,!=2.2.1; sys_platform == 'linux' and python_version < '3.12'",
+        "dgl>=2.1.0,!=2.2.0,!=2.2.1; sys_platform == 'linux' and python_version == '3.12'",
+        "dgl>=2.1.0,!=2.2.1; sys_platform == 'darwin' and python_version < '3.13'",
+        "dgl>=2.1.0; sys_platform == 'win32' and python_version < '3.13'",
+        "pandas; python_version == '3.12' or (sys_platform != 'linux' and python_version < '3.12')",
     ]
 
 
@@ -192,11 +195,13 @@ def configure(cmake: str, folder: Path, options: dict[str, str]) -> list[str | P
     When a compiler changes, CMake empties its cache and starts again by itself, and then forgets the options.
     """
     defines = [f"-D{name}={value}" for name, value in options.items()]
-    record, wanted = folder / "options.txt", "\n".join([cmake, os.environ.get("CXX", ""), *defines])
+    record = folder / "options.txt"
+    wanted = "\n".join([cmake, os.environ.get("CXX", ""), *defines])
     same = record.exists() and record.read_text(encoding="utf-8") == wanted
     folder.mkdir(parents=True, exist_ok=True)
     record.write_text(wanted, encoding="utf-8")
-    return [cmake, *["--fresh"] * (not same), "-S", ROOT, "-B", folder, "-G", "Ninja", *defines]
+    fresh = [] if same else ["--fresh"]
+    return [cmake, *fresh, "-S", ROOT, "-B", folder, "-G", "Ninja", *defines]
 
 
 class CMakeBuild(build_ext):

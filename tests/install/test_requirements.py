@@ -76,21 +76,39 @@ def test_pip_keeps_the_users_dgl_and_torch(setup, install, tmp_path, have, trans
     assert added.get("transformers") == transformers
 
 
+def fresh_pins(setup, system, python):
+    needs = map(Requirement, setup.requirements())
+    machine = {"sys_platform": system, "python_version": python}
+    return {need.name: need.specifier for need in needs if not need.marker or need.marker.evaluate(machine)}
+
+
 @pytest.mark.parametrize(
-    ("system", "python", "offered", "chosen"),
+    ("system", "python", "chosen"),
     [
-        ("linux", "3.10", ["1.1.3", "2.1.0"], "1.1.3"),
-        ("linux", "3.11", ["1.1.3", "2.0.0", "2.1.0"], "1.1.3"),  # on Arm
-        ("linux", "3.12", ["0.1.3", "2.1.0"], "2.1.0"),
-        ("darwin", "3.10", ["1.1.3", "2.0.0", "2.1.0", "2.2.0"], "2.2.0"),
+        ("linux", "3.10", "1.1.3"),
+        ("linux", "3.11", "1.1.3"),
+        ("linux", "3.12", "2.1.0"),
+        ("darwin", "3.10", "2.2.0"),
+        ("win32", "3.12", "2.2.1"),
     ],
 )
-def test_a_fresh_install_gets_a_dgl_that_imports(setup, install, system, python, offered, chosen):
-    machine = {"sys_platform": system, "python_version": python}
-    needs = map(Requirement, setup.requirements())
-    pins = {need.name: need.specifier for need in needs if not need.marker or need.marker.evaluate(machine)}
-    assert list(pins["dgl"].filter(offered))[-1] == chosen
+def test_the_newest_allowed_dgl_has_a_wheel_and_imports(setup, install, system, python, chosen):
+    """uv and Poetry choose among all of PyPI's releases, where pip sees only those with a wheel for the machine."""
+    pins = fresh_pins(setup, system, python)
+    assert list(pins["dgl"].filter(["0.1.3", "1.1.3", "2.0.0", "2.1.0", "2.2.0", "2.2.1"]))[-1] == chosen
+    assert "2.3.0" in pins["dgl"] and "2.4.0+cu124" in pins["dgl"]
     assert ("pandas" in pins) == (chosen != "1.1.3") and "5.27.1" in pins["transformers"]
+
+
+@pytest.mark.parametrize("system", ["linux", "darwin", "win32"])
+@pytest.mark.parametrize("python", ["3.13", "3.14"])
+def test_a_python_without_dgl_gets_all_the_rest(setup, install, system, python):
+    assert set(fresh_pins(setup, system, python)) == set(fresh_pins(setup, "linux", "3.11")) - {"dgl"}
+
+
+def test_every_dependency_has_a_floor_that_the_oldest_check_can_pin(setup, install):
+    for name, specifier in fresh_pins(setup, "linux", "3.10").items():
+        assert [part.operator for part in specifier].count(">=") == 1, name
 
 
 def test_a_dgl_in_the_users_own_folder_counts_where_python_sees_it(setup, install, tmp_path, monkeypatch):
