@@ -1,4 +1,8 @@
-"""Moving arrays to a device without waiting for it."""
+"""Moving arrays to a device and back, with as few waits as possible."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,5 +13,12 @@ def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """A copy to a GPU goes through pinned memory, since any other waits for all the work queued there."""
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
     if tensor.is_cpu and device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
+        # Pinning keeps the strides, and cannot write to an expanded tensor's.
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def read_together(vectors: Mapping[Any, Tensor]) -> dict[Any, list[int]]:
+    """The values of several vectors of integers or booleans, in one wait for their device."""
+    values = iter(torch.cat(list(vectors.values())).tolist())
+    return {name: list(islice(values, len(vector))) for name, vector in vectors.items()}
