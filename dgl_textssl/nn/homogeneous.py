@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
-from .schema import EdgeTable, Schema, interleave
+from .schema import EdgeTable, Schema, interleave, node_offsets
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
@@ -49,7 +49,8 @@ def to_homogeneous(
 
     schema = Schema(node_type, static_types, learned_type, None, weight_field)
     node, static, learned = schema.locate(graph)
-    sizes, device = graph.batch_num_nodes(node), graph.device
+    schema.check(graph, rewritten=True)
+    device = graph.device
     bare = torch.ones(graph.num_nodes(node), dtype=torch.bool, device=device)
     tables = []
     for relation in (*static, learned):
@@ -61,7 +62,9 @@ def to_homogeneous(
             tables.append(table)
     loops = bare.nonzero()[:, 0].to(graph.idtype)
     weight = torch.ones(len(loops), device=device)
-    tables.append(EdgeTable.between(loops, loops, {"weight": weight, "learned": weight == 0}, sizes))
+    tables.append(
+        EdgeTable.between(loops, loops, {"weight": weight, "learned": weight == 0}, node_offsets(graph, node))
+    )
     merged = interleave(tables)
     if in_reentrant_checkpoint() and learned in graph.canonical_etypes:
         weight = graph.edges[learned].data.get("weight")
@@ -71,6 +74,6 @@ def to_homogeneous(
     flat = dgl.graph((merged.src, merged.dst), num_nodes=len(bare), idtype=graph.idtype, device=device)
     flat.ndata.update(graph.nodes[node].data)
     flat.edata.update(merged.data)
-    flat.set_batch_num_nodes(sizes)
+    flat.set_batch_num_nodes(graph.batch_num_nodes(node))
     flat.set_batch_num_edges(merged.counts)
     return flat

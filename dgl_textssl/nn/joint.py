@@ -67,5 +67,5 @@ class JointConv(SchemaModule):
         kinds = [structure.static, structure.learned] if needed else [structure.static]
         fused = read_backend(self.backend) != "torch"
         messages = gather_messages(feat, kinds, fused=fused)
-        result = messages @ self.weight[: messages.shape[1]]
+        result = messages @ (self.weight if needed else self.weight[: messages.shape[1]])
         return result if self.activation is None else self.activation(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from .joint import JointConv
 from .selector import NOISE, EdgeSelector
+from .structure import Structure
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
@@ -182,5 +184,22 @@ class SparseStructureLayer(nn.Module):
         scored, width = feat if score_feat is None else score_feat, self.selector.in_feats
         if (score_feat is not None or width != self.conv.in_feats) and getattr(score_feat, "shape", ())[1:] != (width,):
             raise InputError(f"Pass score_feat= with {width} columns, or build the layer with another score_feats=.")
-        graph, reg_loss = self.selector(graph, scored, seed, regularise=regularise)
-        return LayerOutput(graph, self.conv(graph, feat), reg_loss)
+        if isinstance(graph, Structure) or self._halves_need_graphs():
+            graph, reg_loss = self.selector(graph, scored, seed, regularise=regularise)
+            return LayerOutput(graph, self.conv(graph, feat), reg_loss)
+        schema = self.selector.schema
+        structure = schema.read(graph, scored, width, rewritten=True)
+        structure, reg_loss = self.selector(structure, scored, seed, regularise=regularise)
+        graph = self.selector.write(graph, structure)
+        if len(structure.learned.src) > len(structure.choices[-1].score) and graph.device == feat.device:
+            # Writing merged old and new edges. A gradient with respect to the graph's weights must pass through those.
+            structure = replace(structure, learned=schema.edges(graph, [schema.locate(graph)[2]]))
+        return LayerOutput(graph, self.conv(structure, feat), reg_loss)
+
+    def _halves_need_graphs(self) -> bool:
+        """Whether a user's code or names stand between the halves, which then each get a DGL graph."""
+        selector, conv = self.selector, self.conv
+        if type(selector).forward is not EdgeSelector.forward or type(conv).forward is not JointConv.forward:
+            return True
+        hooked = any(half._forward_hooks or half._forward_pre_hooks for half in (selector, conv))
+        return hooked or replace(selector.schema, group_field=None) != conv.schema

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._tensors import read_together
 from ..errors import InputError
-from .structure import Choice, Edges, Structure
+from .structure import Edges, Structure, are_weights
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
 
 Relation = tuple[str, str, str]
 GROUP_FIELDS = ("sentence", "group")
+FORMATS = ["coo", "csr", "csc"]
 
 
 def edge_ends(graph: DGLGraph, relation: Relation) -> tuple[Tensor, Tensor]:
@@ -37,24 +39,25 @@ class EdgeTable(NamedTuple):
 
     @classmethod
     def of(cls, graph: DGLGraph, relation: Relation) -> EdgeTable:
-        src, dst = edge_ends(graph, relation)
-        counts = graph.batch_num_edges(relation)
-        if len(counts) != len(graph.batch_num_nodes(relation[0])) or counts.sum() != len(src):
-            raise InputError("The graph's batch sizes do not fit its edges. Call set_batch_num_edges, or dgl.batch.")
-        return cls(src, dst, dict(graph.edges[relation].data), counts)
+        return cls(*edge_ends(graph, relation), dict(graph.edges[relation].data), graph.batch_num_edges(relation))
 
     @classmethod
-    def between(cls, src: Tensor, dst: Tensor, data: dict[str, Tensor], sizes: Tensor) -> EdgeTable:
-        """From edges that lie graph by graph, in graphs of ``sizes`` nodes."""
-        owner = torch.bucketize(dst.long().contiguous(), sizes.cumsum(0), right=True)
-        return cls(src, dst, data, torch.bincount(owner, minlength=len(sizes)).to(src.dtype))
+    def between(cls, src: Tensor, dst: Tensor, data: dict[str, Tensor], graph_ptr: Tensor) -> EdgeTable:
+        """From edges that are sorted by ``dst``."""
+        counts = torch.searchsorted(dst.long().contiguous(), graph_ptr).diff()
+        return cls(src, dst, data, counts.to(src.dtype))
+
+
+def node_offsets(graph: DGLGraph, node: str) -> Tensor:
+    return torch.nn.functional.pad(graph.batch_num_nodes(node).cumsum(0, dtype=torch.int64), (1, 0))
 
 
 def interleave(tables: Sequence[EdgeTable]) -> EdgeTable:
     """Join tables graph by graph, as ``dgl.unbatch`` needs them. Data that a table lacks is filled with zeros."""
     if len(tables) == 1:
         return tables[0]
-    order = torch.cat([torch.repeat_interleave(table.counts.long()) for table in tables]).argsort(stable=True)
+    owners = [torch.repeat_interleave(table.counts.long(), output_size=len(table.src)) for table in tables]
+    order = torch.cat(owners).argsort(stable=True)
     data = {}
     for name, example in {name: value for table in tables for name, value in table.data.items()}.items():
         parts = [table.data.get(name, example.new_zeros(len(table.src), *example.shape[1:])) for table in tables]
@@ -63,6 +66,30 @@ def interleave(tables: Sequence[EdgeTable]) -> EdgeTable:
         data[name] = torch.cat(parts)[order]
     src, dst = torch.cat([table.src for table in tables]), torch.cat([table.dst for table in tables])
     return EdgeTable(src[order], dst[order], data, reduce(torch.add, (table.counts for table in tables)))
+
+
+def _heterograph(like: DGLGraph, tables: dict[Relation, EdgeTable]) -> DGLGraph:
+    """The nodes of ``like`` with these edges, built as ``dgl.heterograph`` does but without reading every id back."""
+    import dgl
+    from dgl import heterograph_index as index
+
+    metagraph, ntypes, etypes, relations = index.create_metagraph_index(like.ntypes, tables)
+    sizes = {name: like.num_nodes(name) for name in ntypes}
+    parts = []
+    for source, name, target in relations:
+        table, shape = tables[source, name, target], (sizes[source], sizes[target])
+        parts.append(index.create_unitgraph_from_coo(len({source, target}), *shape, table.src, table.dst, FORMATS))
+    counts = dgl.utils.toindex(list(sizes.values()), "int64")
+    graph = dgl.DGLGraph(index.create_heterograph_from_relations(metagraph, parts, counts), ntypes, etypes)
+    for name in ntypes:
+        graph.nodes[name].data.update(like.nodes[name].data)
+    for relation, table in tables.items():
+        graph.edges[relation].data.update(table.data)
+    graph.set_batch_num_nodes({name: like.batch_num_nodes(name) for name in ntypes})
+    graph.set_batch_num_edges({relation: table.counts for relation, table in tables.items()})
+    if hasattr(like, "words"):  # as document_graph leaves them
+        graph.words = like.words
+    return graph
 
 
 @dataclass(frozen=True)
@@ -103,20 +130,49 @@ class Schema:
         static = others if names is None else dict.fromkeys(names)
         return node, [(node, name, node) for name in static], (node, self.learned_type, node)
 
+    def check(self, graph: DGLGraph, rewritten: bool) -> None:
+        """Check the values in a graph, with one read. Only a graph that is ``rewritten`` needs its edges' counts."""
+        node, static, learned = self.locate(graph)
+        field = self.weight_field or "weight"
+        used = [relation for relation in (*static, learned) if relation in graph.canonical_etypes]
+        weighted = [relation for relation in graph.canonical_etypes if field in graph.edges[relation].data]
+        if self.weight_field and not weighted and any(map(graph.num_edges, used)):
+            raise InputError(f"No edge type has the field {field!r}. Correct weight_field=, or leave it out.")
+        weights = {relation: self.weights(graph, relation) for relation in used if relation in weighted}
+        counted = graph.canonical_etypes if rewritten else []
+        found = read_together(
+            {"nodes": graph.batch_num_nodes(node)}
+            | {("edges", relation): graph.batch_num_edges(relation) for relation in counted}
+            | {("valid", relation): are_weights(weight) for relation, weight in weights.items()}
+        )
+        if sum(found["nodes"]) != graph.num_nodes(node):
+            raise InputError("The graph's batch sizes do not add up to its nodes. Batch it again with dgl.batch.")
+        for relation in counted:
+            counts = found["edges", relation]
+            if len(counts) != len(found["nodes"]) or sum(counts) != graph.num_edges(relation):
+                raise InputError("The graph's batch sizes do not fit its edges. Call set_batch_num_edges or dgl.batch.")
+        for relation, weight in weights.items():
+            if len(weight) != graph.num_edges(relation) or not all(found["valid", relation]):
+                raise InputError(
+                    f"Field {field!r} of edge type {relation[1]!r} must hold one finite number of 0 or more for each "
+                    "edge, since degrees are sums of it. Correct it, or name another with weight_field=."
+                )
+
     def weights(self, graph: DGLGraph, relation: Relation) -> Tensor:
         """A relation's weights as floats of shape ``[E]``: ones where it has none."""
-        count, field = graph.num_edges(relation), self.weight_field or "weight"
-        weight = graph.edges[relation].data.get(field)
+        weight = graph.edges[relation].data.get(self.weight_field or "weight")
         if weight is None:
-            if self.weight_field and count and not any(field in graph.edges[r].data for r in graph.canonical_etypes):
-                raise InputError(f"No edge type has the field {field!r}. Correct weight_field=, or leave it out.")
-            return torch.ones(count, device=graph.device)
-        if weight.numel() != count or not bool((weight.isfinite() & (weight >= 0)).all()):
-            raise InputError(
-                f"Field {field!r} of edge type {relation[1]!r} must hold one finite number of 0 or more for each "
-                "edge, since degrees are sums of it. Correct it, or name another with weight_field=."
-            )
-        return weight.reshape(count) if weight.is_floating_point() else weight.reshape(count).float()
+            return torch.ones(graph.num_edges(relation), device=graph.device)
+        return weight.flatten() if weight.is_floating_point() else weight.flatten().float()
+
+    def edges(self, graph: DGLGraph, relations: Sequence[Relation]) -> Edges:
+        """The edges of those ``relations`` that the graph has."""
+        found = []
+        for relation in relations:
+            if relation in graph.canonical_etypes:
+                src, dst = edge_ends(graph, relation)
+                found.append(Edges(src.long(), dst.long(), self.weights(graph, relation)))
+        return reduce(Edges.extended, found) if found else Edges.none(graph.device)
 
     def _group(self, graph: DGLGraph, node: str) -> Tensor | None:
         data = graph.nodes[node].data
@@ -127,74 +183,43 @@ class Schema:
             raise InputError(f"Node type {node!r} has no field {field!r}, only {list(data)}. Correct group_field=.")
         if data[field].is_floating_point() or data[field].numel() != graph.num_nodes(node):
             raise InputError(f"Node field {field!r} must hold one integer a node. Convert it, or set group_field=.")
-        return data[field].reshape(-1).long()
+        return data[field].flatten().long()
 
-    def read(self, graph: DGLGraph | Structure, feat: Tensor, in_feats: int) -> Structure:
+    def read(self, graph: DGLGraph | Structure, feat: Tensor, in_feats: int, rewritten: bool = False) -> Structure:
         """The graph's structure on the features' device, once the features are seen to fit it."""
-        if not isinstance(graph, Structure):
-            node = self.locate(graph)[0]
-            shape = (graph.num_nodes(node), in_feats)
-            if not isinstance(feat, Tensor) or feat.shape != shape or not feat.is_floating_point():
-                got = f"{feat.dtype} {tuple(feat.shape)}" if isinstance(feat, Tensor) else type(feat).__name__
-                raise InputError(f"feat must be a float tensor of shape {shape}, a row a {node!r} node; got {got}.")
+        if isinstance(graph, Structure):
+            return graph.to(feat.device)
+        node = self.locate(graph)[0]
+        shape = (graph.num_nodes(node), in_feats)
+        if not isinstance(feat, Tensor) or feat.shape != shape or not feat.is_floating_point():
+            got = f"{feat.dtype} {tuple(feat.shape)}" if isinstance(feat, Tensor) else type(feat).__name__
+            raise InputError(f"feat must be a float tensor of shape {shape}, a row a {node!r} node; got {got}.")
+        self.check(graph, rewritten)
         return self.structure(graph).to(feat.device)
 
-    def structure(self, graph: DGLGraph | Structure) -> Structure:
-        if isinstance(graph, Structure):
-            return graph
+    def structure(self, graph: DGLGraph) -> Structure:
         node, static, learned = self.locate(graph)
+        edges = self.edges(graph, static), self.edges(graph, [learned])
+        return Structure(node_offsets(graph, node), self._group(graph, node), *edges)
 
-        def edges(relations: list[Relation]) -> Edges:
-            found = Edges.none(graph.device)
-            for relation in relations:
-                src, dst = edge_ends(graph, relation)
-                found = found.extended(Edges(src.long(), dst.long(), self.weights(graph, relation)))
-            return found
-
-        graph_ptr = torch.nn.functional.pad(graph.batch_num_nodes(node).long().cumsum(0), (1, 0))
-        if graph_ptr[-1] != graph.num_nodes(node):
-            raise InputError("The graph's batch sizes do not add up to its nodes. Batch it again with dgl.batch.")
-        earlier = edges([learned] if learned in graph.canonical_etypes else [])
-        return Structure(graph_ptr, self._group(graph, node), edges(static), earlier)
-
-    def write(self, graph: DGLGraph | Structure, choice: Choice) -> DGLGraph | Structure:
-        """A new graph: all of ``graph``, with the new edges (sorted by ``dst``) after each graph's learned edges."""
-        if isinstance(graph, Structure):
-            return graph.to(choice.score.device).with_choice(choice)
-        import dgl
-
+    def write(self, graph: DGLGraph, structure: Structure) -> DGLGraph:
+        """A new graph: all of ``graph``, with the structure's latest edges after each graph's learned edges."""
         node, static, learned = self.locate(graph)
         fields = self.weight_fields
         tables = {relation: EdgeTable.of(graph, relation) for relation in graph.canonical_etypes}
         for relation in static:
-            tables[relation].data.update(
-                {field: self.weights(graph, relation) for field in fields if field not in tables[relation].data}
-            )
-        src, dst, weight = choice.edges.to(graph.device)
-        sizes = graph.batch_num_nodes(node)
-        added = [EdgeTable.between(src.to(graph.idtype), dst.to(graph.idtype), dict.fromkeys(fields, weight), sizes)]
+            for field in fields - tables[relation].data.keys():
+                tables[relation].data[field] = self.weights(graph, relation)
+        src, dst, weight = structure.choices[-1].edges.to(graph.device)
+        ends, graph_ptr = (src.to(graph.idtype), dst.to(graph.idtype)), structure.graph_ptr.to(graph.device)
+        added = [EdgeTable.between(*ends, dict.fromkeys(fields, weight), graph_ptr)]
         if learned in tables:
             tables[learned].data.update(dict.fromkeys(fields, self.weights(graph, learned)))
             added.insert(0, tables[learned])
         tables[learned] = interleave(added)
         if graph.etypes == ["_E"] and static and self.static_types is None and self.learned_type != "intra":
             tables[node, "intra", node] = tables.pop(static[0])
-
-        result = dgl.heterograph(
-            {relation: (table.src, table.dst) for relation, table in tables.items()},
-            {name: graph.num_nodes(name) for name in graph.ntypes},
-            idtype=graph.idtype,
-            device=graph.device,
-        )
-        for name in graph.ntypes:
-            result.nodes[name].data.update(graph.nodes[name].data)
-        for relation, table in tables.items():
-            result.edges[relation].data.update(table.data)
-        result.set_batch_num_nodes({name: graph.batch_num_nodes(name) for name in graph.ntypes})
-        result.set_batch_num_edges({relation: table.counts for relation, table in tables.items()})
-        if hasattr(graph, "words"):  # as document_graph leaves them
-            result.words = graph.words
-        return result
+        return _heterograph(graph, tables)
 
 
 class SchemaModule(nn.Module):

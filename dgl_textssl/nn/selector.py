@@ -135,19 +135,25 @@ class EdgeSelector(SchemaModule):
         self._check_settings()  # they may have been set since the last call
         if hasattr(self, "attention") != (self.k is None):
             raise InputError("The two selectors have different parameters. To turn k on or off, build a new layer.")
-        schema = self.schema
-        structure = schema.read(graph, feat, self.in_feats)
+        structure = self.schema.read(graph, feat, self.in_feats, rewritten=True)
         with torch.autocast(feat.device.type, enabled=False):
-            feat = feat.to(torch.promote_types(feat.dtype, torch.float32))
+            feat = feat if feat.dtype == torch.float64 else feat.float()
             if self.k is None:
                 choice, reg_loss = self._sample(structure, feat, seed, regularise)
             else:
                 choice, reg_loss = self._take_best(structure, feat, seed, self.k), feat.new_zeros(())
-        graph = schema.write(graph, choice)
-        if self.training and in_reentrant_checkpoint() and not isinstance(graph, Structure):
+        return SelectorOutput(self.write(graph, structure.with_choice(choice)), reg_loss)
+
+    def write(self, graph: DGLGraph | Structure, structure: Structure) -> DGLGraph | Structure:
+        """The ``structure`` that this selector made, in the form of the caller's ``graph``."""
+        if isinstance(graph, Structure):
+            return structure
+        schema = self.schema
+        graph = schema.write(graph, structure)
+        if self.training and in_reentrant_checkpoint():
             data = graph.edges[schema.locate(graph)[2]].data
             data.update({field: refuse_gradient(data[field]) for field in schema.weight_fields})
-        return SelectorOutput(graph, reg_loss)
+        return graph
 
     def _check_settings(self) -> None:
         k = self.k
@@ -169,23 +175,20 @@ class EdgeSelector(SchemaModule):
         weight, relation = self.weight.to(feat.dtype), self.relation.to(feat.dtype)
         both = feat @ torch.cat([weight + relation, weight]).T
         query, key = _unit_rows(both.unflatten(1, (2, -1)) + feat[:, None]).unbind(1)
-        top = (select_topk_unchecked if structure.padded else select_topk)(
-            query * (self.log_scale.to(feat.dtype).exp() / self.temperature),
-            key,
-            structure.graph_ptr,
-            k,
-            group=structure.group,
-            edges=structure.ends(),
-            noise=self.noise if self.training else 0.0,
-            seed=seed,
-            backend=self.backend,
-        )
-        missing = top.index < 0
-        dst = torch.arange(len(feat), device=feat.device)[:, None].masked_fill(missing, -1)
-        src, dst, score = top.index.flatten(), dst.flatten(), top.weight.flatten()
-        if not structure.padded:
-            kept = (~missing).flatten().nonzero()[:, 0]
-            src, dst, score = src[kept], dst[kept], score.index_select(0, kept)
+        query = query * (self.log_scale.to(feat.dtype).exp() / self.temperature)
+        problem = query, key, structure.graph_ptr, k
+        options: dict[str, Any] = {"group": structure.group, "edges": structure.ends(), "seed": seed}
+        # Unchecked, since the checked kernel answers a NaN with an assertion that ends the process's use of CUDA.
+        top = select_topk_unchecked(*problem, noise=self.noise * self.training, backend=self.backend, **options)
+        if structure.padded:
+            dst = torch.arange(len(feat), device=feat.device)[:, None].masked_fill(top.index < 0, -1)
+            src, dst, score = top.index.flatten(), dst.flatten(), top.weight.flatten()
+        else:
+            present = top.index + top.weight >= 0  # neither a missing source (-1) nor a failure (NaN)
+            dst, rank = present.nonzero(as_tuple=True)
+            if not len(dst) and top.weight.isnan().any():
+                select_topk(*problem, backend="torch", **options)  # raises on the host, and names the bad value
+            src, score = top.index[dst, rank], top.weight[dst, rank]
         return Choice(Edges(src, dst, score * self.log_gate.to(feat.dtype).exp()), score)
 
     def _sample(self, structure: Structure, feat: Tensor, seed: Any, regularise: bool) -> tuple[Choice, Tensor]:
@@ -223,7 +226,7 @@ class EdgeSelector(SchemaModule):
 def _unit_rows(vectors: Tensor) -> Tensor:
     """Scale to length 1. A row of zeros gets no gradient, where ``normalize`` would give it one of 1e12."""
     squares = vectors.square().sum(-1, keepdim=True)
-    return vectors * squares.masked_fill(squares == 0, torch.inf).rsqrt()
+    return vectors * torch.threshold(squares, 0, torch.inf).rsqrt()
 
 
 def _upgrade_buffers(tensors: dict[str, Any], prefix: str) -> None:

@@ -9,6 +9,11 @@ from torch import Tensor
 from .._tensors import to_device
 
 
+def are_weights(values: Tensor) -> Tensor:
+    """``[1]``: whether all the floats of a vector are finite and at least 0."""
+    return (values.clamp(0, torch.finfo(values.dtype).max) == values).all(0, keepdim=True)
+
+
 class Edges(NamedTuple):
     """Weighted edges ``src -> dst``, with int64 ids that count through the whole batch."""
 

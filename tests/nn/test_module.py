@@ -67,6 +67,28 @@ def test_hooks_fire_on_both_halves_and_see_graphs(build):
     assert seen == [(layer.selector, ["_E"]), (layer.conv, ["inter", "intra"])]
 
 
+def test_the_convolution_gets_the_graph_that_a_hook_returns(build):
+    layer = build()
+    layer.selector.register_forward_hook(lambda module, args, out: out._replace(graph=args[0]))
+    torch.testing.assert_close(layer(GRAPH, FEAT).feat, layer.conv(GRAPH, FEAT))
+
+
+def test_a_half_keeps_names_of_its_own(build):
+    layer = build()
+    layer.conv.static_types = []
+    out = layer(GRAPH, FEAT)
+    torch.testing.assert_close(out.feat, layer.conv(out.graph, FEAT))
+
+
+def test_features_have_a_gradient_with_respect_to_the_returned_weights(build):
+    graph, layer = GRAPH, build()
+    for _ in range(2):
+        graph, feat, _ = layer(graph, FEAT)
+        weight = graph.edges["inter"].data["weight"]
+        got, wanted = (torch.autograd.grad(x.sum(), weight) for x in (feat, layer.conv(graph, FEAT)))
+        torch.testing.assert_close(got, wanted)
+
+
 @pytest.mark.parametrize(
     "wrap",
     [
