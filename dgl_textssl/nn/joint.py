@@ -65,7 +65,6 @@ class JointConv(SchemaModule):
         # An empty selection still passes its zero gradient on, which DistributedDataParallel waits for.
         needed = len(structure.learned.src) or structure.learned.weight.requires_grad
         kinds = [structure.static, structure.learned] if needed else [structure.static]
-        fused = read_backend(self.backend) != "torch"
-        messages = gather_messages(feat, kinds, fused=fused)
+        messages = gather_messages(feat, kinds, read_backend(self.backend))
         result = messages @ (self.weight if needed else self.weight[: messages.shape[1]])
         return result if self.activation is None else self.activation(result)

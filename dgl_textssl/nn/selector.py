@@ -216,7 +216,7 @@ class EdgeSelector(SchemaModule):
         if regularise:
             static = structure.static
             logit = chosen.edge_logit[: len(static.src)] if len(structure.learned.src) else chosen.edge_logit
-            reg_loss = mean_entropy(logit, static.src, static.dst, self.backend != "torch")
+            reg_loss = mean_entropy(logit, static.src, static.dst, self.backend)
         else:
             reg_loss = query.new_zeros(())
         weight = 1 + (chosen.prob - chosen.prob.detach())

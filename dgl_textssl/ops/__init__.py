@@ -1,7 +1,10 @@
 """The fused edge selectors: tensors in, tensors out, no DGL."""
 
+from . import backends, self_check
 from .selection import Selection
 from .threshold import SKIP_FROM, select_edges
 from .topk import TopK, select_topk
 
 __all__ = ["SKIP_FROM", "Selection", "TopK", "select_edges", "select_topk"]
+
+backends.check_with(self_check.fault)

@@ -2,7 +2,10 @@
 
 import functools
 import importlib
+import threading
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
@@ -19,6 +22,8 @@ ABI = 7  # kAbi of csrc/common/problem.h
 REBUILD = "run `pip install -e .` again in the source folder, or reinstall dgl_textssl"
 
 _warned: set[str] = set()
+_trial = threading.local()
+_fault: Callable[[Kernel, str, torch.device], str | None]
 
 
 def _load(kind: str) -> ModuleType | str:
@@ -58,7 +63,7 @@ def _cuda_kernel(device: int) -> Kernel | str:
             return "this torch is a CPU build: on a machine with an NVIDIA GPU, install a CUDA build of torch"
         return "torch finds no GPU: check the NVIDIA driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"
     with torch.cuda.device(device):
-        return module.probe(device) or CudaKernel(module)
+        return module.probe(device) or CudaKernel(module, f"cuda:{device} ({torch.cuda.get_device_name(device)})")
 
 
 def kernel_on(device: torch.device) -> Kernel | str:
@@ -73,24 +78,67 @@ def status() -> dict[str, str | None]:
     return {kind: kernel if isinstance(kernel, str) else None for kind, kernel in kernels.items()}
 
 
-def choose(backend: str, query: Tensor) -> Kernel | None:
-    """The kernel that a selector's ``backend`` argument asks for, or None for its PyTorch fallback."""
+def twin_of(kernel: Kernel) -> Kernel | None:
+    """What a kernel is checked against: for CUDA the CPU's kernel, and otherwise None, the PyTorch fallback."""
+    module = cpu_module()
+    return CpuKernel(module) if module and isinstance(kernel, CudaKernel) else None
+
+
+def check_with(fault: Callable[[Kernel, str, torch.device], str | None]) -> None:
+    """The package names the self-check here, since that calls the ops and so cannot be imported from below them."""
+    global _fault
+    _fault = fault
+
+
+@contextmanager
+def on_trial(kernel: Kernel | None) -> Iterator[None]:
+    """Within the block every op on this thread uses ``kernel``, unchecked, or with None its fallback."""
+    _trial.kernel = kernel
+    try:
+        yield
+    finally:
+        del _trial.kernel
+
+
+def checked_kernel(device: torch.device, family: str) -> Kernel | str:
+    """As :func:`kernel_on`. A family of CUDA kernels must first pass the self-check, once on each device."""
+    kernel = kernel_on(device)
+    if not isinstance(kernel, CudaKernel):
+        return kernel
+    if family not in kernel.faults:
+        if kernel.is_capturing():  # the check waits for the GPU, and the fallback would too
+            _warn_once(f"The {family} kernel is captured before its self-check. Call it once outside the capture.")
+            return kernel
+        kernel.faults[family] = _fault(kernel, family, device)
+    if fault := kernel.faults[family]:
+        return f"{family} {fault} in its self-check on {kernel.card}: please report this with `textssl doctor`'s output"
+    return kernel
+
+
+def choose(backend: str, tensor: Tensor, family: str) -> Kernel | None:
+    """The kernel that an op's ``backend`` argument asks for, or None for its PyTorch fallback."""
+    if hasattr(_trial, "kernel"):
+        return _trial.kernel
     if backend == "torch":
         return None
-    if query.dtype != torch.float32 or not (query.is_cpu or query.is_cuda):
+    if tensor.dtype == torch.float64 or not (tensor.is_cpu or tensor.is_cuda):
         if backend == "fused":
             raise UnavailableError(
-                f"There is no fused kernel for {query.dtype} on {query.device.type}. "
+                f"There is no fused kernel for {tensor.dtype} on {tensor.device.type}. "
                 "Use float32 or half precision on the CPU or CUDA, or pass backend='auto'."
             )
         return None
-    kernel = kernel_on(query.device)
+    kernel = checked_kernel(tensor.device, family)
     if not isinstance(kernel, str):
         return kernel
-    problem = f"The fused {query.device.type.upper()} kernel is unavailable, because {kernel}."
+    problem = f"The fused {tensor.device.type.upper()} kernel is unavailable, because {kernel}."
     if backend == "fused":
         raise UnavailableError(problem)
-    if problem not in _warned:
-        _warned.add(problem)
-        warnings.warn(f"{problem} The slower PyTorch fallback is in use.", RuntimeWarning, stacklevel=2)
+    _warn_once(f"{problem} The slower PyTorch fallback is in use.")
     return None
+
+
+def _warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)

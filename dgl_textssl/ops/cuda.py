@@ -9,8 +9,15 @@ from torch import Tensor
 
 
 class CudaKernel:
-    def __init__(self, module: ModuleType) -> None:
+    """The extension on one GPU. ``faults`` holds the self-check's verdict on each family so far: None if it passed."""
+
+    def __init__(self, module: ModuleType, card: str) -> None:
         self.module = module
+        self.card = card
+        self.faults: dict[str, str | None] = {}
+
+    def is_capturing(self) -> bool:
+        return torch.cuda.is_current_stream_capturing()
 
     def queue(self, query: Tensor) -> tuple[AbstractContextManager[Any], tuple[int, int]]:
         """A guard that makes the query's device current, and the device's number with its current stream."""

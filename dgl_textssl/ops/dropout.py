@@ -10,14 +10,14 @@ from .features import kernel_for, run
 
 
 def dropout(
-    feat: Tensor, rate: float, relu: bool = False, fused: bool = True, seed: Tensor | None = None, site: int = 0
+    feat: Tensor, rate: float, relu: bool = False, backend: str = "auto", seed: Tensor | None = None, site: int = 0
 ) -> Tensor:
     """Zero each element of ``[N, F]`` with the chance ``rate``, and scale up the rest.
 
     The kernel's mask depends on ``site`` and the first element of ``seed``, an int64 tensor on the same device.
     Without a seed, and in the PyTorch twin, the noise follows torch's generator.
     """
-    if rate and (kernel := kernel_for(feat, fused)):
+    if rate and (kernel := kernel_for(backend, feat, "dropout")):
         noise = (seed_or_random(seed, feat), site, rate)
         return _Dropout.apply(kernel, feat.float().contiguous(), noise, relu).to(feat.dtype)
     return torch.nn.functional.dropout(feat.relu() if relu else feat, rate)

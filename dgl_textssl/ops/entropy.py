@@ -8,9 +8,9 @@ from torch import Tensor
 from .features import kernel_for, run, twin_gradients
 
 
-def mean_entropy(logit: Tensor, src: Tensor, dst: Tensor, fused: bool = True) -> Tensor:
+def mean_entropy(logit: Tensor, src: Tensor, dst: Tensor, backend: str = "auto") -> Tensor:
     """The mean of ``-p log p``, with ``p = sigmoid(logit)``, over the edges that are neither loops nor padding."""
-    if kernel := kernel_for(logit, fused):
+    if kernel := kernel_for(backend, logit, "entropy"):
         return _Entropy.apply(kernel, logit.float().contiguous(), src.long().contiguous(), dst.long().contiguous())
     return _twin(logit, src, dst)
 

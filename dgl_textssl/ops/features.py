@@ -7,21 +7,22 @@ import torch
 from torch import Tensor
 
 from . import backends
+from .arguments import is_traced
 from .cuda import CudaKernel
 
 
-def kernel_for(feat: Tensor, fused: bool, atomic: bool = False) -> Any:
-    """The ``CpuKernel`` or ``CudaKernel`` if it may and can take ``feat.float()``, else None.
+def kernel_for(backend: str, feat: Tensor, family: str, atomic: bool = False) -> backends.Kernel | None:
+    """``backends.choose``, except where the PyTorch twin does better, whatever the back end.
 
-    ``atomic`` marks a kernel whose sums have no fixed order on a GPU. It stands aside for the PyTorch twin under
-    ``torch.use_deterministic_algorithms(True)``.
+    A tracer can follow the twin. And ``atomic`` marks a kernel whose sums have no fixed order on a GPU, so that it
+    stands aside under ``torch.use_deterministic_algorithms(True)``.
     """
-    if not fused or feat.dtype == torch.float64 or torch.compiler.is_compiling() or not (feat.is_cpu or feat.is_cuda):
+    if is_traced(feat):
         return None
-    kernel = backends.kernel_on(feat.device)
+    kernel = backends.choose(backend, feat, family)
     if atomic and isinstance(kernel, CudaKernel) and torch.are_deterministic_algorithms_enabled():
         return None
-    return None if isinstance(kernel, str) else kernel
+    return kernel
 
 
 def address(tensor: Tensor | None) -> int:

@@ -9,13 +9,13 @@ from torch import Tensor
 from .features import address, kernel_for, run, twin_gradients
 
 
-def gather_messages(feat: Tensor, kinds: Sequence[tuple[Tensor, Tensor, Tensor]], fused: bool = True) -> Tensor:
+def gather_messages(feat: Tensor, kinds: Sequence[tuple[Tensor, Tensor, Tensor]], backend: str = "auto") -> Tensor:
     """``[h | t | m]`` from features ``[N, F]`` and each kind of edges as int64 ``src``, ``dst`` and a weight.
 
     The first kind includes each node itself. Degrees run over all kinds and have no gradient.
     An edge (-1, -1) is padding.
     """
-    if kernel := kernel_for(feat, fused, atomic=True):
+    if kernel := kernel_for(backend, feat, "messages", atomic=True):
         parts = [part.contiguous() for src, dst, weight in kinds for part in (src.long(), dst.long(), weight.float())]
         parts = [part.to(feat.device) for part in parts]
         return _Gather.apply(kernel, feat.float().contiguous(), *parts).to(feat.dtype)

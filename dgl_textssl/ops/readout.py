@@ -9,14 +9,14 @@ from torch.autograd.function import once_differentiable
 from .features import kernel_for, run
 
 
-def readout(feat: Tensor, graph_ptr: Tensor, gate_logit: Tensor | None = None, fused: bool = True) -> Tensor:
+def readout(feat: Tensor, graph_ptr: Tensor, gate_logit: Tensor | None = None, backend: str = "auto") -> Tensor:
     """The sum of ``feat``, ``[B, F]``; or the mean beside the maximum of ``feat * sigmoid(gate_logit)``, ``[B, 2 F]``.
 
     The result is float32 or better, and an empty graph gets zeros. Nodes after the last graph are padding.
     """
     dtype = torch.promote_types(feat.dtype, torch.float32)
     feat, gate_logit = feat.to(dtype), None if gate_logit is None else gate_logit.to(dtype)
-    if kernel := kernel_for(feat, fused):
+    if kernel := kernel_for(backend, feat, "readout"):
         graph_ptr = graph_ptr.to(feat.device, torch.int64).contiguous()
         return _Readout.apply(kernel, graph_ptr, feat.contiguous(), gate_logit)
     owner = torch.searchsorted(graph_ptr, torch.arange(len(feat), device=feat.device), right=True) - 1

@@ -26,7 +26,7 @@ def fresh(monkeypatch):
 
 def test_the_built_kernel_is_in_use(cpu_module):
     assert backends.status()["cpu"] is None
-    assert backends.choose("auto", CASE.query).module is cpu_module
+    assert backends.choose("auto", CASE.query, "dropout").module is cpu_module
 
 
 def test_a_stale_module_is_not_used(monkeypatch):
@@ -68,12 +68,15 @@ def test_an_old_driver_falls_back_with_one_warning(monkeypatch, emulate, simt_bu
     monkeypatch.setitem(sys.modules, "dgl_textssl.ops._cuda", simt_build[0])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Some GPU")
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(backends, "_fault", lambda *_: None)
 
     def on_gpu(index):
         return SimpleNamespace(dtype=torch.float32, is_cpu=False, is_cuda=True, device=torch.device("cuda", index))
 
-    assert isinstance(choose("auto", on_gpu(0)), CudaKernel)
+    assert isinstance(choose("auto", on_gpu(0), "dropout"), CudaKernel)
     state.driver = 12040
     with pytest.warns(RuntimeWarning, match="CUDA kernel is unavailable.*driver supports only CUDA 12.4") as caught:
-        assert choose("auto", on_gpu(1)) is choose("auto", on_gpu(1)) is None
+        assert choose("auto", on_gpu(1), "dropout") is choose("auto", on_gpu(1), "dropout") is None
     assert len(caught) == 1

@@ -27,8 +27,8 @@ def device(request, poison):
 
 def assert_twins(function, inputs):
     results = []
-    for fused in (True, False):
-        out = function(fused)
+    for backend in ("fused", "torch"):
+        out = function(backend)
         planted = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(out.device)
         results.append((out, *torch.autograd.grad(out, inputs, planted, retain_graph=True)))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
@@ -41,7 +41,9 @@ def test_messages(device, nodes, width, counts):
     feat = torch.randn(width, nodes, requires_grad=True)
     kinds = [(*torch.randint(nodes, (count, 2)).T, torch.rand(count, requires_grad=True)) for count in counts]
     moved = [[part.to(device) for part in kind] for kind in kinds]
-    assert_twins(lambda fused: gather_messages(feat.to(device).T, moved, fused), [feat, *(kind[2] for kind in moved)])
+    assert_twins(
+        lambda backend: gather_messages(feat.to(device).T, moved, backend), [feat, *(kind[2] for kind in moved)]
+    )
 
 
 @pytest.mark.parametrize("node", [-1, 3])
@@ -50,11 +52,11 @@ def test_an_edge_to_no_node_is_refused(node):
         gather_messages(torch.ones(3, 2), [(torch.tensor([node]), torch.tensor([0]), torch.ones(1))])
 
 
-@pytest.mark.parametrize("fused", [True, False])
-def test_padding_edges_change_nothing_and_get_no_gradient(device, fused):
+@pytest.mark.parametrize("backend", ["fused", "torch"])
+def test_padding_edges_change_nothing_and_get_no_gradient(device, backend):
     feat, weight = torch.randn(4, 5, device=device), torch.rand(4, device=device, requires_grad=True)
     src, dst = torch.tensor([[1, -1, 0, -1], [0, -1, 3, -1]], device=device)
-    padded = gather_messages(feat, [(src, dst, weight)] * 2, fused)
+    padded = gather_messages(feat, [(src, dst, weight)] * 2, backend)
     torch.testing.assert_close(padded, gather_messages(feat, [(src[::2], dst[::2], weight[::2])] * 2))
     assert (torch.autograd.grad(padded.square().sum(), weight)[0] != 0).tolist() == [True, False, True, False]
 
@@ -63,17 +65,17 @@ def test_second_derivatives_are_those_of_the_twins(device):
     torch.manual_seed(0)
     src, dst = torch.randint(6, (2, 20), device=device)
 
-    def product(fused):
+    def product(backend):
         def loss(feat):
             logit = feat[src, 0] * feat[dst, 1]  # so the weights depend on the features, as learned ones do
-            messages = gather_messages(feat, [(src, dst, logit.sigmoid())], fused)
-            return messages.pow(3).sum() + mean_entropy(logit, src, dst, fused)
+            messages = gather_messages(feat, [(src, dst, logit.sigmoid())], backend)
+            return messages.pow(3).sum() + mean_entropy(logit, src, dst, backend)
 
         feat, direction = torch.randn(2, 6, 3, generator=torch.Generator().manual_seed(0)).to(device)
         return torch.autograd.functional.hvp(loss, feat, direction)[1]
 
-    assert product(False).abs().min() > 0
-    torch.testing.assert_close(product(True), product(False), atol=1e-4, rtol=1e-4)
+    assert product("torch").abs().min() > 0
+    torch.testing.assert_close(product("fused"), product("torch"), atol=1e-4, rtol=1e-4)
 
 
 def test_deterministic_algorithms_keep_a_gpu_from_atomic_sums(emulate):
@@ -98,7 +100,7 @@ def test_readout(device, sizes, padding, width, gated):
         torch.tensor([0, *sizes]).cumsum(0),
     )
     values, gate = feat.to(device)
-    assert_twins(lambda fused: readout(values, graph_ptr.to(device), gate if gated else None, fused), [feat])
+    assert_twins(lambda backend: readout(values, graph_ptr.to(device), gate if gated else None, backend), [feat])
 
 
 def test_the_first_of_equal_maxima_gets_the_gradient(device):
@@ -121,7 +123,7 @@ def test_embedding(device, width, shared, positions, context):
     table, position, extra = (term if used else None for term, used in zip(terms, (1, positions, context), strict=True))
     arguments = table, word if shared else None, position, group, extra
     inputs = [term for term in (table, position, extra) if term is not None]
-    assert_twins(lambda fused: embed(*arguments, word_rate=0, rate=0, fused=fused), inputs)
+    assert_twins(lambda backend: embed(*arguments, word_rate=0, rate=0, backend=backend), inputs)
 
 
 def test_the_embedding_drops_whole_words_and_replays_its_masks_backward(device):
@@ -142,7 +144,7 @@ def test_the_embedding_drops_whole_words_and_replays_its_masks_backward(device):
 def test_entropy(device, edges, spread):
     torch.manual_seed(edges)
     logit, (src, dst) = (spread * torch.randn(edges, device=device)).requires_grad_(), torch.randint(3, (2, edges))
-    assert_twins(lambda fused: edges * mean_entropy(logit, src.to(device), dst.to(device), fused), [logit])
+    assert_twins(lambda backend: edges * mean_entropy(logit, src.to(device), dst.to(device), backend), [logit])
 
 
 def test_a_seed_and_a_site_decide_the_mask_on_any_device(device, cpu_module):

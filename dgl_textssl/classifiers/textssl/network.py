@@ -53,7 +53,8 @@ class TextSSL(nn.Module):
         super().__init__()
         hidden, backend = settings["hidden"], settings["backend"]
         self.dropout, self.word_dropout = settings["dropout"], settings["word_dropout"]
-        self.residual, self.fused = settings["residual"], backend != "torch"
+        self.residual = settings["residual"]
+        self.backend = backend
         self.project: nn.Module
         if vocabulary:
             self.project = nn.Embedding(vocabulary, hidden, padding_idx=0)
@@ -90,7 +91,7 @@ class TextSSL(nn.Module):
         return [layer for layer in self.layers if isinstance(layer, SparseStructureLayer)]
 
     def drop(self, feat: Tensor, seeds: Tensor | None, site: int, relu: bool = True) -> Tensor:
-        return dropout(feat, self.dropout if self.training else 0.0, relu, self.fused, seeds, site)
+        return dropout(feat, self.dropout if self.training else 0.0, relu, self.backend, seeds, site)
 
     def embed(self, batch: Batch, seeds: Tensor | None = None) -> Tensor:
         """The nodes' first features."""
@@ -100,7 +101,7 @@ class TextSSL(nn.Module):
             extra = self.context(self.drop(context, seeds, 0, relu=False))
         table, sentence = self.project(batch.vectors), batch.structure.group
         rates = {"word_rate": self.word_dropout * self.training, "rate": self.dropout * self.training}
-        return embed(table, batch.word, self.position, sentence, extra, seed=seeds, fused=self.fused, **rates)
+        return embed(table, batch.word, self.position, sentence, extra, seed=seeds, backend=self.backend, **rates)
 
     # The steps in which the network for pairs differs.
 
@@ -151,5 +152,5 @@ class TextSSL(nn.Module):
         if self.residual:
             feat = feat + first
         gate = None if self.gate is None else self.gate(feat)
-        documents = self.summarise(readout(feat, batch.structure.graph_ptr, gate, self.fused), seeds)
+        documents = self.summarise(readout(feat, batch.structure.graph_ptr, gate, self.backend), seeds)
         return Output(self.classify(documents), reg_loss, documents, feat, list(structure.choices))

@@ -12,8 +12,9 @@ from ..._tensors import to_device
 from ...graphs.arrays import members, offsets
 from ...nn.structure import Edges, Structure
 from ...ops import SKIP_FROM, backends
-from ...ops.features import run
+from ...ops.batch import gather_batch
 from ...ops.threshold import edge_capacity
+from ...ops.trials import TRIALS
 from ...training.task import Forward
 from .batches import Documents, documents_of
 from .network import Batch
@@ -39,14 +40,16 @@ def why_not_static(settings: Mapping[str, Any], device: torch.device) -> str | N
         return "a fine-tuned encoder's batches have no fixed shape"
     if settings["backend"] == "torch":
         return "the PyTorch fallback reads sizes back from the device, and backend is 'torch'"
-    if isinstance(kernel := backends.kernel_on(device), str):
-        return f"it needs the fused kernel, and {kernel}"
     if settings["precision"] == "fp16":
         return "fp16 skips steps by itself to scale its loss (bf16 does not)"
     if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
         return "torch's deterministic algorithms are on, and some of them wait for the GPU"
     if edge_capacity(MAX_NODES, settings["temperature"], settings["threshold"]) > MAX_EDGES_PER_NODE * MAX_NODES:
         return f"with so low a threshold, a node may gain more than {MAX_EDGES_PER_NODE} edges"
+    unused = "select_edges" if settings["k"] else "select_topk"
+    for family in TRIALS:
+        if family != unused and isinstance(kernel := backends.checked_kernel(device, family), str):
+            return f"it needs the fused kernel, and {kernel}"
     return None
 
 
@@ -56,7 +59,6 @@ class StaticDocuments:
     def __init__(self, model: nn.Module, documents: Documents, regularise: bool) -> None:
         self.model, self.corpus, self.inputs, self.regularise = model, documents.corpus, documents.inputs, regularise
         self.device, self.pairs = self.inputs.device, documents.pairs
-        self.kernel = backends.kernel_on(self.device)
         host = {name: getattr(self.corpus, name) for name in NODE_ARRAYS + EDGE_ARRAYS}
         self.share = min(1, CORPUS_BYTES / max(sum(array.nbytes for array in host.values()), 1))
         self.arrays = {
@@ -119,11 +121,8 @@ class StaticDocuments:
     def batch(self, bucket: Bucket, step: Tensor) -> Batch:
         """Each node has its own word vector, as finding the distinct ones would wait for the GPU."""
         assert self.table is not None
-        graph_ptr, fields = step.new_empty(self.table.shape[2]), step.new_empty(3, bucket.nodes)
-        ends, weight = step.new_empty(2, bucket.edges), self.arrays["weight"].new_empty(bucket.edges)
         corpus = [self.arrays[name] for name in ("word", "sentence", *EDGE_ARRAYS)]
-        shape = len(graph_ptr) - 1, bucket.nodes, bucket.edges
-        run(self.kernel, "gather_batch", self.table, step, *shape, *corpus, graph_ptr, fields, ends, weight)
+        graph_ptr, fields, ends, weight = gather_batch(self.table, step, corpus, bucket.nodes, bucket.edges)
         node, word, sentence = fields
         static = Edges(ends[0], ends[1], weight)
         structure = Structure(graph_ptr, sentence, static, Edges.none(self.device), bucket.largest, padded=True)

@@ -51,7 +51,7 @@ def _prepare(inputs: Sequence[Tensor], settings: Settings) -> tuple[Batch, Setti
 
 
 def _passes(query: Tensor, settings: Settings) -> Passes:
-    kernel = backends.choose(settings.backend, query)
+    kernel = backends.choose(settings.backend, query, "select_edges")
     if kernel is None:
         return TorchPasses()
     return CpuPasses(kernel) if isinstance(kernel, CpuKernel) else CudaPasses(kernel)

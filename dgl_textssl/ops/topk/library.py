@@ -27,7 +27,7 @@ def select(batch: Batch, settings: Settings) -> TopK:
 
 def _kernel(backend: str, query: Tensor, k: int) -> backends.Kernel | None:
     if k <= MAX_FUSED_K:
-        return backends.choose(backend, query)
+        return backends.choose(backend, query, "select_topk")
     if backend == "fused":
         raise UnavailableError(f"The fused kernels take k up to {MAX_FUSED_K}, not {k}. Pass backend='auto'.")
     return None

@@ -13,6 +13,7 @@ from pathlib import Path
 import pybind11
 
 from dgl_textssl.ops.cuda import CudaKernel
+from dgl_textssl.ops.trials import TRIALS
 from tests.ops.fence import Fenced
 
 HERE = Path(__file__).parent
@@ -57,10 +58,17 @@ def _compile(*arguments):
 
 
 class Emulated(CudaKernel):
-    """``at_end`` says on which side of each tensor the guard page lies. With None there is none."""
+    """``at_end`` says on which side of each tensor the guard page lies. With None there is none.
+
+    It counts as having passed the self-check until ``faults`` is cleared.
+    """
 
     def __init__(self, module, at_end):
-        super().__init__(module if at_end is None else Fenced(module, at_end))
+        super().__init__(module if at_end is None else Fenced(module, at_end), "the emulator")
+        self.faults = dict.fromkeys(TRIALS)
+
+    def is_capturing(self):
+        return False
 
     def queue(self, query):
         return nullcontext(), (DEVICE, STREAM)

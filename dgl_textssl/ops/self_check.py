@@ -1,0 +1,66 @@
+"""Compares a family of kernels with its twin, so that a wrong kernel is found before it touches a user's data."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from . import backends
+from .trials import TRIALS
+
+# A float may be off by this share of itself, plus a tenth of this share of the largest value beside it.
+TOLERANCE = 1e-3
+
+
+def fault(kernel: backends.Kernel, family: str, device: torch.device) -> str | None:
+    """None if the family's kernels give what their twin gives on its fixed batch, else what went wrong.
+
+    The twin of a CUDA kernel is the CPU kernel, and the twin of that is the PyTorch fallback.
+    """
+    # The caller may be inside autocast, inference mode, a checkpoint, a transform or a tracer. All of these belong to
+    # its thread, so a new thread is free of them.
+    with ThreadPoolExecutor(1) as pool, _waits_allowed(device):
+        return pool.submit(_compare, kernel, family, device).result()
+
+
+@contextmanager
+def _waits_allowed(device: torch.device) -> Iterator[None]:
+    """A program may forbid waits for the GPU in all its threads, and the error would pass for the kernel's."""
+    mode = torch.cuda.get_sync_debug_mode() if device.type == "cuda" else 0
+    if mode:
+        torch.cuda.set_sync_debug_mode(0)
+    try:
+        yield
+    finally:
+        if mode:
+            torch.cuda.set_sync_debug_mode(mode)
+
+
+def _compare(kernel: backends.Kernel, family: str, device: torch.device) -> str | None:
+    twin = backends.twin_of(kernel)
+    trial = TRIALS[family]
+    # The fallback's dropout draws from torch's generator, so only two kernels can agree on a mask.
+    drops = twin is not None
+    # Backward stays on this thread, since the caller may be the one on which autograd would run it.
+    with torch.autograd.set_multithreading_enabled(False):
+        with backends.on_trial(twin), torch.random.fork_rng([], enabled=twin is None):
+            wanted = list(trial(torch.device("cpu"), drops))
+        try:
+            with backends.on_trial(kernel):
+                # A trial stops at its first wrong result, before a backward pass could follow wrong indices.
+                for (name, found), (_, right) in zip(trial(device, drops), wanted, strict=True):
+                    if not _agree(found.detach().cpu(), right.detach()):
+                        return f"gave a wrong {name}"
+        except torch.cuda.OutOfMemoryError:  # says nothing of the kernel
+            raise
+        except (RuntimeError, ValueError) as error:
+            return f"failed ({' '.join(str(error).split())[:200]})"
+    return None
+
+
+def _agree(found: Tensor, right: Tensor) -> bool:
+    if found.shape != right.shape or not right.is_floating_point():
+        return torch.equal(found, right)
+    return torch.allclose(found, right, rtol=TOLERANCE, atol=TOLERANCE / 10 * float(right.abs().max()))
