@@ -1,14 +1,44 @@
-"""Capturing a function of fixed shapes as a CUDA graph, and replaying it."""
+"""Capturing a function of fixed shapes as a CUDA graph, checking its first replay, and replaying it."""
 
-from collections.abc import Callable, Hashable, Iterator
+import gc
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+
+Function = Callable[[], Tensor | None]  # a step; if it leaves the update undone, it returns its gradients and loss
+State = Mapping[str, Sequence[Tensor]]  # all that a function changes in place, in named groups
+
+# How far a replay may land from the eager call, as a share of how far that call moved a group. A GPU's sums have no
+# fixed order, and their rounding can tip an edge over its threshold, so two right steps differ a little.
+TOLERANCE = 0.1
 
 
 class CaptureFailed(Exception):
-    """Nothing of the function has run on the device, so the caller can do its work in another way."""
+    """The function's work is not done and its state is as it was, so the caller can do it in another way."""
+
+
+class ReplayDiffers(CaptureFailed):
+    """A graph was captured, and its first replay was wrong."""
+
+
+class _Captured(NamedTuple):
+    graph: Any
+    result: Tensor | None
+
+
+@contextmanager
+def collector_off() -> Iterator[None]:
+    """For a capture, which breaks if the garbage collector destroys an older graph in the middle of it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class CudaGraphs:
@@ -16,28 +46,48 @@ class CudaGraphs:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._replays: dict[Hashable, Callable[[], Any] | None] = {}
+        self._seen: set[Hashable] = set()
+        self._graphs: dict[Hashable, _Captured] = {}
         self._stream: Any = None
         self._pool: Any = None
 
-    def run(self, key: Hashable, function: Callable[[], Any]) -> Any:
+    def run(self, key: Hashable, function: Function, state: Callable[[], State]) -> Tensor | None:
         """Do the work of ``function`` exactly once.
 
         A key's first call runs as it is, which loads kernels and makes the optimiser's state. The second is
-        captured. So a key that comes only once costs no capture.
+        captured and checked. So a key that comes only once costs no capture.
         """
-        if key not in self._replays:
-            self._replays[key] = None
-            with self._side_stream():
-                return function()
-        try:
-            replay = self._replays[key] = self._replays[key] or self._capture(function)
-        except RuntimeError as error:
-            first: BaseException = error
-            while isinstance(first.__context__, RuntimeError):  # ending a broken capture raises once more
-                first = first.__context__
-            raise CaptureFailed(str(first).strip().partition("\n")[0].rstrip(".")) from error
-        return replay()
+        if key in self._graphs:
+            return self._replay(self._graphs[key])
+        if key in self._seen:
+            return self._capture_and_check(key, function, state())
+        self._seen.add(key)
+        with self._side_stream():
+            return function()
+
+    def release(self) -> None:
+        """Destroy the graphs and give their memory back."""
+        self._graphs.clear()
+        self._pool = None
+
+    def _capture_and_check(self, key: Hashable, function: Function, state: State) -> Tensor | None:
+        """Run the function eagerly, put its state and torch's generator back, and do the same by a replay."""
+        before = _values(state)
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), self._side_stream():
+            result = function()
+        wanted = _values(state, result)
+        if not all(values.isfinite().all() for values in wanted.values()):  # such a step proves nothing
+            return result
+        _restore(state, before)
+        captured = self._capture(function)
+        found = _values(state, self._replay(captured))
+        for name, right in wanted.items():
+            moved = (right - before.get(name, 0)).float().norm()
+            if not (found[name] - right).float().norm() <= TOLERANCE * moved:
+                _restore(state, before)
+                raise ReplayDiffers(name)
+        self._graphs[key] = captured
+        return captured.result
 
     @contextmanager
     def _side_stream(self) -> Iterator[None]:
@@ -49,16 +99,36 @@ class CudaGraphs:
             yield
         main.wait_stream(self._stream)
 
-    def _capture(self, function: Callable[[], Any]) -> Callable[[], Any]:
+    def _capture(self, function: Function) -> _Captured:
         graph = torch.cuda.CUDAGraph()
         self._pool = self._pool or torch.cuda.graph_pool_handle()
-        # thread_local, because NCCL's watchdog and the user's other threads may call CUDA meanwhile.
-        with self._side_stream(), torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            result = function()
+        try:
+            with collector_off(), self._side_stream():
+                # thread_local, because NCCL's watchdog and the user's other threads may call CUDA meanwhile.
+                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                    result = function()
+                return _Captured(graph, result)
+        except RuntimeError as error:
+            first: BaseException = error
+            while isinstance(first.__context__, RuntimeError):  # ending a broken capture raises once more
+                first = first.__context__
+            raise CaptureFailed(str(first).strip().partition("\n")[0].rstrip(".")) from error
 
-        def replay() -> Any:
-            with torch.cuda.device(self.device):
-                graph.replay()
-            return result
+    def _replay(self, captured: _Captured) -> Tensor | None:
+        with torch.cuda.device(self.device):
+            captured.graph.replay()
+        return captured.result
 
-        return replay
+
+@torch.no_grad()
+def _values(state: State, result: Tensor | None = None) -> dict[str, Tensor]:
+    """A flat copy of each group."""
+    groups = state if result is None else {**state, "gradients": [result[:-1]], "loss": [result[-1]]}
+    return {name: torch.cat([tensor.flatten() for tensor in group]) for name, group in groups.items()}
+
+
+@torch.no_grad()
+def _restore(state: State, values: Mapping[str, Tensor]) -> None:
+    for name, group in state.items():
+        for tensor, piece in zip(group, values[name].split([tensor.numel() for tensor in group]), strict=True):
+            tensor.copy_(piece.view_as(tensor))

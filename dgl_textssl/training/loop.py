@@ -53,17 +53,18 @@ class Trainer:
         """Train, leave the model at its best epoch in ``eval()``, and return each epoch's figures."""
         if checkpoint:
             self._restore(checkpoint)
-        while not self._finished():
-            try:
+        try:
+            while not self._finished():
                 order = np.random.default_rng([self.seed, len(self.history)]).permutation(self.task.train)
                 loss = self.epoch(order, advance)
                 with self.update.averaged():
                     self._record({"loss": loss} | self._validate())
-            except Diverged:
-                self._give_up()
-                break
-            if checkpoint:
-                self._save(checkpoint)
+                if checkpoint:
+                    self._save(checkpoint)
+        except Diverged:
+            self._give_up()
+        finally:
+            self.steps.release()
         self.task.model.load_state_dict(self.best)
         self.task.model.eval().zero_grad()
         return self.history

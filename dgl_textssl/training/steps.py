@@ -17,7 +17,7 @@ from torch import Tensor
 from .._tensors import to_device
 from ..errors import UnavailableError
 from . import distributed
-from .capture import CaptureFailed, CudaGraphs
+from .capture import CaptureFailed, CudaGraphs, ReplayDiffers, State
 from .task import Forward, Schedule, Task
 from .update import Update
 
@@ -36,7 +36,8 @@ class Diverged(Exception):
 class Steps:
     """Under ``torchrun`` each batch is split between the processes, so they take a lone process's steps.
 
-    If a capture fails, ``must_capture`` raises. Otherwise there is a warning, and the later steps are eager.
+    If a capture fails, ``must_capture`` raises. Otherwise, and wherever a first replay is wrong, there is a warning,
+    and the later steps are eager.
     """
 
     def __init__(self, task: Task, schedule: Schedule, device: torch.device, must_capture: bool = False) -> None:
@@ -68,6 +69,7 @@ class Steps:
             if redo := start < stop:
                 self.update.clear()
                 self.counter.fill_(start)
+                self.losses.zero_()
         return total
 
     def plan(self, order: np.ndarray, epoch: int, seed: int) -> None:
@@ -92,6 +94,7 @@ class Steps:
         tables = [to_device(table, self.device) for table in (floats, seeds, self.task.objective.targets[rows])]
         self.tables = [old.copy_(new) for old, new in zip(self.tables, tables, strict=False)] or tables
         self.counter.zero_()
+        self.losses.zero_()  # the check of a replay measures a loss by how far it moves this table
         if self.static is not None:
             self.static.plan(self.batches, self.slots)
 
@@ -101,15 +104,32 @@ class Steps:
         try:
             shared = self._eager(self.batches[step]) if bucket is None else self._static(bucket)
         except CaptureFailed as error:
-            cause = f"The training step could not be captured as a CUDA graph ({error})."
-            if self.must_capture:
-                raise UnavailableError(f"{cause} Train with capture=False (--no-capture).") from error
-            warnings.warn(f"{cause} Training goes on with the slower eager step.", RuntimeWarning, stacklevel=2)
-            self.static = None
+            self._stop_capturing(error)
             shared = self._eager(self.batches[step])
         if shared is not None:  # outside the graph, since the processes may be in different buckets
             distributed.sum_in_place(shared)
             self._apply(self.update.split(shared[:-1]), shared[-1], self._current(self.tables[0]))
+
+    def release(self) -> None:
+        """Destroy the captured steps, and do not leave that to the garbage collector."""
+        if self.graphs is not None:
+            self.graphs.release()
+
+    def _stop_capturing(self, error: CaptureFailed) -> None:
+        if isinstance(error, ReplayDiffers):
+            cause = f"The first replay of a captured step differed from the eager step in the {error}, and was undone."
+        else:
+            cause = f"The training step could not be captured as a CUDA graph ({error})."
+            if self.must_capture:
+                raise UnavailableError(f"{cause} Train with capture=False (--no-capture).") from error
+        warnings.warn(f"{cause} Training goes on with the slower eager step.", RuntimeWarning, stacklevel=2)
+        self.static = None
+        self.release()
+
+    def _state(self) -> State:
+        if distributed.size() > 1:  # the update then lies outside the graph
+            return {}
+        return {"loss": [self.losses], "step counter": [self.counter], **self.update.state()}
 
     def _eager(self, rows: np.ndarray) -> Tensor | None:
         return self._step(partial(self.task.forward, rows), len(rows))
@@ -117,7 +137,7 @@ class Steps:
     def _static(self, bucket: Hashable) -> Tensor | None:
         assert self.static is not None
         step = partial(self._step, partial(self.static.forward, bucket, self.counter), self.slots)
-        return step() if self.graphs is None else self.graphs.run(bucket, step)
+        return step() if self.graphs is None else self.graphs.run(bucket, step, self._state)
 
     def _current(self, table: Tensor) -> Tensor:
         return table.index_select(0, self.counter)[0]

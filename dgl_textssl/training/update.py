@@ -66,6 +66,13 @@ class Update:
     def clear(self) -> None:
         self.nan_so_far.zero_()
 
+    def state(self) -> dict[str, list[Tensor]]:
+        """All that :meth:`apply` changes, once it has run."""
+        adam = [self.optimizer.state[parameter] for parameter in self.parameters]
+        groups = {f"optimiser's {name}": [each[name] for each in adam] for name in adam[0]}
+        groups |= {"parameters": self.parameters, "NaN guard": [self.nan_so_far, self.failed]}
+        return groups if self.average is None else groups | {"running mean": [self.average]}
+
     def is_finite(self) -> bool:
         return bool(parameters_to_vector(self.parameters).isfinite().all())
 

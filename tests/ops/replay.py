@@ -18,7 +18,7 @@ allocates or makes a view; on a GPU a few take two or more. Every tensor counts 
 """
 
 import ctypes
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from unittest import mock
 
@@ -43,6 +43,12 @@ class Graph:
 
     def __init__(self):
         self.result, self.launches, self.steps, self.memory = None, [], [], []
+        self.overwritten = []
+
+    def undo(self):
+        """Put back what the recording wrote in place, since a real capture runs nothing."""
+        for tensor, earlier in reversed(self.overwritten):
+            tensor.copy_(earlier)
 
     def replay(self):
         with torch.no_grad():
@@ -53,6 +59,14 @@ class Graph:
 
 def record(module, state, function, *arguments, **options):
     """Run ``function(*arguments, **options)`` and return its Graph. ``module`` and ``state`` come from simt.build."""
+    with recording(module, state) as graph:
+        graph.result = function(*arguments, **options)
+    return graph
+
+
+@contextmanager
+def recording(module, state):
+    """The Graph of what the block does."""
     recorder, waits = _Recorder(ctypes.CDLL(module.__file__)), state.waits
     with ExitStack() as stack:
         # No guard pages, since those are copies; and no CPU kernel, whose work the record would miss.
@@ -63,11 +77,10 @@ def record(module, state, function, *arguments, **options):
         recorder.shim.simt_record(True)
         stack.callback(recorder.shim.simt_record, False)
         with recorder:
-            recorder.graph.result = function(*arguments, **options)
+            yield recorder.graph
         recorder.take_kernels()
     if state.waits != waits:
         raise Waited("a kernel's launcher waits for its stream")
-    return recorder.graph
 
 
 def _forbidden(name):
@@ -94,6 +107,11 @@ class _Recorder(TorchDispatchMode):
         _refuse_waits(op, name, args, kwargs)
         self.take_kernels()
         inputs = _aliases((args, kwargs))
+        given = dict(zip((each.name for each in op._schema.arguments), inputs[0], strict=False)) | inputs[1]
+        written = [
+            given.get(each.name) for each in op._schema.arguments if each.alias_info and each.alias_info.is_write
+        ]
+        self.graph.overwritten += [(tensor, tensor.clone()) for tensor in tree_leaves(written) if tensor is not None]
         result = op(*args, **kwargs)
         outputs = _aliases(result)
         self.graph.memory += [inputs, outputs]  # the kernels hold bare addresses

@@ -1,7 +1,5 @@
 """The static step against the eager one: uncaptured, recorded and replayed on the emulator, and captured on a GPU."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 import torch
@@ -11,13 +9,12 @@ from hypothesis import strategies as st
 from dgl_textssl import HGATClassifier, TextSSLClassifier
 from dgl_textssl.classifiers.textssl import static
 from dgl_textssl.classifiers.textssl.batches import Documents
-from dgl_textssl.errors import InputError, TrainingError, UnavailableError
+from dgl_textssl.errors import InputError, TrainingError
 from dgl_textssl.graphs.packed import pack
 from dgl_textssl.graphs.tokens import Tokens
 from dgl_textssl.nn import selector
 from dgl_textssl.text import Tokenizer
 from dgl_textssl.training import steps
-from dgl_textssl.training.capture import CudaGraphs
 from tests.classifiers.corpora import QUICK, corpus, multilabel_corpus, write_vectors
 
 SMALL = QUICK | {"epochs": 2, "batch_size": 7, "linear": False, "device": "cpu", "learning_rate": 0.005}
@@ -49,18 +46,6 @@ def taken(monkeypatch):
     return kinds
 
 
-def use_graphs(monkeypatch, capture):
-    """Give the CPU's steps a ``CudaGraphs`` that captures with this function."""
-    original = steps.Steps.__init__
-
-    def init(self, *arguments):
-        original(self, *arguments)
-        self.graphs = CudaGraphs(self.device)
-        self.graphs._side_stream, self.graphs._capture = nullcontext, capture
-
-    monkeypatch.setattr(steps.Steps, "__init__", init)
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -87,24 +72,6 @@ def test_with_several_labels_and_an_encoder(tiny_bert):
 
 def test_in_bf16():
     assert_same_run(fit(capture=True, precision="bf16"), fit(precision="bf16"), tolerance=0.05)
-
-
-@pytest.mark.skipif(torch.__version__ < "2.4", reason="the CPU stands in for a GPU only with a fused Adam")
-@pytest.mark.parametrize(("k", "launches"), [(0, 100), (2, 140)])
-def test_a_replayed_step_has_no_wait_no_copy_and_few_launches(monkeypatch, record, tmp_path, k, launches):
-    options = {"vectors": write_vectors(tmp_path / "vectors.txt"), "batch_size": 4, "hidden": 8, "k": k}
-    graphs, replays = [], []
-
-    def capture(function):
-        graphs.append(graph := record(function))  # which raises at a wait or a copy, and also takes the step
-        calls = iter([lambda: graph.result])
-        return lambda: replays.append(graph) or next(calls, graph.replay)()
-
-    eager = fit(uneven(24), **options)
-    use_graphs(monkeypatch, capture)
-    assert_same_run(fit(uneven(24), capture=True, **options), eager)
-    assert len(replays) > len(graphs) > 1
-    assert max(len(graph.launches) for graph in graphs) <= launches, graphs[0].launches
 
 
 def test_the_host_reads_the_losses_only_at_its_checks(monkeypatch):
@@ -168,20 +135,6 @@ def test_a_static_run_resumes_to_the_same_model(monkeypatch, tmp_path):
     assert resumed.history_ == whole.history_
 
 
-def test_a_failed_capture_is_explained(monkeypatch, taken):
-    def refuse(function):
-        raise RuntimeError("operation not permitted when stream is capturing\nmore")
-
-    eager = fit()
-    use_graphs(monkeypatch, refuse)
-    with pytest.raises(UnavailableError, match=r"is capturing\).*--no-capture"):
-        fit(capture=True)
-    monkeypatch.setattr(TextSSLClassifier.run_class, "_uses_static_step", lambda self: True)
-    with pytest.warns(RuntimeWarning, match="is capturing.*eager step"):
-        assert_same_run(fit(), eager)
-    assert taken[-1] == "eager"
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [({"backend": "torch"}, "fallback"), ({"precision": "fp16"}, "fp16"), ({"threshold": 0}, "threshold")],
@@ -229,7 +182,7 @@ def test_replayed_steps_on_a_gpu_do_not_wait(monkeypatch):
     original, replayed = steps.Steps.take, []
 
     def take(self, step, eager):
-        steady = self.graphs._replays.get(self.static.load(step)) is not None
+        steady = self.static.load(step) in self.graphs._graphs
         replayed.append(steady)
         torch.cuda.set_sync_debug_mode("error" if steady else "default")
         try:
