@@ -41,13 +41,16 @@ def _attention(predictor: HGATPredictor, sample: Sample) -> dict[str, Any]:
     features, links = predictor.reader.read([sample])
     output, edges = predictor.run(features, links)
     spans = predictor.reader.spans(sample.text)
+    similarities = predictor.reader.similarities(sample.text)
     nodes = [(name, node) for name, part in links.items() for node in sorted(part.indices.tolist())]
     neighbours: list[dict[str, Any]] = [{"type": DOCUMENT, "name": "this text", "spans": []}]
     for node_type, node in nodes:
         name = predictor.reader.name(node_type, node)
         neighbours.append({"type": node_type, "name": name, "spans": spans.get((node_type, node), [])})
-        if node_type == DOCUMENT and predictor.sources is not None:
-            neighbours[-1] |= predictor.sources.describe(node, predictor.classes)
+        if node_type == DOCUMENT:
+            neighbours[-1]["similarity"] = float(similarities[node])
+            if predictor.sources is not None:
+                neighbours[-1] |= predictor.sources.describe(node, predictor.classes)
     by_type = torch.stack([layer.types[0] for layer in output.attention], 1).tolist()
     by_node = torch.stack([layer.edges[edges.src.argsort()] for layer in output.attention], 1).tolist()
     return {

@@ -103,10 +103,17 @@ class Reader:
         texts = texts_of(samples)
         tokens = Tokens.of(texts, self.tokenizer)
         counts = self.vocabulary.counts(tokens)
-        vectors = text_vectors(texts, self.vocabulary.tf_idf(counts), self.encoder, self._wide_table)
-        vectors = centred(vectors, self.centre)
+        vectors = self._vectors(texts, counts)
         links = self.links(samples, tokens, counts, vectors)
         return self.features(counts, vectors, links), links
+
+    def similarities(self, text: str) -> np.ndarray:
+        """The cosine between ``text`` and each text of the pool."""
+        counts = self.vocabulary.counts(Tokens.of([text], self.tokenizer))
+        return self.pool @ self._vectors([text], counts)[0]
+
+    def _vectors(self, texts: Sequence[str], counts: sparse.csr_matrix) -> np.ndarray:
+        return centred(text_vectors(texts, self.vocabulary.tf_idf(counts), self.encoder, self._wide_table), self.centre)
 
     @cached_property
     def _wide_table(self) -> np.ndarray:

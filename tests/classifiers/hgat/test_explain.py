@@ -84,6 +84,16 @@ def test_similar_documents_carry_their_rows_and_labels():
     assert all(set(each["labels"] or ()) == set(labels[each["row"] - 1] or ()) for each in found)
 
 
+def test_a_documents_similarity_is_the_cosine_that_made_it_a_neighbour(classifier):
+    reader = classifier.predictor_.reader
+    found = similar_documents(classifier, ROW)
+    cosines = np.sort(reader.similarities(ROW["text"]))[::-1]
+    assert sorted((each["similarity"] for each in found), reverse=True) == pytest.approx(cosines[: len(found)])
+    assert cosines[0] > cosines[len(found) - 1] and reader.similarities(corpus(45)[0][0]).max() == pytest.approx(
+        1, abs=0.01
+    )
+
+
 def test_the_command_stores_the_rows_of_the_file(tmp_path):
     texts, labels = corpus(30)
     lines = [
