@@ -16,23 +16,28 @@ Data = Mapping[str, Any]
 
 
 def _weight_cells(attention: Sequence[float], scale: float, colour: str) -> list[Markup]:
-    return [tag("td", tag("div", bar(value / scale, colour), f"{value:.2f}")) for value in attention]
+    return [tag("td", tag("div", bar(value / scale, colour), f"{value:.3f}")) for value in attention]
 
 
 def _source(neighbour: Data) -> Markup | None:
-    """A similar document's label and row, where the model stored them."""
-    if "row" not in neighbour:
-        return None
-    labels = [tag("b", inline_name(label)) for label in neighbour["labels"] or ()]
-    missing = "unlabelled" if neighbour["labels"] is None else "no label"
-    return tag("div", labels or tag("i", missing), tag("span", f"row {neighbour['row']:,}"), class_="source")
+    """A similar document's label and row, where the model stored them, and its similarity to the text."""
+    facts: list[Any] = []
+    if "row" in neighbour:
+        labels = [tag("b", inline_name(label)) for label in neighbour["labels"] or ()]
+        missing = "unlabelled" if neighbour["labels"] is None else "no label"
+        facts += [labels or tag("i", missing), tag("span", f"row {neighbour['row']:,}")]
+    if "similarity" in neighbour:
+        facts.append(tag("span", f"similarity {neighbour['similarity']:.2f}"))
+    return tag("div", facts, class_="source") if facts else None
 
 
 def _type_rows(node_type: Data, members: Sequence[Data], word_starts: Sequence[int], scale: float) -> Markup:
     title = inline_name(_TITLES.get(node_type["type"], node_type["type"]))
     rows = [tag("tr", tag("th", title), _weight_cells(node_type["attention"], scale, "layer2"))]
-    for rank, neighbour in enumerate(sorted(members, key=lambda neighbour: -sum(neighbour["attention"]))):
-        spans = (range(*(bisect_left(word_starts, offset) for offset in span)) for span in neighbour["spans"])
+    # Documents get nearly equal attention, so they go by similarity, after the text itself.
+    ranked = sorted(members, key=lambda node: (-node.get("similarity", math.inf), -sum(node["attention"])))
+    for rank, neighbour in enumerate(ranked):
+        spans = (range(bisect_left(word_starts, a), bisect_left(word_starts, b)) for a, b in neighbour["spans"])
         words = ",".join(str(word) for span in spans for word in span)
         name = inline_name(neighbour["name"], 120)
         first = tag("td", _source(neighbour), tag("button", name) if words else name)
@@ -47,7 +52,8 @@ def _type_rows(node_type: Data, members: Sequence[Data], word_starts: Sequence[i
 
 def attention_card(data: Data, shown: Iterable[int]) -> Markup:
     """``shown`` has the indices of the words that are on the page."""
-    neighbours, word_starts = data["neighbours"], [data["words"][i]["start"] for i in shown]
+    neighbours = data["neighbours"]
+    word_starts = [data["words"][i]["start"] for i in shown]
     largest = max(value for row in [*data["node_types"], *neighbours] for value in row["attention"])
     scale = max(math.ceil(10 * largest - 1e-6), 1) / 10
     groups = [
@@ -60,8 +66,12 @@ def attention_card(data: Data, shown: Iterable[int]) -> Markup:
         f"All bars are on one scale, from 0 to {scale:g}.",
         "A topic or a document is named by its strongest words. Point at a topic or an entity to see its words.",
     ]
+    if any("similarity" in row for row in neighbours):
+        notes.append("Similarity is the cosine between a document's vector and this text's.")
     if any("row" in row for row in neighbours):
-        notes.append("Rows are those of the training data, counted from 1 without the header.")
+        notes.append(
+            f"Rows are those of {data.get('source') or 'the training data'}, counted from 1 without the header."
+        )
     elif sum(row["type"] == "document" for row in neighbours) > 1:  # the first is the text itself
         notes.append("This model does not hold its documents' labels and rows. Train it again to see them.")
     return card("Attention", tag("div", tag("table", head, groups)), note(" ".join(notes)), id="attention")

@@ -10,21 +10,25 @@ const words = all(".w");
 const numbers = new Map(words.map((word, i) => [word, i]));
 const dots = new Map(all("#vectors circle").map((dot) => [Number(dot.dataset.node), dot]));
 const wordsNamed = (element) => element.dataset.words.split(",").map(Number);
-const wordsOf = new Map();
-data.nodes.forEach((node, i) => node === null || wordsOf.get(node)?.push(i) || wordsOf.set(node, [i]));
+const firstWords = new Map();
+data.nodes.forEach((node, i) => {
+  if (!firstWords.has(node)) firstWords.set(node, i);
+});
 
 const asEdge = ([source, target, layer, score]) => ({ source, target, layer, score });
 const learned = data.edges.map(asEdge); // the highest score first
 const windows = data.window.map(asEdge);
 const MAX_ARCS = 2000;
 const TIP_LINES = 5; // of edges or occurrences, before the rest are folded away
-const first = (node) => wordsOf.get(node)[0];
+const first = (node) => firstWords.get(node);
 const strength = (edge) => (edge.layer ? Math.sqrt(edge.score / (learned[0].score || 1)) : 0.15);
-const colour = (edge) => `layer${edge.layer && ((edge.layer - 1) % 4) + 1}`;
+const colour = (edge) => `layer${edge.layer ? ((edge.layer - 1) % 4) + 1 : 0}`;
 const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(3);
 let explained = data.classes[0];
 let boxes = [];
 let pinned = null; // the selection that a click has fixed: { words, origin }
+let byKeyboard = false; // a key was pressed since the pointer last moved
+let tabStop = words[0]; // of a long text
 
 function add(parent, name, attributes) {
   const element = document.createElementNS(parent.namespaceURI, name);
@@ -85,6 +89,8 @@ function drawOverview(edges) {
     const ticks = explained.shades.map((s, i) => (s * sign > 0 ? `M${along(i)} ${AXIS + 8}v${-19 * s}` : ""));
     add(overview, "path", { class: kind, d: ticks.join(""), "stroke-width": Math.max(1, overviewWidth / words.length - 1) });
   }
+  const second = text.querySelector(".half + .half .w");
+  if (second) add(overview, "path", { class: "divider", d: `M${along(numbers.get(second) - 0.5)} ${AXIS - 14}V96` });
   markView();
 }
 
@@ -156,20 +162,25 @@ function addLines(parent, lines) {
   }
 }
 
+function whereIs(word) {
+  const sentence = `sentence ${word.closest(".row").firstChild.textContent}`;
+  const half = word.closest(".half");
+  return half ? `${half.getAttribute("aria-label").toLowerCase()}, ${sentence}` : sentence;
+}
+
 // Fills the tooltip for one word, with its edges, or for all occurrences of a word, with the value of each.
 function fillTip(chosen, edges) {
   const [i] = chosen;
-  const sentence = (word) => word.closest(".row").firstChild.textContent;
   const total = [`sum of ${data.counts[i]} occurrences`, signed(explained.totals[i])];
   const parts = Object.entries(explained.parts).map(([part, values]) => [`${part} part`, signed(values[i])]);
   const edgeLine = (edge) => {
     const sends = edge.source === data.nodes[i];
     const other = words[first(sends ? edge.target : edge.source)];
     const name = `\u2068${other.textContent}\u2069`; // isolated, like <bdi>
-    return [`${sends ? "to" : "from"} ${name} (sentence ${sentence(other)})`, edge.score.toPrecision(2)];
+    return [`${sends ? "to" : "from"} ${name} (${whereIs(other)})`, edge.score.toPrecision(2)];
   };
   const single = chosen.length === 1;
-  const list = single ? edges.map(edgeLine) : chosen.map((j) => [`in sentence ${sentence(words[j])}`, signed(explained.values[j])]);
+  const list = single ? edges.map(edgeLine) : chosen.map((j) => [`in ${whereIs(words[j])}`, signed(explained.values[j])]);
   tip.replaceChildren();
   addLines(tip, [[words[i].textContent, single ? signed(explained.values[i]) : ""]]);
   if (single && parts.length > 1) addLines(tip, parts);
@@ -178,19 +189,55 @@ function fillTip(chosen, edges) {
   const rest = list.slice(TIP_LINES);
   if (!rest.length) return;
   const more = `${rest.length} more ${single ? "edge" : "occurrence"}${rest.length > 1 ? "s" : ""}`;
-  if (!pinned) return addLines(tip, [[`Click for ${more}`]]);
+  if (!pinned) return addLines(tip, [[`${byKeyboard ? "Press Enter" : "Click"} for ${more}`]]);
   const details = add(tip, "details", {});
   add(details, "summary", {}).textContent = more;
   addLines(details, rest);
 }
 
+// How many pixels further away the tooltip would rather stand than cover all the elements of a kind.
+const COVERING = {
+  ".w.active": 1000000,
+  ".w.linked": 50000,
+  "aside button": 2000,
+  ".pointed [data-edge]": 300,
+  ".tools": 150,
+};
+const TIP_STEP = 12; // pixels between the places that are tried
+const TIP_MARGIN = 5;
+
+const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+
+function gapBetween(a, b) {
+  return Math.hypot(Math.max(a.left - b.right, b.left - a.right, 0), Math.max(a.top - b.bottom, b.top - a.bottom, 0));
+}
+
+// Puts the tooltip in the window, as near to the anchor as it can stand without hiding what is highlighted.
 function placeTip(anchor) {
-  const box = anchor.getBoundingClientRect();
   const { clientWidth, clientHeight } = document.documentElement;
-  const beside = box.right + 12 + tip.offsetWidth < clientWidth;
-  const below = box.bottom + 6 + tip.offsetHeight < clientHeight;
-  tip.style.left = `${scrollX + Math.max(4, beside ? box.right + 12 : box.left - 12 - tip.offsetWidth)}px`;
-  tip.style.top = `${scrollY + Math.max(4, below ? box.bottom + 6 : box.top - 6 - tip.offsetHeight)}px`;
+  const view = new DOMRect(0, 0, clientWidth, clientHeight);
+  const near = anchor.getBoundingClientRect();
+  const obstacles = [{ boxes: [near], cost: COVERING[".w.active"] }];
+  for (const [selector, cost] of Object.entries(COVERING)) {
+    const boxes = all(selector).map((element) => element.getBoundingClientRect());
+    obstacles.push({ boxes: boxes.filter((box) => overlap(box, view)), cost });
+  }
+  const width = tip.offsetWidth + 2 * TIP_MARGIN;
+  const height = tip.offsetHeight + 2 * TIP_MARGIN;
+  let best = { left: 0, top: 0, cost: Infinity };
+  for (let top = 0; top + height <= clientHeight; top += TIP_STEP) {
+    for (let left = 0; left + width <= clientWidth; left += TIP_STEP) {
+      const place = { left, top, right: left + width, bottom: top + height };
+      place.cost = gapBetween(place, near) + Math.abs(left - near.left) / 10;
+      for (const { boxes, cost } of obstacles) {
+        if (place.cost >= best.cost) break;
+        for (const box of boxes) if (overlap(place, box)) place.cost += cost / boxes.length;
+      }
+      if (place.cost < best.cost) best = place;
+    }
+  }
+  tip.style.left = `${scrollX + best.left + TIP_MARGIN}px`;
+  tip.style.top = `${scrollY + best.top + TIP_MARGIN}px`;
 }
 
 // Highlights a selection's words with all their edges. Null restores the resting view.
@@ -209,11 +256,16 @@ function highlight(selection) {
   const inOverview = overview && add(overview, "g", { class: "pointed" });
   const opacity = 0.85 * Math.min(1, 5 / Math.sqrt(edges.length));
   for (const edge of chosen.length === 1 ? windows.filter(touches) : []) drawInText(inText, edge, 0.8);
-  for (const edge of edges.slice(0, MAX_ARCS)) {
-    drawInText(inText, edge, opacity);
-    if (overview) drawInOverview(inOverview, edge, opacity);
+  // The strongest come last, so a word with several of these edges is outlined for its best one.
+  for (const edge of edges.slice(0, MAX_ARCS).reverse()) {
+    const faded = opacity * (0.3 + 0.7 * strength(edge));
+    drawInText(inText, edge, faded);
+    if (overview) drawInOverview(inOverview, edge, faded);
     for (const node of [edge.source, edge.target].filter((node) => !nodes.has(node))) {
-      for (const element of [words[first(node)], dots.get(node)]) element?.classList.add("linked");
+      for (const element of [words[first(node)], dots.get(node)]) {
+        element?.classList.add("linked");
+        element?.style.setProperty("--strength", strength(edge).toFixed(2));
+      }
     }
   }
   for (const i of chosen) for (const element of [words[i], dots.get(data.nodes[i])]) element?.classList.add("active");
@@ -243,20 +295,37 @@ function selectionAt(element) {
   return { origin, words: [...origin.parentNode.querySelectorAll(".w")].map((word) => numbers.get(word)) };
 }
 
+// A click pins a selection and takes the focus to its first word. A second click lets go.
+function togglePin(selection) {
+  if (!selection || selection.origin === pinned?.origin) return pin(null);
+  const word = words[selection.words[0]];
+  if (!text.contains(selection.origin)) word.scrollIntoView({ block: "nearest" });
+  word.focus({ preventScroll: true });
+  pin(selection);
+  if (byKeyboard && !tip.hidden) tip.querySelector("summary")?.focus();
+}
+
+function showMoreRows(button) {
+  const next = button.closest("tbody").querySelector("tr[hidden]");
+  for (const row of button.closest("tbody").rows) row.hidden = row.contains(button);
+  next.tabIndex = -1;
+  next.focus();
+}
+
 function onClick({ target, clientX }) {
   if (target.closest(".controls, #tip")) return;
   if (target.closest("button.class")) {
     showClass(target.closest("button").value);
     draw();
   } else if (target.matches(".more")) {
-    for (const row of target.closest("tbody").rows) row.hidden = row.contains(target);
+    showMoreRows(target);
   } else if (overview?.contains(target)) {
     const i = Math.floor(((clientX - overview.getBoundingClientRect().left) / overviewWidth) * words.length);
-    words[Math.min(i, words.length - 1)].scrollIntoView({ block: "center" });
+    const word = words[Math.min(i, words.length - 1)];
+    word.scrollIntoView({ block: "center" });
+    word.focus();
   } else {
-    const selection = selectionAt(target);
-    if (selection && !text.contains(target)) words[selection.words[0]].scrollIntoView({ block: "nearest" });
-    pin(selection?.origin === pinned?.origin ? null : selection);
+    togglePin(selectionAt(target));
   }
 }
 
@@ -271,29 +340,56 @@ function wordAfterKey(word, key) {
 
 function onKey(event) {
   const { target, key } = event;
+  byKeyboard = true;
+  // From the tooltip, the keys go on at the word that it stands by.
+  const word = tip.contains(target) ? words[pinned.words[0]] : target;
   if (key === "Escape") {
-    if (tip.contains(target)) pinned.origin.focus();
+    if (word !== target) word.focus();
     pin(null);
   } else if (numbers.has(target) && (key === "Enter" || key === " ")) {
     event.preventDefault();
     target.click();
-    tip.querySelector("summary")?.focus();
-  } else if (numbers.has(target) && key.startsWith("Arrow") && !event.altKey) {
+  } else if (numbers.has(word) && key.startsWith("Arrow") && !event.altKey && !target.matches("[open] summary")) {
     event.preventDefault();
-    wordAfterKey(target, key)?.focus();
+    wordAfterKey(word, key)?.focus();
   }
 }
 
-// Tab visits every word of a short text. A long text is one stop, and the arrow keys move within it.
-words.forEach((word, i) => Object.assign(word, { role: "button", tabIndex: overview && i ? -1 : 0 }));
-document.addEventListener("pointerover", ({ target }) => pinned || highlight(selectionAt(target)));
-document.documentElement.addEventListener("pointerleave", () => pinned || highlight(null));
-document.addEventListener("focusin", ({ target }) => {
+function onFocus({ target }) {
+  if (overview && numbers.has(target)) {
+    tabStop.tabIndex = -1;
+    tabStop = target;
+    tabStop.tabIndex = 0;
+  }
   if (!target.matches(":focus-visible") || tip.contains(target)) return;
   const selection = selectionAt(target);
-  if (selection) pinned = null;
+  if (selection) {
+    pinned = null;
+    target.scrollIntoView({ block: "nearest" }); // the browser would do so only after the tooltip is placed
+  }
   highlight(pinned ?? selection);
-});
+}
+
+// A page that scrolls under a resting pointer sends pointerover too, so only a move takes over from the keyboard.
+function followPointer({ target }) {
+  if (!pinned && !byKeyboard) highlight(selectionAt(target));
+}
+
+function onPointerMove(event) {
+  if (!byKeyboard) return;
+  byKeyboard = false;
+  followPointer(event);
+}
+
+// Tab visits every word of a short text. A long text is one stop, at the word last visited, and the arrow keys move in it.
+for (const word of words) {
+  word.setAttribute("role", "button");
+  word.tabIndex = overview && word !== tabStop ? -1 : 0;
+}
+document.addEventListener("pointerover", followPointer);
+document.documentElement.addEventListener("pointerleave", followPointer);
+document.addEventListener("pointermove", onPointerMove);
+document.addEventListener("focusin", onFocus);
 document.addEventListener("click", onClick);
 document.addEventListener("keydown", onKey);
 document.addEventListener("input", draw);
@@ -302,7 +398,8 @@ tip.addEventListener("toggle", () => pinned && placeTip(words[pinned.words[0]]),
 if (overview) addEventListener("scroll", markView, { passive: true });
 if (limit) {
   limit.max = Math.min(learned.length, 500);
-  limit.value = overview ? 12 : words.length > 60 ? 20 : 30;
+  if (overview) limit.value = 12;
+  else limit.value = words.length > 60 ? 20 : 30;
 }
 if (chooser) showClass(0);
 new ResizeObserver(draw).observe(text);

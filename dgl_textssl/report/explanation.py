@@ -1,6 +1,7 @@
 """The page that explains one prediction. ``docs/explain.md`` describes the data that it is made from."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 from markupsafe import Markup
 
 from .attention import attention_card
-from .markup import bar, card, inline_name, note, page, percent, tag
+from .markup import bar, card, css_classes, inline_name, note, page, percent, tag
 from .passages import choose_passages, passages_html
 from .plots import scatter_plot
 
 MAX_EDGES = 20_000
 LONG_TEXT = 150  # words from which the text is set closer, under an overview
 _TOP_WORDS = 6
+_LEAST_TOTAL = 0.005  # less would be listed as 0.00
 _HUBS = 4
+_FEW_ROWS = 5  # up to which the rows stand far apart, with room for their arcs
+_LAYER_COLOURS = 4
 
 Data = Mapping[str, Any]
 
@@ -24,7 +28,7 @@ def _shades(values: Sequence[float]) -> list[float]:
     """From -1 to 1. The largest 1% saturate, so that one outlier does not make all other words pale."""
     sizes = sorted(filter(None, map(abs, values)), reverse=True) or [1]
     full = sizes[len(sizes) // 100]
-    return [round(min(abs(value) / full, 1) ** 0.7 * (1 if value > 0 else -1), 2) for value in values]
+    return [round(math.copysign(min(abs(value) / full, 1) ** 0.7, value), 2) for value in values]
 
 
 def _occurrences(data: Data) -> dict[str, list[int]]:
@@ -47,7 +51,7 @@ def _heading(data: Data) -> Markup:
     counts = {"word": len(words), "sentence": words[-1]["sentence"] + 1 if words else 0}
     if "edges" in data:
         counts["learned edge"] = len(data["edges"])
-    facts = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
+    facts = [f"1 {noun}" if count == 1 else f"{count:,} {noun}s" for noun, count in counts.items()]
     return tag(
         "header",
         tag("p", f"{data['model']} predicts", class_="kicker"),
@@ -62,50 +66,57 @@ def _probabilities(data: Data, explained: Sequence[Data]) -> Markup:
     first: list[Markup] = []
     rest: list[Markup] = []
     for rank, row in enumerate(data["classes"]):
-        label, probability, predicted = row["label"], row["probability"], row["label"] in data["predicted"]
+        label, probability = row["label"], row["probability"]
+        predicted = label in data["predicted"]
         threshold = tag("small", f"threshold {row['threshold']:.0%}") if "threshold" in row else None
-        cells = inline_name(label), tag("span", threshold, percent(probability)), bar(probability, "for" * predicted)
+        figure = tag("span", threshold, percent(probability))
+        cells = inline_name(label), figure, bar(probability, "for" if predicted else "")
         if label in numbers:
             first.append(tag("button", cells, value=numbers[label], class_="class"))
+        elif predicted or rank < len(explained):
+            first.append(tag("div", cells, class_="class"))
         else:
-            (first if predicted or rank < len(explained) else rest).append(tag("div", cells, class_="class"))
+            rest.append(tag("div", cells, class_="class"))
     how = note("To shade the words for one of these, explain it with --label.") if numbers else None
     more = tag("details", tag("summary", f"{len(rest):,} more"), rest, how) if rest else None
     hint = note("Click a class to shade the words for it.") if len(numbers) > 1 else None
     return card("Probabilities", first, more, hint, id="classes")
 
 
-def _word_button(word: str, value: str, positions: Sequence[int], count: int = 1) -> Markup:
-    name = tag("span", inline_name(word, 30), tag("small", f" ×{count:,}") if count > 1 else None)
-    return tag("button", name, tag("span", value), data_words=",".join(map(str, positions)) or None)
+def _word_button(word: str, value: str, indices: Sequence[int], shown: Mapping[int, int]) -> Markup:
+    name = tag("span", inline_name(word, 30), tag("small", f" ×{len(indices):,}") if len(indices) > 1 else None)
+    positions = ",".join(str(shown[i]) for i in indices if i in shown)
+    return tag("button", name, tag("span", value), data_words=positions or None)
+
+
+def _signed(value: float) -> str:
+    return f"{value:+.2f}".replace("-", "−")
 
 
 def _word_lists(data: Data, explained: Sequence[Data], shown: Mapping[int, int]) -> Markup | None:
     panels = []
     for number, each in enumerate(explained):
         ranked = top_words(data, each["words"])
-        columns, repeats = [], False
-        for side, sign in ("for", 1), ("against", -1):
-            buttons = []
-            for word, total, indices in ranked[::sign][:_TOP_WORDS]:
-                if total * sign >= 0.005:
-                    positions = [shown[i] for i in indices if i in shown]
-                    buttons.append(_word_button(word, f"{total:+.2f}".replace("-", "−"), positions, len(indices)))
-                    repeats |= len(indices) > 1
+        supporting = [row for row in ranked[:_TOP_WORDS] if row[1] >= _LEAST_TOTAL]
+        opposing = [row for row in reversed(ranked[-_TOP_WORDS:]) if row[1] <= -_LEAST_TOTAL]
+        columns = []
+        for side, rows in ("for", supporting), ("against", opposing):
+            buttons = [_word_button(word, _signed(total), indices, shown) for word, total, indices in rows]
             columns.append(tag("div", tag("h3", side, class_=f"key {side}"), buttons or note("none")))
-        caption = note(
-            "Log-odds of ",
-            tag("b", inline_name(each["label"])),
-            ". A word marked × occurs that many times, and its value is their sum." if repeats else ".",
-        )
-        panels.append(tag("div", tag("div", columns, class_="top"), caption, data_class=number, hidden=number > 0))
+        caption = ["Log-odds of ", tag("b", inline_name(each["label"])), "."]
+        if any(len(indices) > 1 for _, _, indices in supporting + opposing):
+            caption.append(" A word marked × occurs that many times, and its value is their sum.")
+        parts = [inline_name(f"{part} {_signed(sum(values))}") for part, values in each["parts"].items()]
+        by_part = note("All words, by part of the model: ", Markup(", ").join(parts)) if len(parts) > 1 else None
+        panel = tag("div", columns, class_="top"), note(caption), by_part
+        panels.append(tag("div", panel, data_class=number, hidden=number > 0))
     return card("Words that count most", panels, id="words") if data["words"] else None
 
 
 def _hubs(data: Data, shown: Mapping[int, int]) -> Markup | None:
-    positions = {data["words"][i].get("node"): [position] for i, position in reversed(list(shown.items()))}
+    first_words = {data["words"][i].get("node"): [i] for i in sorted(shown, reverse=True)}
     items = [
-        _word_button(data["nodes"][node]["word"], f"{count:,}", positions.get(node, ()))
+        _word_button(data["nodes"][node]["word"], f"{count:,}", first_words.get(node, ()), shown)
         for node, count in Counter(edge["source"] for edge in data.get("edges", ())).most_common(_HUBS)
     ]
     return card("Words that send most edges", tag("div", items, class_="top"), id="hubs") if items else None
@@ -131,13 +142,15 @@ def _shading_legend(explained: Sequence[Data]) -> Markup:
 
 
 def _edge_controls(edges: Sequence[Data], layers: int) -> list[Markup]:
+    # With autocomplete, Back would restore the controls after the script has drawn the arcs, and tell it nothing.
     def box(title: str, layer: int) -> Markup:
-        tick = tag("input", type="checkbox", checked=layer > 0, data_layer=layer)
-        return tag("label", tick, tag("span", title, class_=f"key line layer{layer and (layer - 1) % 4 + 1}"))
+        tick = tag("input", type="checkbox", checked=layer > 0, data_layer=layer, autocomplete="off")
+        colour = (layer - 1) % _LAYER_COLOURS + 1 if layer else 0
+        return tag("label", tick, tag("span", title, class_=f"key line layer{colour}"))
 
     controls = [box(f"Layer {layer}", layer) for layer in range(1, layers + 1) if edges] + [box("Window", 0)]
     if edges:
-        slider = tag("input", type="range", id="limit", min=0, aria_label="Number of arcs to draw")
+        slider = tag("input", type="range", id="limit", min=0, aria_label="Number of arcs to draw", autocomplete="off")
         controls.append(tag("label", slider, tag("output", id="drawn")))
     return controls
 
@@ -152,12 +165,11 @@ def _notes(data: Data, shown: int, edges: int) -> list[str]:
     if shown < len(words):
         notes.append(f"The page shows the {shown:,} words of the passages that count most; the data has them all.")
     if data.get("edges"):
-        joins = (
-            "aligns a word with one of the other text"
-            if "second_start" in data
-            else "carries a message from one sentence to another"
-        )
-        notes.append(f"An arc {joins}, and is wider for a higher score.")
+        if "second_start" in data:
+            notes.append("An arc aligns a word with one of the other text.")
+        else:
+            notes.append("An arc carries a message from one sentence to another.")
+        notes.append("A higher score gives a wider arc, and a stronger outline to the word at its other end.")
         if edges < len(data["edges"]):
             notes.append(f"The page holds {edges:,} of the learned edges.")
     elif "edges" in data:
@@ -175,8 +187,9 @@ def _strongest_edges(edges: Sequence[Data], nodes: set[int | None], strength: st
 
 def _script_data(data: Data, explained: Sequence[Data], shown: Mapping[int, int]) -> dict[str, Any]:
     """Lists follow the words on the page. ``counts`` and ``totals`` cover a word's occurrences in the whole text."""
-    words, occurrences = data["words"], _occurrences(data)
-    nodes, terms = [words[i].get("node") for i in shown], [words[i]["word"] for i in shown]
+    occurrences = _occurrences(data)
+    nodes = [data["words"][i].get("node") for i in shown]
+    terms = [data["words"][i]["word"] for i in shown]
     learned = _strongest_edges(data.get("edges", ()), set(nodes), "score")
     static = _strongest_edges(data.get("static_edges", ()), set(nodes), "weight")
 
@@ -202,7 +215,8 @@ def _script_data(data: Data, explained: Sequence[Data], shown: Mapping[int, int]
 
 
 def explanation_page(data: Data) -> str:
-    words, explained = data["words"], [*data["contributions"], *data.get("alternatives", ())]
+    words = data["words"]
+    explained = [*data["contributions"], *data.get("alternatives", ())]
     weights = [max(map(abs, values)) for values in zip(*(each["words"] for each in explained), strict=True)]
     passages = choose_passages(words, weights)
     shown = {i: position for position, i in enumerate(i for passage in passages for i in passage)}
@@ -210,32 +224,27 @@ def explanation_page(data: Data) -> str:
     edges = script_data["edges"]
     long = len(words) >= LONG_TEXT
     controls = _edge_controls(edges, data["layers"]) if edges or script_data["window"] else None
+    tools = [
+        tag("div", _shading_legend(explained), controls, class_="controls") if words else None,
+        tag("svg", id="overview", role="img", aria_label="The whole text") if long else None,
+    ]
+    spacing = css_classes(long=long, spaced=bool(edges) and not long, few=len(passages) <= _FEW_ROWS)
     text = tag(
         "section",
-        tag(
-            "div",
-            tag("div", _shading_legend(explained), controls, class_="controls") if words else None,
-            tag("svg", id="overview", role="img", aria_label="The whole text") if long else None,
-            class_="tools",
-        ),
-        tag(
-            "div",
-            tag("svg", id="arcs", aria_hidden="true"),
-            passages_html(data["text"], words, passages),
-            id="text",
-            class_="long" if long else "spaced" + " few" * (len(passages) <= 5) if edges else None,
-        ),
+        tag("div", tools, class_="tools"),
+        tag("div", tag("svg", id="arcs", aria_hidden="true"), passages_html(data, passages), id="text", class_=spacing),
+        tag("div", id="tip", role="status", hidden=True),  # here, so that Tab leads from the text into it and back
         note(" ".join(_notes(data, len(shown), len(edges)))) if words else None,
     )
     main: list[Markup | None] = [text, attention_card(data, shown) if "neighbours" in data else None]
     side = [_probabilities(data, explained), _word_lists(data, explained, shown), _hubs(data, shown)]
     # Beside a long text the plot stays in view, and below a short one it has more room.
-    (side if long else main).append(_vectors(data, shown, weights))
+    column = side if long else main
+    column.append(_vectors(data, shown, weights))
     return page(
         f"{', '.join(map(str, data['predicted']))[:80] or 'No label'}: an explanation",
         _heading(data),
         tag("main", tag("div", main), tag("aside", side)),
-        tag("div", id="tip", role="status", hidden=True),
         style="explanation.css",
         script="explanation.js",
         data=script_data,

@@ -27,10 +27,16 @@ def tag(element: str, /, *children: Any, **attributes: Any) -> Markup:
     """An element. Children may nest in iterables, and None is skipped. ``class_`` is class and ``data_x`` data-x."""
     opening = element
     for name, value in attributes.items():
+        if value is True:
+            value = ""
         if value is not None and value is not False:
-            shown = "" if value is True else f"{value:.1f}" if isinstance(value, float) else value
+            shown = f"{value:.1f}" if isinstance(value, float) else value
             opening += f' {name.rstrip("_").replace("_", "-")}="{escape(shown)}"'
     return Markup(f"<{opening}>" if element == "input" else f"<{opening}>{_join(children)}</{element}>")
+
+
+def css_classes(**wanted: bool) -> str:
+    return " ".join(name for name in wanted if wanted[name])
 
 
 def truncate(value: object, limit: int) -> str:
@@ -63,7 +69,9 @@ def bar(share: float, class_: str = "") -> Markup:
 
 def percent(share: float) -> str:
     """A probability, never rounded to certainty."""
-    return ">99.9%" if share > 0.999 else "<0.1%" if share < 0.001 else f"{share:.1%}"
+    if share > 0.999:
+        return ">99.9%"
+    return "<0.1%" if share < 0.001 else f"{share:.1%}"
 
 
 def _asset(file: str) -> str:
@@ -72,7 +80,8 @@ def _asset(file: str) -> str:
 
 def page(title: str, *body: Any, style: str, script: str | None = None, data: Any = None) -> str:
     """A whole page. Its policy lets the browser fetch nothing and run no script but ``script``, which gets ``data``."""
-    policy, scripts = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'", ""
+    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'"
+    scripts = ""
     if script:
         code = _asset(script)
         policy += f"; script-src 'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"

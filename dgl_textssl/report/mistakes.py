@@ -15,17 +15,17 @@ from .markup import card, inline_name, note, percent, table, tag, truncate
 FIRST_MISTAKES = 30
 MAX_MISTAKES = 1000  # on the page; the download has no limit
 _EXCERPT = 240
-_CSV_COLUMNS = ["row", "label", "predicted", "confidence", "text"]
+_CSV_COLUMNS = ["row", "label", "predicted", "confidence", "text", "text_pair"]
 
 
 class Outcome(NamedTuple):
     """One labelled text and its prediction.
 
     ``confidence`` is the prediction's probability, or with several labels that of its most confident wrong decision.
-    ``row`` is the text's row in the user's data.
+    ``row`` is the text's row in the user's data. ``texts`` has the text, or the two of a pair.
     """
 
-    text: str
+    texts: Sequence[str]
     true: Sequence[Any]
     predicted: Sequence[Any]
     confidence: float
@@ -43,18 +43,21 @@ def _excerpt(text: str) -> Markup:
 
 
 def _table(mistakes: Sequence[Outcome]) -> Markup:
-    rows = [[m.row, percent(m.confidence), _labels(m.true), _labels(m.predicted), _excerpt(m.text)] for m in mistakes]
+    rows = [
+        [m.row, percent(m.confidence), _labels(m.true), _labels(m.predicted), map(_excerpt, m.texts)] for m in mistakes
+    ]
     return table(["Row", "Confidence", "True", "Predicted", "Text"], rows, "mistakes")
 
 
 def _download_link(mistakes: Sequence[Outcome]) -> Markup:
     rows = [
-        (m.row, "|".join(map(str, m.true)), "|".join(map(str, m.predicted)), round(m.confidence, 4), m.text)
+        (m.row, "|".join(map(str, m.true)), "|".join(map(str, m.predicted)), round(m.confidence, 4), *m.texts)
         for m in mistakes
     ]
     file = io.BytesIO()
     file.write(codecs.BOM_UTF8)  # Excel reads UTF-8 only after this mark
-    write_csv(file, _CSV_COLUMNS, [[dict(zip(_CSV_COLUMNS, row, strict=True)) for row in rows]], Notes())
+    columns = _CSV_COLUMNS[: len(rows[0])]
+    write_csv(file, columns, [[dict(zip(columns, row, strict=True)) for row in rows]], Notes())
     address = f"data:text/csv;base64,{base64.b64encode(file.getvalue()).decode()}"
     return tag("a", f"Download all {len(rows):,} as CSV", href=address, download="mistakes.csv")
 

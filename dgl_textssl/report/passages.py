@@ -1,13 +1,14 @@
 """The text itself: a row for each sentence, and an element for each word."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from markupsafe import Markup
 
-from .markup import note, tag, truncate
+from .markup import css_classes, inline_name, note, tag, truncate
 
 MAX_WORDS = 10_000  # a page shows the passages of a longer text that contribute most
 PASSAGE_WORDS = 250  # a longer sentence is cut into several rows
@@ -24,7 +25,8 @@ def choose_passages(words: Words, weights: Sequence[float]) -> list[range]:
         sentence = list(group)
         stop = sentence[-1] + 1
         passages += [range(i, min(i + PASSAGE_WORDS, stop)) for i in sentence[::PASSAGE_WORDS]]
-    kept, budget = [], MAX_WORDS
+    kept = []
+    budget = MAX_WORDS
     for passage in sorted(passages, key=lambda passage: -max(weights[i] for i in passage)):
         if len(passage) <= budget:
             kept.append(passage)
@@ -50,22 +52,37 @@ def _row(text: str, words: Words, passage: range) -> Iterator[str]:
     for i in passage:
         word = words[i]
         written = text[word["start"] : word["end"]]
-        kind = "w" + " absent" * (not written) + " dropped" * (word.get("node", 0) is None)
+        kind = css_classes(w=True, absent=not written, dropped=word.get("node", 0) is None)
         yield _gap(text[position : word["start"]])
         yield tag("span", truncate(written or word["word"], _MAX_GAP), class_=kind)
         position = word["end"]
     yield _gap(text[position : _row_start(text, words, passage.stop)])
 
 
-def passages_html(text: str, words: Words, passages: Sequence[range]) -> list[Markup]:
+def _rows(text: str, words: Words, passages: Sequence[range]) -> Iterator[Markup]:
     if not words:
-        return [tag("p", _gap(text), dir="auto"), note("This text has no words.")]
-    rows, done = [], 0
+        yield tag("p", _gap(text), dir="auto")
+        yield note("This text has no words.")
+    done = 0
     for passage in [*passages, range(len(words), len(words))]:
         if passage.start > done:
-            rows.append(tag("p", f"{passage.start - done:,} words left out", class_="note skipped"))
+            yield tag("p", f"{passage.start - done:,} words left out", class_="note skipped")
         if passage:
-            number = tag("span", words[passage.start]["sentence"] + 1, class_="number")
-            rows.append(tag("div", number, tag("p", _row(text, words, passage), dir="auto"), class_="row"))
+            number = tag("span", words[passage.start]["sentence"] - words[0]["sentence"] + 1, class_="number")
+            yield tag("div", number, tag("p", _row(text, words, passage), dir="auto"), class_="row")
         done = passage.stop
-    return rows
+
+
+def passages_html(data: Mapping[str, Any], passages: Sequence[range]) -> Iterator[Markup]:
+    """Each text of a pair stands under its name, and counts its own sentences."""
+    text, words = data["text"], data["words"]
+    if "second_start" not in data:
+        yield from _rows(text, words, passages)
+        return
+    halves = {"First text": (0, data["second_start"]), "Second text": (data["second_start"], len(text) + 1)}
+    for (name, (start, end)), column in zip(halves.items(), data.get("columns", ["", ""]), strict=True):
+        first, stop = (bisect_left(words, offset, key=lambda word: word["start"]) for offset in (start, end))
+        own = [{**word, "start": word["start"] - start, "end": word["end"] - start} for word in words[first:stop]]
+        rows = [range(row.start - first, row.stop - first) for row in passages if first <= row.start < stop]
+        title = tag("h3", name, " ", inline_name(column) if column else None)
+        yield tag("div", title, _rows(text[start:end], own, rows), class_="half", role="group", aria_label=name)

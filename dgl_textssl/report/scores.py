@@ -18,14 +18,19 @@ _HEADLINES = {
     "accuracy": "Accuracy",
     "macro_f1": "Macro F1",
     "graph_accuracy": "Graph model alone",
-    "baseline_accuracy": "TF-IDF + SVM",
+    "baseline_accuracy": "TF-IDF + SVM baseline",
     "calibration_error": "Calibration error",
 }
 
 
 def _headlines(scores: Mapping[str, Any]) -> Markup:
-    known = {title: scores[key] for key, title in _HEADLINES.items() if scores.get(key) is not None}
-    return tag("div", (card(title, tag("b", f"{value:.2%}")) for title, value in known.items()), class_="headlines")
+    cards = []
+    for key, title in _HEADLINES.items():
+        if scores.get(key) is not None:
+            ends = scores.get(f"{key}_interval")
+            interval = note("95% interval: ", tag("bdi", "{:.1%} to {:.1%}".format(*ends))) if ends else None
+            cards.append(card(title, tag("b", f"{scores[key]:.2%}"), interval))
+    return tag("div", cards, class_="headlines")
 
 
 def _learning_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> Markup | None:
@@ -150,7 +155,10 @@ def scores_page(
     """``scores`` is what a classifier's ``evaluate`` returns. Without it, the page has only the curves."""
     cards = []
     if scores:
-        confusion = (_confusion_by_label if multilabel else _confusion_matrix)(outcomes) if outcomes else None
+        if seen := scores.get("seen_in_training"):
+            subtitle += f". Training used {seen:,} of them, so the scores flatter the model on those."
+        confusion_card = _confusion_by_label if multilabel else _confusion_matrix
+        confusion = confusion_card(outcomes) if outcomes else None
         side_by_side = "columns wide" if len(scores["classes"]) <= 10 else None
         tables = tag("div", confusion, _class_scores(scores["classes"]), class_=side_by_side)
         mistakes = mistakes_card(outcomes) if outcomes else None

@@ -87,6 +87,16 @@ def test_train_reports_the_scores_that_it_prints(tmp_path, capsys, splits):
     assert "TF-IDF + SVM" in page and len(load(out).history_) == 2
 
 
+def test_the_pages_of_a_pair_keep_its_texts_apart(tmp_path):
+    rows = [f"Word{i} here,Only{i} there,{'ab'[i % 2]}" for i in range(60)]
+    (tmp_path / "pairs.csv").write_text("\n".join(["premise,claim,label", *rows]))
+    command = ["train", str(tmp_path / "pairs.csv"), "--out", str(tmp_path / "model"), *FLAGS, "--no-baseline"]
+    columns = ["--text-column", "premise", "--pair-column", "claim"]
+    assert main([*command, *columns, "--report", str(tmp_path / "r.html")]) == 0
+    assert 'here</div><div dir="auto">Only' in (tmp_path / "r.html").read_text("utf-8")
+    assert load(tmp_path / "model").explain(("One. Two.", "Three.")).data["columns"] == ["premise", "claim"]
+
+
 def test_with_nothing_held_out_the_report_has_the_training_curve(tmp_path):
     command = ["train", write(tmp_path / "data.jsonl", *corpus(30)), "--out", str(tmp_path / "model"), *FLAGS]
     assert main([*command, "--validation-fraction", "0", "--report", str(tmp_path / "r.html")]) == 0

@@ -51,6 +51,11 @@ def explanation_data(text, labels=("crude",), edges=(), values=None, word=r"\w+"
     }
 
 
+def pair_data(first, second, **options):
+    """A line of either text is a sentence."""
+    return explanation_data(f"{first}\n{second}", **options) | {"second_start": len(first) + 1}
+
+
 def attention_data(documents=()):
     """HGAT's, with two layers. ``documents`` has each similar document's row and labels, as a dict."""
     base = explanation_data("New York oil")

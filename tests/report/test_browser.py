@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from dgl_textssl.report import Outcome, explanation_page, notebook_frame
-from tests.report.pages import COVERAGE, MARKUP, attention_data, explanation_data, report
+from tests.report.pages import COVERAGE, MARKUP, attention_data, explanation_data, pair_data, report
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
@@ -17,6 +17,7 @@ playwright = pytest.importorskip("playwright.sync_api")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 TEXT = "Oil rose again\nExxon bid for it\nShares fell"
 EDGES = [(0, 3, 1, 0.5), (0, 7, 1, 0.125), (4, 8, 2, 0.25)]
+LONG = "\n".join(" ".join(f"w{row}x{i}" for i in range(20)) for row in range(100))
 CONTROL = re.compile(r"- '?(button|slider|checkbox|combobox)")
 # What scrolls sideways, the names that break inside a word, and the plots' labels that are small or off the screen.
 LAYOUT_FAULTS = """() => {
@@ -40,6 +41,17 @@ LAYOUT_FAULTS = """() => {
 }"""
 
 
+def settle(page):
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def press(page, *keys):
+    """Returns the text of what then has the focus."""
+    for key in keys:
+        page.keyboard.press(key)
+    return page.locator(":focus").inner_text()
+
+
 @pytest.fixture(scope="module")
 def tab():
     with (
@@ -59,7 +71,7 @@ def show(tab, tmp_path):
         tab.set_viewport_size({"width": width, "height": 800})
         tab.mouse.move(0, 0)
         tab.goto(path.as_uri())
-        tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        settle(tab)
         return tab
 
     def record(event):
@@ -165,19 +177,125 @@ def test_all_of_a_words_edges_can_be_opened(show):
 def test_the_keyboard_reaches_the_words_and_every_control_has_a_name(show):
     edges = [(0, i, 1, 1 / i) for i in range(3, 9)]
     page = show(explanation_page(explanation_data(TEXT, edges=edges)))
-
-    def after(*keys):
-        for key in keys:
-            page.keyboard.press(key)
-        return page.locator(":focus").inner_text()
-
     page.get_by_role("slider", name="Number of arcs to draw").focus()
-    assert after("Tab") == tip(page)[0] == "Oil" and after("Tab") == tip(page)[0] == "rose"
-    assert after("ArrowDown") == "Exxon" and after("ArrowLeft") == "again"
-    assert after("ArrowLeft", "ArrowLeft", "Enter", "Enter") == "1 more edge" and "fell" in tip(page)[-2]
-    assert after("Escape") == "Oil" and page.is_hidden("#tip")
+    assert press(page, "Tab") == tip(page)[0] == "Oil" and press(page, "Tab") == tip(page)[0] == "rose"
+    assert press(page, "ArrowDown") == "Exxon" and press(page, "ArrowLeft") == "again"
+    assert press(page, "ArrowLeft", "ArrowLeft", "Enter", "Enter") == "1 more edge" and "fell" in tip(page)[-2]
+    assert press(page, "Escape") == "Oil" and page.is_hidden("#tip")
     controls = [line for line in page.locator("main").aria_snapshot().splitlines() if CONTROL.search(line)]
     assert len(controls) > 15 and all('"' in line for line in controls)
+
+
+def test_a_pair_is_two_named_texts_with_a_divider(show):
+    data = pair_data("Oil rose\nIt fell.", "- Tea rose\nIt sank\nTwice", edges=[(1, 5, 1, 0.5)])
+    page = show(explanation_page(data | {"columns": ["premise", MARKUP]}))
+    first, second = (page.get_by_role("group", name=name) for name in ("First text", "Second text"))
+    assert page.locator(".half h3").all_inner_texts() == ["First text premise", f"Second text {MARKUP[:79]}…"]
+    assert first.locator("p").all_inner_texts() == ["Oil rose", "It fell."]
+    assert second.locator("p").all_inner_texts() == ["- Tea rose", "It sank", "Twice"]
+    assert page.locator(".number").all_inner_texts() == ["1", "2", "1", "2", "3"]
+    playwright.expect(second).to_have_css("border-top-width", "2px")
+    page.locator(".w").nth(1).hover()
+    assert tip(page)[-2] == "to \u2068rose\u2069 (second text, sentence 1)"
+
+
+def overlap(a, b):
+    sides = ("x", "width"), ("y", "height")
+    return all(a[start] < b[start] + b[size] and b[start] < a[start] + a[size] for start, size in sides)
+
+
+@pytest.mark.parametrize("width", [390, 1200])
+def test_the_tooltip_hides_neither_end_of_an_edge(show, width):
+    line = "one two three four five"
+    edges = [(i, (i + shift) % 15, 1, 0.5) for i in range(15) for shift in (6, 7)]
+    page = show(explanation_page(explanation_data("\n".join([line] * 3), edges=edges)), width)
+    for number in 0, 4, 7, 13:
+        page.locator(".w").nth(number).hover()
+        box = page.locator("#tip").bounding_box()
+        ends = [word.bounding_box() for word in page.locator(".w.linked, .w.active").all()]
+        assert len(ends) == 5 and not any(overlap(box, end) for end in ends)
+        playwright.expect(page.locator("#tip")).to_be_in_viewport(ratio=1)
+
+
+def test_a_weak_match_has_a_faint_outline(show):
+    edges = [(0, 3, 1, 1.0), (0, 4, 1, 0.2), (0, 5, 1, 0.00002), (3, 0, 1, 0.00002)]
+    page = show(explanation_page(explanation_data(TEXT, edges=edges)))
+    page.locator(".w").first.hover()
+    shadows = page.locator(".w.linked").evaluate_all("all => all.map(word => getComputedStyle(word).boxShadow)")
+    strong, middling, weak = (float(re.search(r"([\d.]+)px$", shadow)[1]) for shadow in shadows)
+    assert strong > middling > weak and shadows[0].startswith("rgb(") and ", 0.18)" in shadows[2]
+
+
+def test_a_resting_mouse_leaves_the_tooltip_to_the_keyboard(show):
+    page = show(explanation_page(explanation_data(LONG)))
+    page.locator(".w").nth(205).hover()
+    page.locator(".w").nth(400).focus()
+    assert press(page, *["ArrowDown"] * 6) == "w26x0" and page.evaluate("scrollY") > 0
+    settle(page)
+    assert tip(page)[0] == "w26x0"
+    playwright.expect(page.locator("#tip")).to_be_in_viewport(ratio=1)
+    page.locator(".w").nth(483).hover()
+    assert tip(page)[0] == "w24x3"
+
+
+def test_enter_on_an_entry_of_a_list_takes_the_focus_into_the_text(show):
+    values = [float(i == 1500) for i in range(2000)]
+    edges = [(1000, i, 1, 0.5) for i in range(8)]
+    page = show(explanation_page(explanation_data(LONG, edges=edges, values=values)))
+    page.locator("#words button").focus()
+    assert press(page, "Enter") == tip(page)[0] == "w75x0"
+    playwright.expect(page.locator(":focus")).to_be_in_viewport()
+    assert press(page, "ArrowRight") == "w75x1"
+    assert "crude" in press(page, "Tab") and press(page, "Shift+Tab") == "w75x1"
+
+    page.locator("#hubs button").focus()
+    assert tip(page)[-1] == "Press Enter for 3 more edges"
+    assert press(page, "Enter", "Enter") == "3 more edges" and len(tip(page)) == 2 + 2 * 8
+    assert press(page, "Escape") == "w50x0" and page.locator("#text [tabindex='0']").all_inner_texts() == ["w50x0"]
+
+
+def test_after_back_the_controls_agree_with_the_arcs(show):
+    page = show(explanation_page(explanation_data(TEXT, edges=EDGES)))
+    page.get_by_label("Layer 2").uncheck()
+    page.locator("#limit").fill("1")
+    page.goto("about:blank")
+    page.go_back()
+    settle(page)
+    assert arcs(page) == [1, 1, 2] and page.input_value("#limit") == "3" and page.get_by_label("Layer 2").is_checked()
+
+
+@pytest.mark.parametrize(
+    ("text", "order"), [(TEXT, "classes text words"), (LONG, "classes words text")], ids=["short", "long"]
+)
+def test_on_a_phone_the_probabilities_come_first(show, text, order):
+    page = show(explanation_page(explanation_data(text)), 390)
+    tops = [page.locator(f"#{name}").bounding_box()["y"] for name in order.split()]
+    assert tops == sorted(tops)
+
+
+def test_every_part_of_a_blend_is_shown(show):
+    data = explanation_data("Oil rose", values=[1.75, -0.5])
+    data["contributions"][0]["parts"] = {"graph": [1, 0], "linear": [0.5, -0.75], "sentence": [0.25, 0.25]}
+    page = show(explanation_page(data))
+    assert "graph +1.00, linear −0.25, sentence +0.50" in page.inner_text("#words")
+    page.locator(".w").first.hover()
+    assert tip(page)[2:] == ["graph part", "+1.000", "linear part", "+0.500", "sentence part", "+0.250"]
+
+
+def test_similar_texts_are_told_apart_and_their_file_is_named(show):
+    documents = [{"row": row, "labels": ["a"], "similarity": x} for row, x in [(1, 0.31), (2, 0.87), (3, 0.5)]]
+    page = show(explanation_page(attention_data(documents) | {"source": "tickets.csv"}))
+    found = [" ".join(source.split()) for source in page.locator(".source").all_inner_texts()]
+    assert found == ["a row 2 similarity 0.87", "a row 3 similarity 0.50", "a row 1 similarity 0.31"]
+    assert "Rows are those of tickets.csv," in page.inner_text("#attention .note")
+
+
+def test_a_report_says_how_far_its_accuracy_can_be_trusted(show):
+    scores = {"accuracy_interval": [0.912, 1.0], "baseline_accuracy": 0.95, "seen_in_training": 7}
+    page = show(report([Outcome([""], ["a"], ["a"], 0.9)] * 40, **scores), 390)
+    cards = [" ".join(card.lower().split()) for card in page.locator(".headlines section").all_inner_texts()]
+    assert cards[0] == "accuracy 100.00% 95% interval: 91.2% to 100.0%" and cards[-1] == "tf-idf + svm baseline 95.00%"
+    assert "Training used 7 of them" in page.inner_text("header")
 
 
 @pytest.mark.parametrize("width", [390, 910, 1400])
@@ -185,18 +303,19 @@ def test_pages_are_readable_at_every_width(show, width):
     labels = ["comp.sys.ibm.pc.hardware", "Rechnungsangelegenheiten", "card_payment_not_recognised", "shipping"]
     texts = "Where is my order? " * 30, "https://example.org/" + "x" * 200
     pairs = [(a, b) for a in labels for b in labels]
-    single = [Outcome(texts[i % 2], [a], [b], 0.9, 12345) for i, (a, b) in enumerate(pairs)]
+    single = [Outcome([texts[i % 2]], [a], [b], 0.9, 12345) for i, (a, b) in enumerate(pairs)]
     for html in (
         report(single, coverage=COVERAGE),
-        report([Outcome(texts[0], labels[:2], labels[1:], 0.9)], multilabel=True),
+        report([Outcome([texts[0]], labels[:2], labels[1:], 0.9)], multilabel=True),
         explanation_page(explanation_data(TEXT, labels, EDGES)),
-        explanation_page(attention_data([{"row": 12345, "labels": labels}])),
+        explanation_page(pair_data(TEXT, TEXT, edges=EDGES) | {"columns": labels[:2]}),
+        explanation_page(attention_data([{"similarity": 0.5, "row": 12345, "labels": labels}])),
     ):
         assert show(html, width).evaluate(LAYOUT_FAULTS) == []
 
 
 def test_a_matrix_that_does_not_fit_becomes_a_list(show):
-    outcomes = [Outcome("", [f"class {i}"], [f"class {max(i, 1)}"], 0.9) for i in range(20)]
+    outcomes = [Outcome([""], [f"class {i}"], [f"class {max(i, 1)}"], 0.9) for i in range(20)]
     page = show(report(outcomes), 390)
     assert page.is_hidden("#matrix") and page.inner_text("#pairs ul").split() == ["1", "class", "0", "→", "class", "1"]
     page = show(report(outcomes), 910)
@@ -204,8 +323,10 @@ def test_a_matrix_that_does_not_fit_becomes_a_list(show):
 
 
 def test_all_mistakes_can_be_read_and_downloaded(show):
-    outcomes = [Outcome(f'café "{i}",\nnext', ["a"], ["b"], 1 - i / 100, i + 1) for i in range(40)]
-    page = show(report([*outcomes, Outcome("=1+1", ["a"], ["b"], 0.5, 77), Outcome("right", ["a"], ["a"], 1.0, 78)]))
+    outcomes = [Outcome([f'café "{i}",\nnext'], ["a"], ["b"], 1 - i / 100, i + 1) for i in range(40)]
+    page = show(
+        report([*outcomes, Outcome(["=1+1"], ["a"], ["b"], 0.5, 77), Outcome(["right"], ["a"], ["a"], 1.0, 78)])
+    )
     assert page.locator(".mistakes tbody tr:visible").count() == 30
     page.get_by_text("Show the next 11").click()
     assert page.locator(".mistakes tbody tr:visible").count() == 41
@@ -213,8 +334,17 @@ def test_all_mistakes_can_be_read_and_downloaded(show):
         page.get_by_text("Download all 41").click()
     with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))
-    assert rows[:2] == [["row", "label", "predicted", "confidence", "text"], ["1", "a", "b", "1", outcomes[0].text]]
+    assert rows[:2] == [["row", "label", "predicted", "confidence", "text"], ["1", "a", "b", "1", *outcomes[0].texts]]
     assert rows[41:] == [["77", "a", "b", "0.5", "'=1+1"]]
+
+
+def test_a_mistaken_pair_is_listed_and_downloaded_as_two_texts(show):
+    page = show(report([Outcome(["A man sits", "A dog sits"], ["a"], ["b"], 0.9, 3)]))
+    assert page.locator(".mistakes td").last.inner_text().splitlines() == ["A man sits", "A dog sits"]
+    with page.expect_download() as download:
+        page.get_by_text("Download all 1").click()
+    lines = download.value.path().read_text("utf-8-sig").splitlines()
+    assert lines == ["row,label,predicted,confidence,text,text_pair", "3,a,b,0.9,A man sits,A dog sits"]
 
 
 def test_more_neighbours_can_be_shown(show):
@@ -222,6 +352,7 @@ def test_more_neighbours_can_be_shown(show):
     assert page.locator(".source:visible").count() == 12
     page.get_by_text("Show 3 more").click()
     assert page.locator(".source:visible").count() == 15 and page.is_hidden(".more")
+    assert "row 13" in page.inner_text(":focus")
 
 
 def test_markup_stays_text(show):
@@ -232,7 +363,7 @@ def test_markup_stays_text(show):
     assert page.locator("option").all_text_contents() == [MARKUP, "<i>"]
     assert page.locator("img").count() == 0 and page.title().startswith(MARKUP[:40])
 
-    page = show(report([Outcome(MARKUP, [MARKUP], ["<b>x"], 0.9)], title=MARKUP))
+    page = show(report([Outcome([MARKUP], [MARKUP], ["<b>x"], 0.9)], title=MARKUP))
     assert page.locator(".mistakes td").all_inner_texts()[3:] == ["<b>x", MARKUP]
     assert page.locator("img, script").count() == 0 and page.title().startswith(MARKUP)
 
@@ -247,8 +378,7 @@ def test_attention_rows_and_their_words_point_at_each_other(show):
 
 
 def test_a_long_text_stays_legible_and_can_be_navigated(show):
-    text = "\n".join(" ".join(f"w{row}x{i}" for i in range(20)) for row in range(100))
-    page = show(explanation_page(explanation_data(text, edges=[(0, i, 1, 1 / i) for i in range(20, 2000)])))
+    page = show(explanation_page(explanation_data(LONG, edges=[(0, i, 1, 1 / i) for i in range(20, 2000)])))
     assert len(arcs(page)) == 12 and page.locator("#overview .arc").count() == 1980
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     page.click("#overview", position={"x": page.locator("#overview").bounding_box()["width"] - 2, "y": 70})

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgl_textssl.report import explanation, explanation_page, passages, top_words
-from tests.report.pages import MARKUP, Parsed, attention_data, explanation_data
+from tests.report.pages import MARKUP, Parsed, attention_data, explanation_data, pair_data
 
 
 def rows(page):
@@ -30,6 +30,12 @@ def test_every_character_is_shown_as_text(pieces):
     assert "".join("".join(rows(page)).split()) == "".join(text.split())
     tags = Parsed(page, "text").tags
     assert tags.count("script") == 2 and "img" not in tags
+
+
+@given(st.text('ab .-"\n', max_size=12), st.text('ab .-"\n', max_size=12))
+def test_each_text_of_a_pair_keeps_its_own_characters(first, second):
+    halves = explanation_page(pair_data(first, second)).split('class="half"')[1:]
+    assert ["".join("".join(rows(half)).split()) for half in halves] == ["".join(x.split()) for x in (first, second)]
 
 
 def test_characters_that_a_page_cannot_hold_are_replaced():
@@ -62,12 +68,12 @@ def test_it_says_why_there_is_no_edge():
 
 def test_both_levels_of_attention_are_shown_for_each_layer():
     assert Parsed(explanation_page(attention_data()), "attention").rows[1:] == [
-        ("Topics", "0.75", "0.50"),
-        ("oil gas", "0.60", "0.70"),
-        ("tea", "0.10", "0.00"),
-        ("Entities", "0.25", "0.50"),
-        (MARKUP, "0.30", "0.30"),
-        ("column shop", "0.00", "0.00"),
+        ("Topics", "0.750", "0.500"),
+        ("oil gas", "0.600", "0.700"),
+        ("tea", "0.100", "0.000"),
+        ("Entities", "0.250", "0.500"),
+        (MARKUP, "0.300", "0.300"),
+        ("column shop", "0.000", "0.000"),
         ("none",),
     ]
 

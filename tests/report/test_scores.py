@@ -6,10 +6,10 @@ from dgl_textssl.report import Outcome, mistakes, scores
 from tests.report.pages import COVERAGE, Parsed, report
 
 OUTCOMES = [
-    Outcome("right", ["oil"], ["oil"], 0.99, 1),
-    Outcome("unsure", ["oil"], ["tea"], 0.5, 2),
-    Outcome("sure", ["oil"], ["tea"], 0.9, 5),
-    Outcome("new", ["gas"], ["oil"], 0.7, 6),
+    Outcome(["right"], ["oil"], ["oil"], 0.99, 1),
+    Outcome(["unsure"], ["oil"], ["tea"], 0.5, 2),
+    Outcome(["sure"], ["oil"], ["tea"], 0.9, 5),
+    Outcome(["new"], ["gas"], ["oil"], 0.7, 6),
 ]
 
 
@@ -39,12 +39,12 @@ def test_coverage_is_plotted_and_tabled_where_texts_are_answered():
 
 def test_of_many_classes_the_most_confused_are_shown(monkeypatch):
     monkeypatch.setattr(scores, "MAX_CLASSES", 2)
-    page = Parsed(report([Outcome("", [1], [1], 1.0)] * 9 + OUTCOMES), "confusion")
+    page = Parsed(report([Outcome([""], [1], [1], 1.0)] * 9 + OUTCOMES), "confusion")
     assert page.rows[0] == ("", "oil", "tea") and "2 most confused of 4" in page.pieces[-1]
 
 
 def test_several_labels_get_a_matrix_each():
-    outcomes = [Outcome("x", ["a", "b"], ["a"], 0.8), Outcome("y", [], ["b"], 0.6), Outcome("z", ["a"], ["a"], 0)]
+    outcomes = [Outcome(["x"], ["a", "b"], ["a"], 0.8), Outcome(["y"], [], ["b"], 0.6), Outcome(["z"], ["a"], ["a"], 0)]
     page = report(outcomes, multilabel=True)
     assert Parsed(page, "confusion").rows[1:] == [("a", "2", "0", "0", "1"), ("b", "0", "1", "1", "1")]
     assert Parsed(page, "mistakes").rows[2] == ("0", "60.0%", "none", "b", "y")

@@ -93,6 +93,9 @@ def prediction(predictor: Predictor, sample: Sample, parts: Parts, label: Any) -
     }
     if predictor.pairs:
         data["second_start"] = len(sample.text) - len(sample.texts[1])
+        layout = predictor.record.layout
+        if layout.text_columns:
+            data["columns"] = [" + ".join(layout.text_columns), layout.pair_column]
     asked = [predictor.classes.number(label)] if label is not None else predicted[:MAX_EXPLAINED] or order[:1]
     count = min(MAX_EXPLAINED, max(MAX_CONTRIBUTIONS // (len(data["words"]) + 1), len(asked), 2))
     return data, list(dict.fromkeys([*asked, *order]))[:count]

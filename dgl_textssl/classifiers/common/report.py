@@ -13,7 +13,7 @@ from .predictor import Predictor
 
 
 def _outcomes(
-    predictor: Predictor, texts: Sequence[str], labels: Any, rows: Sequence[int], chances: np.ndarray
+    predictor: Predictor, texts: Sequence[Sequence[str]], labels: Any, rows: Sequence[int], chances: np.ndarray
 ) -> list[Outcome]:
     true = [row or () for row in as_labels(labels, len(texts), predictor.classes)]
     decisions = predictor.calibration.decide(chances)
@@ -42,7 +42,7 @@ def report_page(
     if scores:
         samples = predictor.samples(labelled[0])
         chances = predictor.predict_proba(samples) if probabilities is None else probabilities
-        outcomes = _outcomes(predictor, [sample.text for sample in samples], labelled[1], rows, chances)
+        outcomes = _outcomes(predictor, [sample.texts for sample in samples], labelled[1], rows, chances)
     return scores_page(
         title,
         subtitle,
