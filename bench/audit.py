@@ -13,7 +13,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from dgl_textssl import TextSSLClassifier, audit
 from dgl_textssl.classifiers.common.calibration import calibrate
-from dgl_textssl.classifiers.common.run import Run
+from dgl_textssl.classifiers.common.fitting import cross_validate
 from dgl_textssl.data import read_corpus
 
 from . import records
@@ -47,9 +47,9 @@ def _figures(data: str, seed: int, size: int) -> dict[str, float]:
     def cleanlab(probabilities: np.ndarray) -> float:
         return max(found(get_label_quality_scores(labels, probabilities, method=name).argsort()) for name in RANKINGS)
 
-    classifier, cross_validate, kept = TextSSLClassifier(random_state=seed), Run.cross_validate, []
+    classifier, kept = TextSSLClassifier(random_state=seed), []
     start = time.process_time()
-    with mock.patch.object(Run, "cross_validate", lambda run: kept.append(cross_validate(run)) or kept[0]):
+    with mock.patch(f"{audit.__module__}.cross_validate", lambda *run: kept.append(cross_validate(*run)) or kept[0]):
         findings = audit(texts, labels, classifier)
     middle = time.process_time()
     classifier.fit(texts, labels)

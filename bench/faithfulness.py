@@ -11,7 +11,7 @@ import numpy as np
 
 from dgl_textssl import load
 from dgl_textssl.classifiers.common.explanation import without
-from dgl_textssl.cli.terminal import format_table
+from dgl_textssl.cli.common.terminal import format_table
 from dgl_textssl.data import read_corpus
 
 SHARES = (0.02, 0.05, 0.1, 0.2)

@@ -12,8 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from dgl_textssl import HGATClassifier
 from dgl_textssl.classifiers.baseline import svm_scores
 from dgl_textssl.classifiers.common.settings import LARGE_ENCODER, SMALL_ENCODER
-from dgl_textssl.cli import hgat
-from dgl_textssl.cli.training_data import rows_in, take
+from dgl_textssl.cli.common import hgat
+from dgl_textssl.cli.common.training_data import rows_in, take
 from dgl_textssl.data import Corpus, read_corpus
 from dgl_textssl.text import Encoder
 

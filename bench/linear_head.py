@@ -8,45 +8,49 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 
 from dgl_textssl import TextSSLClassifier
+from dgl_textssl.classifiers.common.dataset import Dataset
+from dgl_textssl.classifiers.common.job import Job
 from dgl_textssl.classifiers.textssl.finetune import PASS_PIECES, RATE_TIMES_WIDTH
-from dgl_textssl.classifiers.textssl.run import TextSSLRun
-from dgl_textssl.text import Encoder
+from dgl_textssl.classifiers.textssl.train import epochs_for
+from dgl_textssl.text import Encoder, Tokenizer
 from dgl_textssl.text.transformer import unit_length
 from dgl_textssl.training.steps import WARM_UP
 
 HEAD_RATE = 1e-3
 
 
-def _frozen(run: TextSSLRun, encoder: Encoder, test: Any) -> dict[str, float]:
+def _frozen(data: Dataset, encoder: Encoder, test: Any) -> dict[str, float]:
     """Logistic regression on the mean of the word features that the graph model gets. Validation picks its penalty."""
-    texts = [sample.text for sample in run.samples]
-    run.tokenizer.fit(texts)
+    texts = [sample.text for sample in data.samples]
+    tokenizer = Tokenizer()
+    tokenizer.fit(texts)
 
     def means(texts: list[str]) -> np.ndarray:
         found = []
         for start in range(0, len(texts), 500):
             part = texts[start : start + 500]
-            features = encoder.word_features(part, [run.tokenizer.spans(text) for text in part], cache=True)
+            features = encoder.word_features(part, [tokenizer.spans(text) for text in part], cache=True)
             found += [words.sum(0, np.float32) for words in features]
         return unit_length(np.array(found))
 
-    x, y = means(texts), run.classes.values[run.targets]
-    heads = [LogisticRegression(C=c, max_iter=1000).fit(x[run.train], y[run.train]) for c in (1, 10, 100, 1000)]
-    head = max(heads, key=lambda head: head.score(x[run.val], y[run.val]))
-    return {"val_accuracy": head.score(x[run.val], y[run.val]), "accuracy": head.score(means(test[0]), test[1])}
+    x, y = means(texts), data.classes.values[data.targets]
+    heads = [LogisticRegression(C=c, max_iter=1000).fit(x[data.train], y[data.train]) for c in (1, 10, 100, 1000)]
+    head = max(heads, key=lambda head: head.score(x[data.val], y[data.val]))
+    return {"val_accuracy": head.score(x[data.val], y[data.val]), "accuracy": head.score(means(test[0]), test[1])}
 
 
 def figures(train: Any, test: Any, seed: int, settings: dict[str, Any]) -> dict[str, float]:
     """The validation and test accuracy of the best epoch. A text is cut off after the encoder's window."""
     own = {name: value for name, value in settings.items() if name != "linear_head"}
-    run = TextSSLRun(TextSSLClassifier(random_state=seed, **own).get_params(), *train)
-    encoder, device = run.open_encoder(run.settings["encoder"]), run.device
-    if not run.settings["finetune"]:
-        return _frozen(run, encoder, test)
-    tokenizer, half = encoder.transformer.tokenizer, run.settings["precision"] == "bf16"
+    job = Job(TextSSLClassifier(random_state=seed, **own), *train)
+    plan, data = job.plan(), job.data
+    encoder, device = plan.encoder, plan.device
+    if not plan.settings.finetune:
+        return _frozen(data, encoder, test)
+    tokenizer, half = encoder.transformer.tokenizer, plan.settings.precision == "bf16"
     before, after = tokenizer.frame
     torch.manual_seed(seed)
-    model, head = encoder.transformer.module().to(device), torch.nn.Linear(encoder.dim, len(run.classes)).to(device)
+    model, head = encoder.transformer.module().to(device), torch.nn.Linear(encoder.dim, len(data.classes)).to(device)
 
     def pieces(texts: list[str]) -> list[torch.Tensor]:
         return [torch.tensor([*before, *tokenizer.encode(text).ids[: encoder.window], *after]) for text in texts]
@@ -66,26 +70,26 @@ def figures(train: Any, test: Any, seed: int, settings: dict[str, Any]) -> dict[
     @torch.no_grad()
     def accuracy(texts: list[torch.Tensor], labels: list[Any]) -> float:
         model.eval()
-        return float((run.classes.values[logits(texts).argmax(1).cpu().numpy()] == np.array(labels)).mean())
+        return float((data.classes.values[logits(texts).argmax(1).cpu().numpy()] == np.array(labels)).mean())
 
-    texts, rng = pieces([sample.text for sample in run.samples]), np.random.default_rng(seed)
-    rate = run.settings["encoder_learning_rate"] or RATE_TIMES_WIDTH / encoder.dim
+    texts, rng = pieces([sample.text for sample in data.samples]), np.random.default_rng(seed)
+    rate = plan.settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
     groups = [{"params": model.parameters(), "lr": rate}, {"params": head.parameters(), "lr": HEAD_RATE}]
-    optimizer, count = torch.optim.AdamW(groups, fused=True), -(-len(run.train) // run.settings["batch_size"])
-    steps = count * run.epochs
+    optimizer, count = torch.optim.AdamW(groups, fused=True), -(-len(data.train) // plan.settings.batch_size)
+    steps = count * epochs_for(plan, data)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda i: min(1, (i + 1) / WARM_UP / steps) * (1 - i / steps)
     )
     best, kept = -1.0, []
-    for _ in range(run.epochs):
+    for _ in range(epochs_for(plan, data)):
         model.train()
-        for rows in np.array_split(rng.permutation(run.train), count):
-            targets = torch.from_numpy(run.targets[rows]).to(device)
+        for rows in np.array_split(rng.permutation(data.train), count):
+            targets = torch.from_numpy(data.targets[rows]).to(device)
             functional.cross_entropy(logits([texts[row] for row in rows]), targets).backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-        score = accuracy([texts[row] for row in run.val], [run.labels[row][0] for row in run.val])
+        score = accuracy([texts[row] for row in data.val], [data.labels[row][0] for row in data.val])
         if score >= best:
             best, kept = score, [{name: x.clone() for name, x in part.state_dict().items()} for part in (model, head)]
     for part, state in zip((model, head), kept, strict=True):

@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 from dgl_textssl import TextSSLClassifier
 from dgl_textssl.classifiers.baseline import svm_scores
 from dgl_textssl.classifiers.common.samples import as_samples
-from dgl_textssl.cli import training_data
+from dgl_textssl.cli.common import training_data
 from dgl_textssl.data import read_corpus
 from dgl_textssl.data.splits import holdout
 

@@ -12,13 +12,12 @@ from .._torch_state import building
 from ..data.splits import duplicate_key
 from ..errors import InputError
 from .common.calibration import calibrate
+from .common.dataset import Dataset
 from .common.estimator import TextClassifier
+from .common.fitting import cross_validate
+from .common.job import Job
 from .common.labels import one_hot
-from .common.run import Run
-from .common.settings import HOLDOUT_SETTINGS
 from .textssl.classifier import TextSSLClassifier
-
-FOLDS = 3
 
 
 class Finding(NamedTuple):
@@ -63,12 +62,11 @@ def audit(X: Any, y: Any, classifier: TextClassifier | None = None) -> list[Find
     classifier = TextSSLClassifier(random_state=0) if classifier is None else classifier
     if not isinstance(classifier, TextClassifier):
         raise InputError(f"audit takes a TextSSLClassifier or an HGATClassifier; got {type(classifier).__name__}.")
-    params = classifier.get_params(deep=False)
+    job = Job(classifier, X, y, only_folds=True)
+    plan, data = job.plan(), job.data
     with building():
-        run = classifier.run_class(params | dict.fromkeys(HOLDOUT_SETTINGS) | {"cv": params["cv"] or FOLDS}, X, y)
-        run.prepare()
-        parts, priors, _ = run.cross_validate()
-    classes, targets = run.classes, run.targets[run.labelled]
+        parts, priors, _ = cross_validate(job.method, plan, data, job.method.prepare(plan, data))
+    classes, targets = data.classes, data.targets[data.labelled]
     calibration = calibrate(parts, priors, targets)
     calibration = replace(calibration, thresholds=[0.5] * len(calibration.thresholds))  # the likeliest set of labels
     probabilities = calibration.probabilities(parts)
@@ -78,17 +76,17 @@ def audit(X: Any, y: Any, classifier: TextClassifier | None = None) -> list[Find
         [row if classes.multilabel else row[0] for row in classes.sets(decisions)]
         for decisions in (targets, calibration.decide(probabilities))
     )
-    rows = [run.origin[row] for row in run.labelled]
-    columns = rows, labels, suggested, given.tolist(), calibration.confidence(probabilities).tolist(), _conflicts(run)
+    rows = [data.origin[row] for row in data.labelled]
+    columns = rows, labels, suggested, given.tolist(), calibration.confidence(probabilities).tolist(), _conflicts(data)
     return sorted(map(Finding._make, zip(*columns, strict=True)), key=lambda finding: finding.label_probability)
 
 
-def _conflicts(run: Run) -> list[list[int]]:
+def _conflicts(data: Dataset) -> list[list[int]]:
     first_rows: dict[str, dict[Any, int]] = defaultdict(dict)
-    copies = [first_rows[duplicate_key(run.samples[row].text)] for row in run.labelled]
-    for row, by_label in zip(run.labelled, copies, strict=True):
-        by_label.setdefault(run.labels[row], run.origin[row])
+    copies = [first_rows[duplicate_key(data.samples[row].text)] for row in data.labelled]
+    for row, by_label in zip(data.labelled, copies, strict=True):
+        by_label.setdefault(data.labels[row], data.origin[row])
     return [
-        [other for label, other in by_label.items() if label != run.labels[row]]
-        for row, by_label in zip(run.labelled, copies, strict=True)
+        [other for label, other in by_label.items() if label != data.labels[row]]
+        for row, by_label in zip(data.labelled, copies, strict=True)
     ]

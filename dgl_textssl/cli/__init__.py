@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from ..errors import TextSSLError
-from .flags import OnceOnly, check_flags
-from .terminal import say
+from .common.flags import OnceOnly, check_flags
+from .common.terminal import say
 
 # Each is a module here with add_arguments(parser) and run(args), which does its heavy imports itself.
 COMMANDS = {
@@ -109,7 +109,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 141  # as if by SIGPIPE
     except KeyboardInterrupt as interrupt:
-        say(f"textssl: interrupted{'; ' * bool(interrupt.args)}{_one_line(interrupt)}")
+        say(f"textssl: interrupted; {_one_line(interrupt)}" if interrupt.args else "textssl: interrupted")
         return 128 + signals[-1]
     except TextSSLError as error:
         return _fail(error)

@@ -14,12 +14,12 @@ from ..data import Corpus
 from ..data.columns import flatten
 from ..data.table import Notes
 from ..errors import InputError
-from .flags import refuse, warn_of_overrides
-from .outputs import add_table_arguments, opened, table_format, table_writer
-from .reading import DATA_HELP, add_reader_arguments, file_rows, read_data
-from .settings import add_classifier_arguments, checked_settings, new_classifier
-from .terminal import format_table, say
-from .training_data import samples_for
+from .common.flags import refuse
+from .common.outputs import add_table_arguments, opened, table_format, table_writer
+from .common.reading import DATA_HELP, add_reader_arguments, file_rows, read_data
+from .common.settings import add_classifier_arguments, check_settings, new_classifier
+from .common.terminal import format_table, say
+from .common.training_data import samples_for
 
 if TYPE_CHECKING:
     from ..classifiers.audit import Finding
@@ -93,16 +93,17 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--carry-encoder does not apply, since audit saves no model; leave it out")
     if args.cv == 0 or int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("audit needs --cv of 2 or more, and runs in one process, without torchrun")
-    settings, kind = checked_settings(args), table_format(args)
-    warn_of_overrides(args)
+    check_settings(args)
+    kind = table_format(args)
     with opened(args) as file:  # first, so that an output that cannot be written costs no training
         corpus = read_data(args, keep_cells=True)
         samples, columns = samples_for(args, corpus)
-        write, notes = table_writer(args, kind, corpus.delimiter, corpus.encoding), Notes()
+        write = table_writer(args, kind, corpus.delimiter, corpus.encoding)
+        notes = Notes()
 
         from ..classifiers.audit import audit
 
-        findings = audit(samples, corpus.labels, new_classifier(args, settings, columns))
+        findings = audit(samples, corpus.labels, new_classifier(args, columns))
         cells = _input_cells(corpus, kind != "jsonl")
         rows = list(_rows(findings, corpus, cells, kind != "jsonl"))
         write(file, [*_output_names(cells).values(), *ANSWERS], [rows], notes)

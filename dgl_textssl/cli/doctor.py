@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .. import __version__, _dgl
 from .._cache import cache_folder
-from .terminal import printable
+from .common.terminal import printable
 
 _REQUIRED = (
     "numpy",

@@ -9,11 +9,11 @@ from ..data import Corpus, read_corpus
 from ..data.labels import match_classes
 from ..data.table import quoted
 from ..errors import InputError
-from ..report import check_page_path, write_page
-from .outputs import check_not_input
-from .reading import DATA_HELP, add_model_arguments, add_reader_arguments, file_rows, load_model, read_options
-from .scores import format_coverage, format_scores, too_few_to_decide
-from .terminal import say
+from ..report import check_page_path
+from .common.outputs import check_not_input, write_report
+from .common.reading import DATA_HELP, add_model_arguments, add_reader_arguments, file_rows, load_model, read_options
+from .common.scores import format_coverage, format_scores, too_few_to_decide
+from .common.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
         say(note)
     samples: list[Any] = corpus.inputs
     if columns := getattr(model, "node_columns", None):
-        from . import hgat
+        from .common import hgat
 
         hgat.tell_missing(columns, list(corpus.columns))
         samples = hgat.with_columns(corpus, columns)
@@ -85,9 +85,5 @@ def run(args: argparse.Namespace) -> None:
     if warning := too_few_to_decide(scores):
         say(warning)
     if args.report is not None:
-        from ..classifiers.common.report import report_page
-
-        title, subtitle = Path(args.model).resolve().name, f"{len(texts):,} labelled texts of {Path(args.data).name}"
-        page = report_page(model.predictor_, title, subtitle, scores, (texts, labels), file_rows(corpus, rows))
-        write_page(args.report, page, args.overwrite)
-        say(f"Wrote {args.report}.")
+        subtitle = f"{len(texts):,} labelled texts of {Path(args.data).name}"
+        write_report(args, args.model, model, subtitle, scores, (texts, labels), file_rows(corpus, rows))

@@ -12,9 +12,9 @@ from ..data.streams import check_length, decode, open_bytes
 from ..data.table import Notes, quoted
 from ..errors import InputError
 from ..report import check_page_path, percent, top_words
-from .outputs import check_not_input
-from .reading import add_model_arguments, load_model
-from .terminal import format_table, say
+from .common.outputs import check_not_input
+from .common.reading import add_model_arguments, load_model
+from .common.terminal import format_table, say
 
 _SHOWN = 5
 
@@ -67,7 +67,7 @@ def _with_columns(text: str, cells: list[str], model: Any) -> Any:
 
 def _summary(data: dict[str, Any]) -> str:
     classes = [
-        [row["label"], percent(row["probability"]), "predicted" * (row["label"] in data["predicted"])]
+        [row["label"], percent(row["probability"]), "predicted" if row["label"] in data["predicted"] else ""]
         for rank, row in enumerate(data["classes"])
         if rank < _SHOWN or row["label"] in data["predicted"]
     ]
@@ -75,7 +75,7 @@ def _summary(data: dict[str, Any]) -> str:
     for explained in data["contributions"] if data["words"] else ():
         ranked = top_words(data, explained["words"])
         ends = [row for row in ranked[:_SHOWN] if row[1] > 0] + [row for row in ranked[-_SHOWN:] if row[1] < 0]
-        rows = [[word + f" ({len(at)} times)" * (len(at) > 1), f"{total:+.2f}"] for word, total, at in ends]
+        rows = [[f"{word} ({len(at)} times)" if len(at) > 1 else word, f"{total:+.2f}"] for word, total, at in ends]
         tables.append([["Word", f"Log-odds of {explained['label']}"], *rows])
     return "\n\n".join(map(format_table, tables))
 

@@ -8,9 +8,9 @@ from typing import Any
 from ..data import Corpus, read_corpus
 from ..data.labels import as_list
 from ..data.table import quoted
-from .advice import advice
-from .reading import DATA_HELP, add_reader_arguments, read_options
-from .terminal import format_table, printable
+from .common.advice import advice
+from .common.reading import DATA_HELP, add_reader_arguments, read_options
+from .common.terminal import format_table, printable
 
 _SAMPLE = 1000  # texts that are split into sentences, evenly spaced
 _SHOWN_CLASSES = 60
@@ -71,15 +71,17 @@ def _survey(corpus: Corpus) -> dict[str, Any]:
 
 
 def _describe(survey: dict[str, Any], corpus: Corpus) -> str:
-    splits = ", ".join(f"{count:,} {split}" for split, count in (survey["splits"] or {}).items())
-    lines = [*corpus.notes, "", f"Records: {survey['records']:,}" + f" ({splits})" * bool(splits)]
-    lines.append(f"First text: {corpus.texts[0][:70]!r}" + "..." * (len(corpus.texts[0]) > 70))
+    lines = [*corpus.notes, "", f"Records: {survey['records']:,}"]
+    if splits := ", ".join(f"{count:,} {split}" for split, count in (survey["splits"] or {}).items()):
+        lines[-1] += f" ({splits})"
+    lines.append(f"First text: {corpus.texts[0][:70]!r}" + ("..." if len(corpus.texts[0]) > 70 else ""))
     if corpus.second_texts:
         lines.append(f"Its second text: {quoted(corpus.second_texts[:1])}")
-    lines.append(f"Classes: {len(survey['labels']):,}" + ", several a text" * corpus.multilabel)
+    lines.append(f"Classes: {len(survey['labels']):,}" + (", several a text" if corpus.multilabel else ""))
     if classes := [[label, f"{count:,}"] for label, count in survey["labels"].items()]:
         lines += ["", format_table([["Class", "Texts"], *classes[:_SHOWN_CLASSES]])]
-        lines += ["... --json lists all"] * (len(classes) > _SHOWN_CLASSES)
+    if len(classes) > _SHOWN_CLASSES:
+        lines.append("... --json lists all")
     suspects = {
         "Unlabelled texts": survey["unlabelled"],
         "Empty texts": survey["empty_texts"],

@@ -8,10 +8,10 @@ from typing import Any
 from ..data import stream_texts
 from ..data.table import cell_text
 from ..errors import InputError
-from .flags import refuse
-from .outputs import add_table_arguments, opened, table_format, table_writer
-from .reading import add_model_arguments, add_reader_arguments, load_predictor, read_options
-from .terminal import say
+from .common.flags import refuse
+from .common.outputs import add_table_arguments, opened, table_format, table_writer
+from .common.reading import add_model_arguments, add_reader_arguments, load_predictor, read_options
+from .common.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +58,7 @@ class _Labeller:
     def __call__(self, batch: list[tuple[Any, dict[str, Any]]]) -> Iterator[dict[str, Any]]:
         model, texts = self.model, [text for text, _ in batch]
         if model.columns:
-            from .hgat import with_fields
+            from .common.hgat import with_fields
 
             texts = [with_fields(text, fields, model.columns) for text, fields in batch]
         probabilities = model.predict_proba(texts)
@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
         for note in stream.notes.take(counts=False):
             say(note)
         if model.columns:
-            from .hgat import tell_missing
+            from .common.hgat import tell_missing
 
             tell_missing(model.columns, stream.names)
         write = table_writer(args, kind, stream.delimiter, stream.notes.encoding)

@@ -2,14 +2,17 @@
 
 import argparse
 import os
+from pathlib import Path
 
 from ..data import read_corpus
-from .advice import advice
-from .reading import DATA_HELP, add_reader_arguments, read_data, read_options
-from .settings import add_classifier_arguments, checked_settings, new_classifier
-from .terminal import say
-from .train_scores import show_scores
-from .training_data import training_data
+from ..report import check_page_path
+from .common.advice import advice
+from .common.outputs import check_not_input
+from .common.reading import DATA_HELP, add_reader_arguments, read_data, read_options
+from .common.settings import add_classifier_arguments, check_settings, new_classifier
+from .common.terminal import say
+from .common.train_scores import show_scores
+from .common.training_data import training_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,17 +33,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = checked_settings(args)
+    check_settings(args)
 
-    from .destination import claimed, trained
+    from ..classifiers.common.job import Destination
 
     first = int(os.environ.get("RANK", 0)) == 0  # under torchrun, only this process writes or speaks
-    with claimed(args, first) as destination:
+    if first and args.report is not None:
+        check_page_path(args.report, args.overwrite, future_folder=Path(os.path.abspath(args.out)))
+        check_not_input(args.report, args.data)
+    destination = Destination(Path(args.out), args.overwrite, args.resume, first)
+    with destination.claimed() as checkpoint:
         corpus = read_data(args) if first else read_corpus(args.data, read_options(args))
         data = training_data(args, corpus)
         for line in advice(corpus, args) if first else ():
             say(line)
-        classifier = new_classifier(args, settings, data.node_columns)
-        with trained(destination, args, classifier, data):
-            if first:
-                show_scores(args, classifier, data)
+        classifier = new_classifier(args, data.node_columns)
+        try:
+            with destination.trained(checkpoint, classifier, *data.given, data.validation, corpus.layout) as outcome:
+                if outcome is None:
+                    return
+                model = classifier.from_predictor(outcome.predictor)
+                if outcome.had_finished:
+                    say(f"This run had finished: its model is in {args.out}.")
+                else:
+                    say(f"Saved epoch {model.best_epoch_} of {len(model.history_)} in {args.out}.")
+                show_scores(args, model, outcome.split, data)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("run the same command with --resume to go on") from None

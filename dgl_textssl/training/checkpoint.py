@@ -3,11 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
@@ -20,6 +20,7 @@ from . import distributed
 FORMAT = "dgl_textssl checkpoint"
 VERSION = 1
 Groups = Mapping[str, Mapping[str, Tensor]]
+T = TypeVar("T")
 
 
 def _digest(tensors: Mapping[str, Tensor], state: str) -> str:
@@ -53,11 +54,6 @@ class Checkpoint:
         except OSError as error:
             raise ModelError(f"Cannot write {self.path}: {error.strerror}. Fix that, then resume.") from error
 
-    def saved_run(self) -> dict[str, Any] | None:
-        """The ``run`` that the file was written with, or None for a fresh start."""
-        found = self._load()
-        return None if found is None else found[1]["run"]
-
     def check(self, saved_run: Mapping[str, Any] | None) -> None:
         """Raise if the file belongs to another run."""
         if saved_run is not None and (changed := differences(saved_run, self.run)):
@@ -68,45 +64,55 @@ class Checkpoint:
 
     def restore(self) -> tuple[Groups, dict[str, Any]] | None:
         """What the last whole epoch left, or None for a fresh start."""
-        if (found := self._load()) is None:
+        if (found := _on_first(lambda: read_checkpoint(self.path, self.resume))) is None:
             return None
-        self.check(found[1]["run"])
-        return found[0], found[1]["state"]
+        groups, header = found
+        self.check(header["run"])
+        return groups, header["state"]
 
-    def _load(self) -> tuple[Groups, dict[str, Any]] | None:
-        """Only the first process needs the file. The others get its content, or its error."""
-        found: tuple[Groups, dict[str, Any]] | ModelError | None = None
-        if distributed.rank() == 0:
-            try:
-                found = self.read() if self.path.exists() else None
-            except ModelError as error:
-                found = error
-        found = distributed.from_first(found)
-        if isinstance(found, ModelError):
-            raise found
-        return found
 
-    def read(self) -> tuple[Groups, dict[str, Any]]:
-        if not self.resume:
-            raise ModelError(f"{self.path} exists. Resume the run that it belongs to, or delete it to start again.")
-        damaged = ModelError(f"{self.path} is damaged or is no checkpoint. Delete it to start again.")
+def _on_first(function: Callable[[], T]) -> T:
+    """Only the first process of ``torchrun`` touches the file. The others get its result, or its error."""
+    result: Any = None
+    if distributed.rank() == 0:
         try:
-            with safetensors.safe_open(self.path, "pt") as file:
-                header = file.metadata() or {}
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            if int(header["version"]) > VERSION:
-                raise ModelError(f"{self.path} was written by a newer dgl_textssl. Upgrade it to resume.")
-            if header["format"] != FORMAT or header["sha256"] != _digest(tensors, header["json"]):
-                raise damaged
-        except ModelError:
-            raise
-        except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
-            raise damaged from error
-        groups: dict[str, dict[str, Tensor]] = {}
-        for key, value in tensors.items():
-            group, name = key.split("/", 1)
-            groups.setdefault(group, {})[name] = value
-        return groups, json.loads(header["json"])
+            result = function()
+        except TextSSLError as error:
+            result = error
+    if isinstance(result := distributed.from_first(result), TextSSLError):
+        raise result
+    return result
+
+
+def saved_run(path: Path, resume: bool) -> dict[str, Any] | None:
+    """The ``run`` that the file was written with, or None for a fresh start."""
+    found = _on_first(lambda: read_checkpoint(path, resume))
+    return None if found is None else found[1]["run"]
+
+
+def read_checkpoint(path: Path, resume: bool = True) -> tuple[Groups, dict[str, Any]] | None:
+    if not path.exists():
+        return None
+    if not resume:
+        raise ModelError(f"{path} exists. Resume the run that it belongs to, or delete it to start again.")
+    damaged = ModelError(f"{path} is damaged or is no checkpoint. Delete it to start again.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if int(header["version"]) > VERSION:
+            raise ModelError(f"{path} was written by a newer dgl_textssl. Upgrade it to resume.")
+        if header["format"] != FORMAT or header["sha256"] != _digest(tensors, header["json"]):
+            raise damaged
+    except ModelError:
+        raise
+    except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
+        raise damaged from error
+    groups: dict[str, dict[str, Tensor]] = {}
+    for key, value in tensors.items():
+        group, name = key.split("/", 1)
+        groups.setdefault(group, {})[name] = value
+    return groups, json.loads(header["json"])
 
 
 def check_is_ours(path: Path) -> None:
@@ -131,15 +137,12 @@ def differences(saved_run: Mapping[str, Any], run: Mapping[str, Any]) -> list[st
 def held(path: Path) -> Iterator[None]:
     """Keep every other run from the checkpoint at ``path``. Under ``torchrun``, the first process holds it for all."""
     with ExitStack() as stack:
-        refusal = None
-        if distributed.rank() == 0:
-            try:
-                check_writable(path.parent)
-                stack.enter_context(locked(path, wait=0))
-            except TextSSLError as error:
-                refusal = error
-        if (refusal := distributed.from_first(refusal)) is not None:
-            raise refusal
+
+        def lock() -> None:
+            check_writable(path.parent)
+            stack.enter_context(locked(path, wait=0))
+
+        _on_first(lock)
         yield
 
 

@@ -56,10 +56,10 @@ class Schedule:
     epochs: int
     batch_size: int
     learning_rate: float
-    weight_decay: float
-    decay: bool
-    patience: int
-    monitor: str
+    weight_decay: float = 0.0
+    decay: bool = False
+    patience: int = 0
+    monitor: str = "last"
     precision: str = "fp32"
     average: bool = False
     encoder_learning_rate: float | None = None

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from dgl_textssl import HGATClassifier, TextSSLClassifier, load
+from dgl_textssl.classifiers.common.job import Job
 from dgl_textssl.classifiers.common.settings import PRESETS, SETTINGS, upgrade
 from dgl_textssl.errors import ModelError
 from dgl_textssl.training.checkpoint import Checkpoint
@@ -54,11 +55,12 @@ def test_a_run_that_predates_a_setting_resumes_and_is_recognised_with_the_old_be
     TextSSLClassifier(**SMALL).fit(*DATA, checkpoint=path, resume=True).save(tmp_path / "model")
 
     old, unbroken = load(tmp_path / "model"), TextSSLClassifier(**SMALL, window=2).fit(*DATA)
-    assert old.settings_["window"] == old.window == 2
+    assert old.settings_["window"] == 2 and old.window is None
     assert np.array_equal(old.predict_proba(DATA[0]), unbroken.predict_proba(DATA[0]))
 
     def repeats(model, **options):
-        return model.run_class(TextSSLClassifier(**SMALL, **options).get_params(), *DATA).made_model(model.predictor_)
+        saved = model.predictor_.state()[0]["settings"]
+        return Job(TextSSLClassifier(**SMALL, **options), *DATA).plan(saved).settings == model.settings_
 
     assert repeats(old) and repeats(old, window=2) and not repeats(old, window=3)
     assert repeats(unbroken, window=2) and not repeats(unbroken)

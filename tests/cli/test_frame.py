@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgl_textssl.cli import inspect, main
-from dgl_textssl.cli.terminal import format_table, printable
+from dgl_textssl.cli.common.terminal import format_table, printable
 from dgl_textssl.errors import ModelError
 
 

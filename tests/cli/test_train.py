@@ -13,6 +13,8 @@ import pytest
 import torch
 
 from dgl_textssl import TextSSLClassifier, load
+from dgl_textssl.classifiers.common import storage
+from dgl_textssl.classifiers.common.job import Job
 from dgl_textssl.cli import main
 from dgl_textssl.errors import UnavailableError
 from tests.classifiers.corpora import QUICK, corpus
@@ -125,14 +127,14 @@ def test_a_run_stopped_after_saving_resumes_to_its_scores_and_report(tmp_path, c
 def test_resuming_a_finished_run_spares_the_checkpoint_of_another(tmp_path, command, monkeypatch, capsys):
     other = [*command, "--seed", "1", "--overwrite"]
     assert main(command) == 0
-    interrupt(other, monkeypatch, "dgl_textssl.TextSSLClassifier.save")
+    interrupt(other, monkeypatch, "dgl_textssl.classifiers.common.storage.write")
     checkpoint = (tmp_path / "model.checkpoint").read_bytes()
     assert main([*command, "--resume"]) == 0 and "left alone" in capsys.readouterr().err
     assert (tmp_path / "model.checkpoint").read_bytes() == checkpoint
 
 
 def test_a_live_run_cannot_be_taken_over(tmp_path, command, monkeypatch, capsys):
-    save, refusals = TextSSLClassifier.save, []
+    save, refusals = storage.write, []
 
     def intrude():
         for more in [], ["--resume"], ["--overwrite"]:
@@ -146,7 +148,7 @@ def test_a_live_run_cannot_be_taken_over(tmp_path, command, monkeypatch, capsys)
             pool.submit(intrude).result()
         save(*args, **options)
 
-    monkeypatch.setattr(TextSSLClassifier, "save", save_later)
+    monkeypatch.setattr(storage, "write", save_later)
     assert main(command) == 0
     assert [(status, "Another run" in line, "--" in line) for status, line in refusals] == [(1, True, False)] * 3
 
@@ -205,14 +207,14 @@ def test_the_checkpoint_goes_inside_a_folder_whose_parent_is_read_only(tmp_path,
     (tmp_path / "model").mkdir()
     monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(TextSSLClassifier, "save", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(storage, "write", mock.Mock(side_effect=KeyboardInterrupt))
         assert main(command) == 130
     assert os.listdir(tmp_path / "model") == ["textssl.checkpoint"]
     assert main([*command, "--resume"]) == 0 and len(os.listdir(tmp_path / "model")) == 2
 
 
 def test_torch_running_out_of_memory_is_one_line(command, monkeypatch, capsys):
-    monkeypatch.setattr(TextSSLClassifier, "fit", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(Job, "fit", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     assert main(command) == 1 and "out of memory" in capsys.readouterr().err.splitlines()[-1]
 
 

@@ -1,11 +1,10 @@
-"""The scikit-learn face of both classifiers. A ``Run`` trains, and the ``Predictor`` that it returns does the rest."""
+"""The scikit-learn face of both classifiers. A ``Job`` trains, and the ``Predictor`` that it returns does the rest."""
 
 from __future__ import annotations
 
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -15,15 +14,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..._old_pickles import PREDICTOR_FIELDS, RECORD_FIELDS
-from ..._torch_state import building
 from ...errors import InputError
 from ...training import distributed
-from ...training.checkpoint import held
 from . import metrics
+from .dataset import Split
 from .explanation import Explanation
+from .fitting import Method
+from .job import Job
 from .labels import as_labels, as_weights
 from .predictor import Predictor, Record
-from .run import Run, Split
 from .samples import Sample
 
 Self = TypeVar("Self", bound="TextClassifier")
@@ -32,7 +31,8 @@ Self = TypeVar("Self", bound="TextClassifier")
 class TextClassifier(ClassifierMixin, BaseEstimator):
     """``fit`` leaves the model in ``predictor_``, and the rows that it used in ``split_``. Both are internal."""
 
-    run_class: ClassVar[type[Run]]
+    method: Method
+    predictor_class: ClassVar[type[Predictor]]
     _explain: ClassVar[Callable[..., Explanation]]
     predictor_: Predictor
     split_: Split
@@ -43,16 +43,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def from_predictor(cls: type[Self], predictor: Predictor, device: Any = "auto") -> Self:
-        """A fitted estimator whose parameters would train ``predictor`` again."""
+        """A fitted estimator with the parameters that ``predictor`` was given."""
         record = predictor.record
         params = {"preset": record.preset, "class_weight": record.class_weight, "random_state": record.seed}
         params |= {"node_columns": predictor.columns} if predictor.columns else {}
-        self = cls(
-            **predictor.settings | dict.fromkeys(record.automatic),
-            **params,
-            tokenizer=predictor.tokenizer.words,
-            device=device,
-        )
+        params |= {name: predictor.settings[name] for name in record.given or ()}
+        self = cls(**params, tokenizer=predictor.tokenizer.words, device=device)
         self.predictor_ = predictor
         return self
 
@@ -85,13 +81,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             Weighs each text in the loss, the choice of epoch and the calibration. Only the ratios matter.
             A text of weight 0 counts as unlabelled.
         """
-        if resume and (checkpoint is None or self.get_params()["random_state"] is None):
+        if resume and (checkpoint is None or vars(self)["random_state"] is None):
             raise InputError("To resume, pass checkpoint= and the random_state of the run that wrote it.")
-        with building():
-            run = self.run_class(self.get_params(deep=False), X, y, validation, sample_weight)
-            run.check_same_everywhere(checkpoint is not None)
-            with nullcontext() if checkpoint is None else held(Path(checkpoint)):
-                self.predictor_, self.split_ = run.fit(checkpoint, resume)
+        job = Job(self, X, y, validation, sample_weight)
+        self.predictor_, self.split_ = job.fit(None if checkpoint is None else Path(checkpoint), resume)
         return self
 
     def _fitted(self) -> Predictor:
@@ -109,7 +102,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def settings_(self) -> dict[str, Any]:
-        return self._fitted().settings
+        return dict(self._fitted().settings)
 
     @property
     def history_(self) -> list[dict[str, float]]:
@@ -209,13 +202,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 setattr(self, name, parameter.default)
         self.__dict__.update({name: value for name, value in state.items() if name != "saved"})
         if "saved" in state:
-            self.predictor_ = self.run_class.predictor_class.restore(*state["saved"])
+            self.predictor_ = self.predictor_class.restore(*state["saved"])
 
     def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
         """Version 0.1.0 pickled the fitted parts themselves. Turn them into what ``__getstate__`` gives."""
         parts = {new: state[old] for old, new in PREDICTOR_FIELDS.items() if old in state}
         record = Record(**{new: state[old] for old, new in RECORD_FIELDS.items()})
-        predictor = self.run_class.predictor_class(record=record, **parts)
+        predictor = self.predictor_class(record=record, **parts)
         fitted = {*PREDICTOR_FIELDS, *RECORD_FIELDS, "_validation_rows", "_validation_probabilities"}
         kept = {name: value for name, value in state.items() if name not in fitted - {"preset", "class_weight"}}
         return kept | {"saved": (*predictor.state(), str(predictor.device), predictor.tokenizer.words)}

@@ -11,6 +11,7 @@ from ..._forks import cached_property
 from ..._progress import Advance, silent
 from ...graphs.tokens import Tokens
 from ...text import NEGATIONS, STOP_WORDS, WordVectors, restore_vectors, unsuited
+from .settings import Settings
 from .storage import Arrays, nested, under
 
 LONG_TEXT = 40  # the mean number of words from which stop words cost more than they tell
@@ -51,17 +52,17 @@ class Lexicon:
         tokens: Tokens,
         rows: np.ndarray,
         source: WordVectors | None,
-        settings: Mapping[str, Any],
+        settings: Settings,
         seed: int,
         advance: Advance = silent,
         saved: bool = True,
     ) -> "Lexicon":
         """From the training documents ``rows`` alone. A lexicon that is ``saved`` needs no transformer afterwards."""
         counts = {word: n for word, n in zip(tokens.words, tokens.counts(rows).tolist(), strict=True) if n}
-        dropped = {word for word, n in counts.items() if n < settings["min_count"]}
-        if settings["stop_words"] == "drop":
+        dropped = {word for word, n in counts.items() if n < settings.min_count}
+        if settings.stop_words == "drop":
             dropped |= STOP_WORDS
-        elif settings["stop_words"] == "auto" and sum(counts.values()) >= LONG_TEXT * len(rows):
+        elif settings.stop_words == "auto" and sum(counts.values()) >= LONG_TEXT * len(rows):
             dropped |= STOP_WORDS - NEGATIONS
         words = [word for word in counts if word not in dropped]
         if source is None:
@@ -72,7 +73,7 @@ class Lexicon:
         if saved:
             source = source.for_prediction(words, table, advance)
         known = table.any(1)
-        whitening = _half_whitening(table[known]) if settings["whiten"] else None
+        whitening = _half_whitening(table[known]) if settings.whiten else None
         table = _whitened(table, whitening)
         # A training word that the vectors lack gets a random one, so that the network can tell it from others.
         spread = table[known].std() if known.any() else source.dim**-0.5

@@ -22,7 +22,7 @@ from .calibration import Calibration, Parts
 from .fingerprints import fingerprints
 from .labels import Classes
 from .samples import Sample, as_samples, check_pairs
-from .settings import upgrade
+from .settings import Settings, given_names, upgrade
 
 Self = TypeVar("Self", bound="Predictor")
 CHUNK_CHARACTERS = 1 << 20  # texts are turned into graphs this much at a time, which bounds memory
@@ -31,7 +31,7 @@ CHUNK_CHARACTERS = 1 << 20  # texts are turned into graphs this much at a time, 
 @dataclass
 class Record:
     """How a model was trained. ``predates`` names the settings that did not exist when its run began,
-    and ``automatic`` those that were chosen to suit the data.
+    and ``given`` those that the user chose.
 
     ``layout`` has the columns that the texts came from, which the commands look for in later files. ``seen`` has the
     fingerprints of the labelled texts. Both are empty for a model of format 1.
@@ -45,7 +45,7 @@ class Record:
     best_epoch: int = 0
     validation_scores: dict[str, Any] | None = None
     predates: Sequence[str] = ()
-    automatic: Sequence[str] = ()
+    given: Sequence[str] | None = None
     layout: Layout = field(default_factory=Layout)
     seen: np.ndarray = field(default_factory=lambda: fingerprints([]))
 
@@ -58,7 +58,7 @@ class Predictor(ABC):
     """
 
     kind: ClassVar[str]
-    settings: dict[str, Any]
+    settings: Settings
     classes: Classes
     tokenizer: Tokenizer
     device: torch.device
@@ -145,7 +145,7 @@ class Predictor(ABC):
             "model": self.kind,
             "preset": record.preset,
             "settings": {name: value for name, value in self.settings.items() if name not in record.predates},
-            "automatic": list(record.automatic),
+            "given": record.given,
             "seed": record.seed,
             "data": record.data_digest,
             "layout": asdict(record.layout),
@@ -175,7 +175,7 @@ class Predictor(ABC):
             best_epoch=state["best_epoch"],
             validation_scores=scores and scores | {"classes": dict(scores["classes"])},
             predates=[name for name in settings if name not in state["settings"]],
-            automatic=state.get("automatic", ()),
+            given=given_names(state),
             layout=Layout(**state.get("layout", {})),
             seen=arrays.get("seen", fingerprints([])),
         )

@@ -1,15 +1,15 @@
 """Every setting, declared once: its meaning, its range, and its value for each model under each preset.
 
 To add one, declare it here with ``before=``, and add its argument to the estimator's constructor. Its flag, checks
-and saving follow from the declaration.
+and saving follow from the declaration. ``rules.py`` says which setting needs which.
 """
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Generic, NoReturn, TypeVar
 
 from ...errors import InputError, ModelError
 
@@ -17,16 +17,17 @@ PRESET_NAMES = {"textssl": ("default", "paper", "accurate"), "hgat": ("default",
 SMALL_ENCODER, LARGE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
 HOLDOUT_SETTINGS = ("validation_fraction", "monitor", "patience")
 _ABSENT: Any = object()
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Setting:
+class Setting(Generic[T]):
     """``textssl`` and ``hgat`` give the value for each model that has the setting, through :func:`by_preset` if it
     varies. None is a value that training derives from the corpus. ``before`` is the value that reproduces the
     behaviour of releases without the setting, and ``pairs`` the value for pairs of texts, under any preset.
     """
 
-    kind: type
+    kind: type[T]
     help: str
     low: float = 0
     high: float = math.inf
@@ -36,6 +37,10 @@ class Setting:
     hgat: Any = _ABSENT
     before: Any = _ABSENT
     pairs: Any = _ABSENT
+
+    def __get__(self, settings: Any, owner: Any = None) -> T:
+        """Gives the attribute its type. A value in ``settings`` takes precedence."""
+        raise AttributeError("This model has no such setting.")
 
     def checked(self, name: str, value: Any) -> Any:
         """The value as a plain ``kind``, so that it can be saved as JSON."""
@@ -54,7 +59,7 @@ class Setting:
                 expected += f" and {'below' if self.high in self.exclusive else 'at most'} {self.high}"
         if not valid:
             raise InputError(f"{name} must be {expected}; got {value!r}.")
-        return self.kind(value)
+        return self.kind(value)  # type: ignore[call-arg]
 
 
 def by_preset(default: Any, **others: Any) -> dict[str, Any]:
@@ -62,182 +67,203 @@ def by_preset(default: Any, **others: Any) -> dict[str, Any]:
     return {"default": default, **others}
 
 
-def _share(text: str, **values: Any) -> Setting:
+def _share(text: str, **values: Any) -> Setting[float]:
     return Setting(float, text, high=1, exclusive=(1,), **values)
 
 
 _VECTORS = by_preset(f"hf:{SMALL_ENCODER}", paper="glove")
 _NOT_IN_PAPER = by_preset(True, paper=False)
 
-SETTINGS = {
-    "vectors": Setting(
+
+class Settings(Mapping[str, Any]):
+    """The values of one model's settings, by attribute or by name. They never change: ``|`` makes new ones."""
+
+    vectors = Setting(
         str,
         "word vectors: hf:NAME, glove, a text file of vectors, or none to learn them",
         textssl=_VECTORS,
         hgat=_VECTORS,
-    ),
-    "encoder": Setting(
+    )
+    encoder = Setting(
         str,
         "a hub encoder that adds contextual features, auto or none; hgat: also words",
         textssl=by_preset("none", accurate="auto"),
         hgat=by_preset("auto", paper="none", accurate=LARGE_ENCODER),
-    ),
-    "finetune": Setting(
+    )
+    finetune = Setting(
         bool,
         "train the encoder together with the graph model; hgat: before it, on pairs of labelled texts",
         textssl=by_preset(False, accurate=True),
         hgat=by_preset(False, accurate=True),
         before=False,
-    ),
-    "encoder_learning_rate": Setting(
+    )
+    encoder_learning_rate: Setting[float | None] = Setting(
         float,
         "Adam's rate for a fine-tuned encoder; by default it suits the encoder's width",
         exclusive=(0,),
         textssl=None,
         hgat=None,
         before=None,
-    ),
-    "carry_encoder": Setting(
+    )
+    carry_encoder = Setting(
         bool, "save the encoder inside the model, and not just its name and hash", textssl=True, hgat=True, before=False
-    ),
-    "text_version": Setting(
+    )
+    text_version = Setting(
         int,
         "the rules for words and their vectors; 1 is those of release 0.1",
         low=1,
-        high=2,
-        textssl=2,
-        hgat=2,
+        high=3,
+        textssl=3,
+        hgat=3,
         before=1,
-    ),
-    "epochs": Setting(
+    )
+    epochs: Setting[int | None] = Setting(
         int, "passes over the training texts", low=1, textssl=by_preset(None, paper=200), hgat=by_preset(30, paper=100)
-    ),
-    "batch_size": Setting(int, "documents in a step, over all processes", low=1, textssl=by_preset(32, paper=64)),
-    "learning_rate": Setting(
+    )
+    batch_size = Setting(int, "documents in a step, over all processes", low=1, textssl=by_preset(32, paper=64))
+    learning_rate = Setting(
         float, "Adam's rate", exclusive=(0,), textssl=by_preset(0.006, paper=0.001), hgat=by_preset(0.02, paper=0.005)
-    ),
-    "weight_decay": Setting(
+    )
+    weight_decay = Setting(
         float, "L2 penalty on the parameters", textssl=by_preset(1e-05, paper=0.0), hgat=by_preset(0.0005, paper=5e-06)
-    ),
-    "decay": Setting(bool, "lower the rate linearly to 0", textssl=_NOT_IN_PAPER, hgat=_NOT_IN_PAPER),
-    "average": Setting(bool, "validate and keep a running mean of the parameters", textssl=_NOT_IN_PAPER),
-    "patience": Setting(
+    )
+    decay = Setting(bool, "lower the rate linearly to 0", textssl=_NOT_IN_PAPER, hgat=_NOT_IN_PAPER)
+    average = Setting(bool, "validate and keep a running mean of the parameters", textssl=_NOT_IN_PAPER)
+    patience = Setting(
         int,
         "stop after this many epochs without a better one; 0 never stops early",
         textssl=by_preset(12, paper=0),
         hgat=by_preset(0, paper=20),
-    ),
-    "monitor": Setting(
+    )
+    monitor = Setting(
         str,
         "the validation figure that picks the best epoch",
         choices=("loss", "accuracy"),
         textssl="accuracy",
         hgat=by_preset("loss", paper="accuracy"),
-    ),
-    "validation_fraction": _share(
+    )
+    validation_fraction = _share(
         "share of the training texts held out where there is no validation split", textssl=0.1, hgat=0.1
-    ),
-    "cv": Setting(
+    )
+    cv = Setting(
         int,
         "score and calibrate by cross-validation with this many folds, and train on all texts; 0 holds texts out",
         high=100,
         textssl=0,
         hgat=by_preset(None, paper=0),
         before=0,
-    ),
-    "label_smoothing": _share(
+    )
+    label_smoothing = _share(
         "share of each target spread over all classes", textssl=by_preset(0.1, paper=0.0), hgat=0.0
-    ),
-    "precision": Setting(
+    )
+    precision = Setting(
         str,
         "of matrix products in training, through autocast",
         choices=("fp32", "bf16", "fp16"),
         textssl="fp32",
         hgat="fp32",
-    ),
-    "hidden": Setting(int, "features of a node", low=1, high=8192, textssl=96, hgat=by_preset(64, paper=512)),
-    "layers": Setting(int, "rounds of message passing", low=1, high=64, textssl=2, hgat=2),
-    "dropout": _share(
+    )
+    hidden = Setting(int, "features of a node", low=1, high=8192, textssl=96, hgat=by_preset(64, paper=512))
+    layers = Setting(int, "rounds of message passing", low=1, high=64, textssl=2, hgat=2)
+    dropout = _share(
         "share of features zeroed in training",
         textssl=by_preset(0.3, paper=0.5),
         hgat=by_preset(0.3, paper=0.8),
         pairs=0.1,
-    ),
-    "k": Setting(
+    )
+    k = Setting(
         int,
         "join each word to its k best matches in other sentences; 0 is the paper's sampler",
         high=64,
         textssl=0,
         pairs=4,
         before=0,
-    ),
-    "temperature": Setting(
+    )
+    temperature = Setting(
         float, "of the Gumbel-softmax (tau), or with k of the softmax", low=1e-06, textssl=0.5, pairs=0.1
-    ),
-    "threshold": Setting(float, "for selecting an edge (T): 1 selects none and 0 all", high=1, textssl=0.5),
-    "reg_weight": Setting(float, "weight of the structure regulariser (lambda)", textssl=0.1),
-    "window": Setting(int, "words in the sliding window that makes static edges", low=2, high=64, textssl=3),
-    "graph": Setting(
+    )
+    threshold = Setting(float, "for selecting an edge (T): 1 selects none and 0 all", high=1, textssl=0.5)
+    reg_weight = Setting(float, "weight of the structure regulariser (lambda)", textssl=0.1)
+    window = Setting(int, "words in the sliding window that makes static edges", low=2, high=64, textssl=3)
+    graph = Setting(
         str,
         "edges between sentences: learned, random as a control, or one co-occurrence graph without sentences",
         choices=("learned", "random", "cooccurrence"),
         textssl="learned",
-    ),
-    "stop_words": Setting(
+    )
+    stop_words = Setting(
         str,
         "English stop words; auto drops all but negations from long texts",
         choices=("auto", "keep", "drop"),
         textssl=by_preset("auto", paper="drop"),
         hgat=by_preset("auto", paper="drop"),
         pairs="keep",
-    ),
-    "min_count": Setting(
+    )
+    min_count = Setting(
         int, "drop the words that training saw fewer times than this", low=1, textssl=by_preset(1, paper=5), hgat=None
-    ),
-    "whiten": Setting(bool, "centre, half-whiten and normalise the word vectors", textssl=_NOT_IN_PAPER),
-    "word_dropout": _share("share of words hidden in training", textssl=by_preset(0.3, paper=0.0), pairs=0.0),
-    "positions": Setting(bool, "tell each word its sentence's position", textssl=_NOT_IN_PAPER),
-    "residual": Setting(
+    )
+    whiten = Setting(bool, "centre, half-whiten and normalise the word vectors", textssl=_NOT_IN_PAPER)
+    word_dropout = _share("share of words hidden in training", textssl=by_preset(0.3, paper=0.0), pairs=0.0)
+    positions = Setting(bool, "tell each word its sentence's position", textssl=_NOT_IN_PAPER)
+    residual = Setting(
         bool,
         "add the first features to the last; hgat: a node's own to each layer",
         textssl=_NOT_IN_PAPER,
         hgat=_NOT_IN_PAPER,
-    ),
-    "readout": Setting(
+    )
+    readout = Setting(
         str,
         "sum, or a gate followed by mean and max",
         choices=("sum", "gated"),
         textssl=by_preset("gated", paper="sum"),
-    ),
-    "linear": Setting(bool, "blend in a linear model on TF-IDF, weighted on validation", textssl=_NOT_IN_PAPER),
-    "backend": Setting(str, "the fused kernel or plain PyTorch", choices=("auto", "fused", "torch"), textssl="auto"),
-    "entities": Setting(
+    )
+    linear = Setting(bool, "blend in a linear model on TF-IDF, weighted on validation", textssl=_NOT_IN_PAPER)
+    backend = Setting(str, "the fused kernel or plain PyTorch", choices=("auto", "fused", "torch"), textssl="auto")
+    entities = Setting(
         str,
         "corpus, a file of annotations, none, or tagme, which sends the texts to that service (TAGME_TOKEN)",
         hgat="corpus",
-    ),
-    "min_rho": Setting(float, "drop the annotations whose confidence is below this", high=1, hgat=0.1),
-    "tagme_language": Setting(str, "the Wikipedia that TAGME links to", choices=("en", "de", "it"), hgat="en"),
-    "entity_threshold": Setting(float, "the cosine above which two entities join (delta)", high=1, hgat=0.5),
-    "topics": Setting(int, "LDA topics", high=1000, hgat=20),
-    "top_topics": Setting(int, "topics that a text joins (P)", low=1, hgat=2),
-    "neighbours": Setting(
-        int, "the most similar texts that a text is linked to", high=100, hgat=by_preset(10, paper=0)
-    ),
-    "adaptive_neighbours": Setting(
+    )
+    min_rho = Setting(float, "drop the annotations whose confidence is below this", high=1, hgat=0.1)
+    tagme_language = Setting(str, "the Wikipedia that TAGME links to", choices=("en", "de", "it"), hgat="en")
+    entity_threshold = Setting(float, "the cosine above which two entities join (delta)", high=1, hgat=0.5)
+    topics = Setting(int, "LDA topics", high=1000, hgat=20)
+    top_topics = Setting(int, "topics that a text joins (P)", low=1, hgat=2)
+    neighbours = Setting(int, "the most similar texts that a text is linked to", high=100, hgat=by_preset(10, paper=0))
+    adaptive_neighbours = Setting(
         bool,
         "drop the links between similar texts where the labels do not follow them",
         hgat=by_preset(False, accurate=True),
         before=False,
-    ),
-    "self_training": Setting(
+    )
+    self_training = Setting(
         float, "weight of an unlabelled text's pseudo-label, where a true one has 1", hgat=by_preset(0.5, paper=0.0)
-    ),
-    "attention": Setting(str, "the levels of attention", choices=("dual", "type", "node", "none"), hgat="dual"),
-    "attention_mix": Setting(
+    )
+    attention = Setting(str, "the levels of attention", choices=("dual", "type", "node", "none"), hgat="dual")
+    attention_mix = Setting(
         float, "share of attention beside the normalised adjacency", high=1, hgat=by_preset(1.0, paper=0.1)
-    ),
-}
+    )
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        vars(self).update(values)
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("Settings never change. Make new ones with |.")
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+    def __or__(self, changes: Mapping[str, Any]) -> "Settings":
+        return Settings({**self, **changes})
+
+
+SETTINGS = {name: setting for name, setting in vars(Settings).items() if isinstance(setting, Setting)}
 
 
 def _preset(model: str, preset: str) -> dict[str, Any]:
@@ -253,59 +279,42 @@ PRESETS = {model: {preset: _preset(model, preset) for preset in names} for model
 FOR_PAIRS = {name: setting.pairs for name, setting in SETTINGS.items() if setting.pairs is not _ABSENT}
 
 
-def resolve(model: str, preset: str, given: Mapping[str, Any], pairs: bool = False) -> dict[str, Any]:
-    """The preset's settings, each replaced by the checked value in ``given`` where that is not None."""
+def given_in(model: str, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The checked value of each of the model's settings that is not None in ``params``."""
+    names = [name for name in PRESETS[model]["default"] if params.get(name) is not None]
+    return {name: SETTINGS[name].checked(name, params[name]) for name in names}
+
+
+def with_preset(model: str, preset: str, given: Mapping[str, Any], pairs: bool = False) -> Settings:
+    """The ``given`` settings, and the preset's value for each of the others."""
     if preset not in PRESETS[model]:
         raise InputError(f"preset must be one of {', '.join(PRESETS[model])}; got {preset!r}.")
-    settings = {
-        name: value if given.get(name) is None else SETTINGS[name].checked(name, given[name])
-        for name, value in (PRESETS[model][preset] | (FOR_PAIRS if pairs else {})).items()
-    }
-    _check_cv(settings, PRESETS[model][preset])
-    _check_finetuning(settings)
-    return _for_top_k(settings, given) if settings.get("k") else settings
-
-
-def _check_cv(settings: Mapping[str, Any], preset: Mapping[str, Any]) -> None:
-    if settings["cv"] == 1:
-        raise InputError("cv must be 0, or 2 folds or more.")
-    for name in HOLDOUT_SETTINGS if settings["cv"] else ():
-        if settings[name] not in (preset[name], 0):
-            raise InputError(
-                f"{name} has no effect with cv, which trains on all texts to the last epoch. Leave it out."
-            )
-
-
-def _check_finetuning(settings: Mapping[str, Any]) -> None:
-    if not settings.get("finetune"):
-        if settings.get("encoder_learning_rate"):
-            raise InputError("encoder_learning_rate has no effect on a frozen encoder. Add finetune, or leave it out.")
-    elif settings["encoder"] == "none":
-        raise InputError(f"finetune needs an encoder, such as auto or {SMALL_ENCODER}. Name one, or turn finetune off.")
-    elif not settings["carry_encoder"]:
-        raise InputError("A fine-tuned encoder exists only inside its model. Leave carry_encoder on.")
-
-
-def _for_top_k(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Turn the sampler's regulariser off, and refuse the settings that would have no effect."""
-    for name, value in ("threshold", 0.5), ("reg_weight", 0), ("graph", "learned"):
-        if given.get(name) not in (None, value):
-            raise InputError(
-                f"{name}={given[name]!r} applies to the paper's sampler only. Leave it out, or set k to 0."
-            )
-    if settings["layers"] == 1:
-        raise InputError("k needs at least 2 layers, since the first learns no edges. Raise layers, or set k to 0.")
-    return settings | {"reg_weight": 0.0}
+    usual = PRESETS[model][preset] | (FOR_PAIRS if pairs else {})
+    if given.get("k", usual.get("k")):  # the regulariser belongs to the sampler
+        usual["reg_weight"] = 0.0
+    return Settings(usual) | given
 
 
 def predated(model: str, saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The old behaviour of each setting that is newer than the ``saved`` ones, unless ``given`` asks for another."""
     newer = {name: SETTINGS[name].before for name in PRESETS[model]["default"] if name not in saved}
-    return {name: old for name, old in newer.items() if old is not _ABSENT and given.get(name) in (None, old)}
+    return {name: old for name, old in newer.items() if old is not _ABSENT and given.get(name, old) == old}
 
 
-def upgrade(model: str, saved: Mapping[str, Any]) -> dict[str, Any]:
+def upgrade(model: str, saved: Mapping[str, Any]) -> Settings:
     """A saved model's settings, with the old behaviour for those that were added since."""
     if unknown := [name for name in saved if name not in PRESETS[model]["default"]]:
         raise ModelError(f"The model has the setting {unknown[0]!r}, newer than this release. Upgrade dgl_textssl.")
-    return {**saved, **predated(model, saved, {})}
+    return Settings(saved) | predated(model, saved, {})
+
+
+def given_names(state: Mapping[str, Any]) -> list[str]:
+    """The settings that a saved model's user gave. Where it does not say, those that differ from its preset."""
+    if state.get("given") is not None:
+        return state["given"]
+    saved, pairs = state["settings"], state["parts"].get("pairs", False)
+    usual = with_preset(state["model"], state["preset"], {}, pairs)
+    usual |= {name: saved[name] for name in state.get("automatic", ())} | {"text_version": 2}
+    if saved.get("k"):
+        usual |= {"reg_weight": 0}
+    return [name for name, value in saved.items() if value != usual[name]]

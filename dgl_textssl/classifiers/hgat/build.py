@@ -8,14 +8,16 @@ from scipy import sparse
 
 from ..._progress import Advance
 from ...graphs.tokens import Tokens
-from ...text import STOP_WORDS, Encoder, names_transformer
+from ...text import STOP_WORDS, Encoder, Tokenizer
 from ...text.transformer import unit_length
+from ..common.dataset import Dataset
+from ..common.fitting import progress
 from ..common.lexicon import Lexicon
-from ..common.run import Run
+from ..common.plan import Plan
 from ..common.samples import cells_of, texts_of
 from ..common.tfidf import inverse_document_frequency
 from .annotations import Annotations, entities_path, read_annotations
-from .entities import Entities, documents_of, strongest
+from .entities import Entities, sentences_of, strongest
 from .graph import DOCUMENT, ENTITY, TOPIC, CorpusGraph, Features, similar
 from .linker import MOST_ENTITIES
 from .reader import NAME_WORDS, Reader, Vocabulary, centred, column_type, text_vectors
@@ -44,32 +46,25 @@ class Built:
         return replace(self, reader=reader, graph=replace(self.graph, links={**self.graph.links, DOCUMENT: none}))
 
 
-def encoder_name(run: Run) -> str:
-    """``"auto"`` is the transformer that gives the word vectors, so that it never causes a download of its own."""
-    if run.settings["encoder"] != "auto":
-        return run.settings["encoder"]
-    return run.settings["vectors"] if names_transformer(run.settings["vectors"]) else "words"
-
-
-def _annotations(run: Run, texts: list[str], advance: Advance) -> Annotations:
+def _annotations(plan: Plan, data: Dataset, texts: list[str], advance: Advance) -> Annotations:
     """From TAGME or a file. Empty for the other sources of entities."""
-    settings = run.settings
-    if settings["entities"] == "tagme":
-        return annotate(texts, settings["tagme_language"], settings["min_rho"], advance)
-    if (path := entities_path(settings["entities"])) is None:
+    settings = plan.settings
+    if settings.entities == "tagme":
+        return annotate(texts, settings.tagme_language, settings.min_rho, advance)
+    if (path := entities_path(settings.entities)) is None:
         return Annotations()
-    ids = cells_of(run.samples, "id")
-    return read_annotations(path, texts, ids if any(ids) else list(map(str, range(len(ids)))), settings["min_rho"])
+    ids = cells_of(data.samples, "id")
+    return read_annotations(path, texts, ids if any(ids) else list(map(str, range(len(ids)))), settings.min_rho)
 
 
-def _lexicon(run: Run, tokens: Tokens, advance: Advance) -> Lexicon:
-    rows, settings = np.arange(run.given), run.settings
-    least = settings["min_count"] or (1 if run.given < 1000 else 2)
+def _lexicon(plan: Plan, data: Dataset, tokens: Tokens, advance: Advance) -> Lexicon:
+    rows, settings = np.arange(data.learnable), plan.settings
+    least = settings.min_count or (1 if data.learnable < 1000 else 2)
     if len(tokens.words) > MAX_WORDS:
         least = max(least, int(np.sort(tokens.counts(rows))[-MAX_WORDS - 1]) + 1)
     # Without whitening, an encoder's vectors of single words are so alike that most entities would be joined.
-    own = {"min_count": least, "whiten": settings["vectors"].startswith("hf:")}
-    return Lexicon.fit(tokens, rows, run.open_vectors(), settings | own, run.seed, advance, saved=False)
+    own = {"min_count": least, "whiten": settings.vectors.startswith("hf:")}
+    return Lexicon.fit(tokens, rows, plan.vectors, settings | own, plan.seed, advance, saved=False)
 
 
 def _latent_vectors(tf_idf: sparse.csr_matrix, seed: int) -> np.ndarray:
@@ -91,16 +86,16 @@ def _title_vectors(titles: Tokens, lexicon: Lexicon, table: np.ndarray) -> np.nd
     return unit_length(words @ unit_length(vectors.astype(np.float32)))
 
 
-def _categories(run: Run, column: str) -> list[str]:
-    counts = Counter(filter(None, cells_of(run.samples[: run.given], column)))
+def _categories(data: Dataset, column: str) -> list[str]:
+    counts = Counter(filter(None, cells_of(data.samples[: data.learnable], column)))
     return [value for value, _ in counts.most_common(MOST_ENTITIES)]
 
 
-def _draw_pool(run: Run) -> np.ndarray:
+def _draw_pool(plan: Plan, data: Dataset) -> np.ndarray:
     """The labelled texts, up to half of the pool, and a sample of the others."""
-    rng = np.random.default_rng(run.seed)
-    rank = rng.random(run.given)
-    rank[rng.permutation(run.train)[: POOL // 2]] -= 1
+    rng = np.random.default_rng(plan.seed)
+    rank = rng.random(data.learnable)
+    rank[rng.permutation(data.train)[: POOL // 2]] -= 1
     return np.sort(rank.argsort()[:POOL])
 
 
@@ -110,34 +105,33 @@ def _name_words(tf_idf: sparse.csr_matrix) -> np.ndarray:
     return words
 
 
-def build_graph(run: Run, encoder: Encoder | None) -> Built:
-    """Everything is learned from the texts before ``run.given``. The validation set only receives messages."""
-    texts, given, settings, tokenizer = texts_of(run.samples), run.given, run.settings, run.tokenizer
-    with run.progress("Annotating") as advance:
-        annotations = _annotations(run, texts, advance)
-    with run.progress("Reading") as advance:
+def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encoder | None) -> Built:
+    """Everything is learned from the texts of ``X``. The validation set only receives messages."""
+    texts, learnable, settings = texts_of(data.samples), data.learnable, plan.settings
+    with progress(plan, data, "Annotating") as advance:
+        annotations = _annotations(plan, data, texts, advance)
+    with progress(plan, data, "Reading") as advance:
         tokens = Tokens.of(texts, tokenizer, advance)
-    with run.progress("Word vectors") as advance:
-        lexicon = _lexicon(run, tokens, advance)
+    with progress(plan, data, "Word vectors") as advance:
+        lexicon = _lexicon(plan, data, tokens, advance)
     counts = Vocabulary(lexicon.words, np.ones(0)).counts(tokens)
-    vocabulary = Vocabulary(lexicon.words, inverse_document_frequency(counts[:given]).astype(np.float32))
-    tf_idf = vocabulary.tf_idf(counts[:given])
-    table = lexicon.table if lexicon.source else _latent_vectors(tf_idf, run.seed).astype(np.float16)
-    with run.progress("Topics") as advance:
-        topics = fit_topics(vocabulary.content(counts[:given]), settings["topics"], run.seed, advance)
-    entities = Entities.fit(texts, documents_of(tokens)[:given], annotations, settings["entities"], tokenizer)
-    categories = {column: _categories(run, column) for column in run.columns or ()}
+    vocabulary = Vocabulary(lexicon.words, inverse_document_frequency(counts[:learnable]).astype(np.float32))
+    tf_idf = vocabulary.tf_idf(counts[:learnable])
+    table = lexicon.table if lexicon.source else _latent_vectors(tf_idf, plan.seed).astype(np.float16)
+    with progress(plan, data, "Topics") as advance:
+        topics = fit_topics(vocabulary.content(counts[:learnable]), settings.topics, plan.seed, advance)
+    entities = Entities.fit(texts, sentences_of(tokens)[:learnable], annotations, settings.entities, tokenizer)
+    categories = {column: _categories(data, column) for column in plan.node_columns}
 
-    needs_table = encoder is None and (
-        settings["encoder"] != "none" or settings["neighbours"] or settings["self_training"]
-    )
+    needs_table = encoder is None and (settings.encoder != "none" or settings.neighbours or settings.self_training)
     kept_table = table if needs_table else table[:, :0]
-    cache = not settings["finetune"]  # no later run has this tuned encoder
-    with run.progress("Encoding") as advance:
+    cache = not settings.finetune  # no later run has this tuned encoder
+    with progress(plan, data, "Encoding") as advance:
         vectors = text_vectors(texts, vocabulary.tf_idf(counts), encoder, kept_table.astype(np.float32), advance, cache)
-    centre = vectors[:given].sum(0) / np.float32(given + 1)
-    vectors, pool = centred(vectors, centre), _draw_pool(run)
-    linkable = pool if settings["neighbours"] else pool[:0]
+    centre = vectors[:learnable].sum(0) / np.float32(learnable + 1)
+    vectors = centred(vectors, centre)
+    pool = _draw_pool(plan, data)
+    linkable = pool if settings.neighbours else pool[:0]
     reader = Reader(
         settings,
         tokenizer,
@@ -151,7 +145,7 @@ def build_graph(run: Run, encoder: Encoder | None) -> Built:
         pool=vectors[linkable].astype(np.float16),
         pool_words=_name_words(tf_idf[linkable]),
     )
-    links = dict(reader.links(run.samples, tokens, counts, vectors))
+    links = dict(reader.links(data.samples, tokens, counts, vectors))
     near = links[DOCUMENT]
     links[DOCUMENT] = sparse.csr_matrix((near.data, linkable[near.indices], near.indptr), (len(texts), len(texts)))
 
@@ -159,15 +153,16 @@ def build_graph(run: Run, encoder: Encoder | None) -> Built:
         annotations.vectors, lambda titles: _title_vectors(Tokens.of(titles, tokenizer), lexicon, table)
     )
     written = Tokens.of([annotations.descriptions.get(title, "") for title in entities.linker.titles], tokenizer)
-    descriptions = entities.descriptions(vocabulary.tf_idf(vocabulary.counts(written)), links[ENTITY][:given], tf_idf)
+    described = vocabulary.tf_idf(vocabulary.counts(written))
+    descriptions = entities.descriptions(described, links[ENTITY][:learnable], tf_idf)
     features = {
         DOCUMENT: reader.features(counts, vectors, links),
         TOPIC: Features.of(sparse.csr_matrix((len(topics), 0)), unit_length(topics)),
         ENTITY: Features.of(descriptions, embeddings),
     }
     features |= {column_type(column): Features.of(sparse.eye(len(values))) for column, values in categories.items()}
-    graph = CorpusGraph(features, links, similar(features[ENTITY].dense, settings["entity_threshold"]), given)
+    graph = CorpusGraph(features, links, similar(features[ENTITY].dense, settings.entity_threshold), learnable)
     if cells := [links[column_type(column)][:, :TEACHER_VALUES].toarray() for column in categories]:
-        scaled = [(part - part[:given].mean(0)) / np.sqrt(2 * len(cells)) for part in cells]
+        scaled = [(part - part[:learnable].mean(0)) / np.sqrt(2 * len(cells)) for part in cells]
         vectors = unit_length(np.hstack([vectors, *scaled]))
     return Built(reader, graph, vectors.astype(np.float32, copy=False), pool)

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from ..common.estimator import TextClassifier
+from . import train
 from .explain import explain
-from .run import HGATRun
+from .predictor import HGATPredictor
 
 
 class HGATClassifier(TextClassifier):
@@ -59,7 +60,8 @@ class HGATClassifier(TextClassifier):
     """
 
     __module__ = "dgl_textssl"  # pickles then hold the public name
-    run_class = HGATRun
+    method = train
+    predictor_class = HGATPredictor
     _explain = explain
 
     def __init__(

@@ -17,8 +17,11 @@ from ...errors import TrainingError
 from ...text import Encoder
 from ...text.transformer import unit_length
 from ...training.loop import seeded
-from ...training.steps import PRECISIONS, WARM_UP
+from ...training.objective import Objective
+from ...training.steps import Diverged, Steps
+from ...training.task import Schedule, Task
 from ..common.estimates import seconds_to_encode
+from ..common.settings import Settings
 
 RATE_TIMES_WIDTH = 0.015  # the default learning rate: SetFit's 2e-5 for BERT's base size, more for narrower encoders
 ANCHORS = 8  # a batch has so many texts, and for each one another that shares a label
@@ -79,35 +82,37 @@ def seconds_for(encoder: Encoder, texts: Sequence[str], labelled: int) -> float:
     return seconds_to_encode(encoder, texts) * (1 + STEP_COST * 2 * ANCHORS * steps_for(labelled) / len(texts))
 
 
-def tuned(
-    encoder: Encoder, labelled: Labelled, rate: float | None, precision: str, seed: int, advance: Advance
-) -> Encoder:
+class PairObjective(Objective):
+    """``targets`` has each text's classes as a unit vector, and a model's output is the texts' unit vectors."""
+
+    def loss(self, logits: Tensor, target: Tensor, present: Tensor | None = None) -> Tensor:
+        return len(logits) * pair_loss(logits, target @ target.T)
+
+
+def tuned(encoder: Encoder, labelled: Labelled, settings: Settings, seed: int, advance: Advance) -> Encoder:
     """A tuned copy of ``encoder``. Blank texts, and those whose set of labels is empty, are left out."""
     windows = [next(iter(encoder.text_windows(text)), ([], 0)) for text in labelled.texts]
     lengths = np.array([len(ids) for ids, _ in windows])
     labelled = Labelled(labelled.texts, labelled.truth, labelled.weight * (lengths > 0) * labelled.truth.any(1))
     if not labelled.weight.any():
         return encoder
-    device, rng = torch.device(encoder.transformer.device), np.random.default_rng(seed)
-    module, rate = encoder.transformer.module().to(device).train(), rate or RATE_TIMES_WIDTH / encoder.dim
+    device = torch.device(encoder.transformer.device)
+    module = encoder.transformer.module().to(device).train()
     module.get_input_embeddings().requires_grad_(False)  # so that the pieces of unlabelled texts still fit the others
-    optimizer = torch.optim.Adam([each for each in module.parameters() if each.requires_grad], rate)
-    scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
-    steps = steps_for(len(windows))
-    with seeded(device, seed), torch.enable_grad():
-        for step in range(steps):
-            rows = labelled.draw(rng)
-            rows = rows[np.argsort(lengths[rows], kind="stable")]
-            with torch.autocast(device.type, PRECISIONS[precision], enabled=precision != "fp32"):
-                parts = [embed(encoder, module, [windows[row] for row in part]) for part in np.split(rows, PASSES)]
-            truth = torch.from_numpy(unit_length(labelled.truth[rows])).to(device, torch.float32)
-            loss = pair_loss(torch.cat(parts), truth @ truth.T)
-            if not loss.isfinite():
-                raise TrainingError("Tuning the encoder diverged. Lower encoder_learning_rate, or use fp32 precision.")
-            optimizer.param_groups[0]["lr"] = rate * min((step + 1) / (WARM_UP * steps), 1) * (1 - step / steps)
-            scaler.scale(loss).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.zero_grad()
-            advance(step + 1, steps, f"loss {loss.item():.3f}")
+    rng = np.random.default_rng(seed)
+    batches = [labelled.draw(rng) for _ in range(steps_for(len(windows)))]
+    order = np.concatenate([rows[np.argsort(lengths[rows], kind="stable")] for rows in batches])
+
+    def vectors(rows: np.ndarray) -> Tensor:
+        return torch.cat([embed(encoder, module, [windows[row] for row in part]) for part in np.split(rows, PASSES)])
+
+    objective = PairObjective(unit_length(labelled.truth))
+    task = Task(module, lambda rows, _: (vectors(rows), None), vectors, objective, order, order[:0], encoder=module)
+    rate = settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
+    schedule = Schedule(1, len(batches[0]), rate, decay=True, precision=settings.precision, encoder_learning_rate=rate)
+    try:
+        with seeded(device, seed), torch.enable_grad():
+            Steps(task, schedule, device).run(order, 0, seed, lambda done: advance(done, len(batches)))
+    except Diverged:
+        raise TrainingError("Tuning the encoder diverged. Lower encoder_learning_rate, or train in fp32.") from None
     return encoder.tuned(module)

@@ -39,7 +39,7 @@ def strongest(matrix: sparse.csr_matrix, count: int) -> sparse.csr_matrix:
     return sparse.csr_matrix((matrix.data[kept], matrix.indices[kept], offsets(sizes.clip(max=count))), matrix.shape)
 
 
-def documents_of(tokens: Tokens) -> list[Document]:
+def sentences_of(tokens: Tokens) -> list[Document]:
     words = np.array(tokens.words, object)[tokens.ids].tolist()
     sentences = [words[start:stop] for start, stop in pairwise(tokens.sentence_ptr.tolist())]
     return [sentences[start:stop] for start, stop in pairwise(tokens.document_ptr.tolist())]

@@ -17,7 +17,7 @@ from ...text.transformer import unit_length
 from ..common.samples import Sample, cells_of, texts_of
 from ..common.storage import Arrays, nested, under
 from ..common.tfidf import tf_idf
-from .entities import Entities, documents_of, incidence
+from .entities import Entities, incidence, sentences_of
 from .graph import DOCUMENT, ENTITY, TOPIC, Features, Links, nearest
 from .topics import top_topics
 
@@ -133,7 +133,7 @@ class Reader:
         links = {
             DOCUMENT: nearest(vectors, self.pool, self.settings["neighbours"]),
             TOPIC: top_topics(self.vocabulary.content(counts), self.topics, self.settings["top_topics"]),
-            ENTITY: self.entities.link(texts_of(samples), documents_of(tokens)),
+            ENTITY: self.entities.link(texts_of(samples), sentences_of(tokens)),
         }
         for column, numbers in self._category_numbers.items():
             rows = [[numbers[value]] if value in numbers else [] for value in cells_of(samples, column)]

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from ..common.estimator import TextClassifier
+from . import train
 from .explain import explain
-from .run import TextSSLRun
+from .predictor import TextSSLPredictor
 
 
 class TextSSLClassifier(TextClassifier):
@@ -55,7 +56,8 @@ class TextSSLClassifier(TextClassifier):
     """
 
     __module__ = "dgl_textssl"  # pickles then hold the public name
-    run_class = TextSSLRun
+    method = train
+    predictor_class = TextSSLPredictor
     _explain = explain
 
     def __init__(

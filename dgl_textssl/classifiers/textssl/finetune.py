@@ -56,7 +56,7 @@ class Windows:
     def of(
         cls, predictor: TextSSLPredictor, texts: list[str], tokens: Tokens, documents: Documents, advance: Advance
     ) -> Windows:
-        encoder, by_sentence = predictor.encoder, predictor.settings["graph"] != "cooccurrence"
+        encoder, by_sentence = predictor.encoder, predictor.settings.graph != "cooccurrence"
         assert encoder is not None
         before, after = encoder.transformer.tokenizer.frame
         nodes = token_nodes(tokens, np.isin(tokens.ids, documents.corpus.word), by_sentence)

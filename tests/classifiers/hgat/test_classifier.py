@@ -12,7 +12,7 @@ from dgl_textssl import HGATClassifier, load
 from dgl_textssl.classifiers.common.labels import as_labels
 from dgl_textssl.classifiers.common.settings import PRESETS
 from dgl_textssl.classifiers.hgat import build
-from dgl_textssl.classifiers.hgat.run import GraphOnDevice
+from dgl_textssl.classifiers.hgat.train import GraphOnDevice
 from dgl_textssl.errors import InputError, ModelError
 from dgl_textssl.training import distributed
 from tests.classifiers.corpora import corpus, write_vectors

@@ -3,12 +3,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 
 from dgl_textssl import TextSSLClassifier, load
+from dgl_textssl.classifiers.common.job import Job
 from dgl_textssl.classifiers.common.samples import as_samples, texts_of
-from dgl_textssl.classifiers.textssl import finetune, run
-from dgl_textssl.classifiers.textssl.run import TextSSLRun
-from dgl_textssl.errors import InputError
+from dgl_textssl.classifiers.textssl import finetune, train
+from dgl_textssl.errors import InputError, ModelError
 from dgl_textssl.training.steps import ENCODER_RATE, Steps
 from tests.classifiers.interruption import interrupted_after
 
@@ -90,17 +91,18 @@ def test_a_resumed_run_equals_an_unbroken_one(tiny_bert, tmp_path):
 @pytest.mark.parametrize(("native", "precision"), [(True, "bf16"), (False, "fp32")])
 def test_a_run_resumes_on_another_machine_as_it_began(tiny_bert, tmp_path, monkeypatch, native, precision):
     """The second machine would choose the other precision and the other encoder."""
-    monkeypatch.setattr(run, "LARGE_ENCODER", str(tiny_bert))
+    monkeypatch.setattr(train, "LARGE_ENCODER", str(tiny_bert))
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
     model, state = TextSSLClassifier(**OPTIONS, preset="accurate", device="cpu"), tmp_path / "state"
     unbroken = model.fit(*DATA).predictor_
     with interrupted_after(1), pytest.raises(KeyboardInterrupt):
         model.fit(*DATA, checkpoint=state)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": not native})
-    monkeypatch.setattr(run, "LARGE_ENCODER_WORDS", 0)
-    assert TextSSLRun(model.get_params(), *DATA).made_model(unbroken)
-    for given in {"precision": "fp16"}, {"encoder": run.SMALL_ENCODER}:
-        assert not TextSSLRun(model.get_params() | given, *DATA).made_checkpoint(state)
+    monkeypatch.setattr(train, "LARGE_ENCODER_WORDS", 0)
+    assert Job(model, *DATA).plan(unbroken.settings).settings == unbroken.settings
+    for name, value in ("precision", "fp16"), ("encoder", f"hf:{tiny_bert}"):
+        with pytest.raises(ModelError, match=f"other {name}"):
+            clone(model).set_params(**{name: value}).fit(*DATA, checkpoint=state, resume=True)
     model.fit(*DATA, checkpoint=state, resume=True)
     assert (model.settings_["precision"], model.settings_["encoder"]) == (precision, str(tiny_bert))
     assert [epoch["loss"] for epoch in model.history_] == [epoch["loss"] for epoch in unbroken.record.history]
@@ -143,8 +145,8 @@ def test_settings_that_contradict_each_other_are_refused(options, message):
     ],
 )
 def test_on_a_cpu_the_accurate_preset_takes_the_recipe_that_it_can_afford(words, options, encoder, tuned):
-    params = TextSSLClassifier(preset="accurate", device="cpu").get_params() | options
-    settings = TextSSLRun(params, ["oil " * words, "gas " * words], ["a", "b"]).settings
+    model = TextSSLClassifier(preset="accurate", device="cpu").set_params(**options)
+    settings = Job(model, ["oil " * words, "gas " * words], ["a", "b"]).plan().settings
     assert encoder in settings["encoder"]
     assert settings["finetune"] is tuned
     assert settings["hidden"] == options.get("hidden", 256 if encoder == "mpnet" and not tuned else 96)
@@ -153,8 +155,8 @@ def test_on_a_cpu_the_accurate_preset_takes_the_recipe_that_it_can_afford(words,
 def test_a_frozen_run_says_how_long_it_takes_and_resumes_frozen_on_a_faster_machine(
     tiny_bert, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(run, "LARGE_ENCODER", str(tiny_bert))
-    monkeypatch.setattr(run, "LARGE_ENCODER_WORDS", 0)
+    monkeypatch.setattr(train, "LARGE_ENCODER", str(tiny_bert))
+    monkeypatch.setattr(train, "LARGE_ENCODER_WORDS", 0)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True}, raising=False)
     model, state = (
         TextSSLClassifier(**OPTIONS | {"hidden": None}, preset="accurate", device="cpu", verbose=True),
@@ -163,7 +165,7 @@ def test_a_frozen_run_says_how_long_it_takes_and_resumes_frozen_on_a_faster_mach
     with interrupted_after(1), pytest.raises(KeyboardInterrupt):
         model.fit(*DATA, checkpoint=state)
     assert f"Encoding the texts with {tiny_bert} should take about 1 minute" in capsys.readouterr().err
-    monkeypatch.setattr(run, "LARGE_ENCODER_WORDS", 10**9)
+    monkeypatch.setattr(train, "LARGE_ENCODER_WORDS", 10**9)
     model.fit(*DATA, checkpoint=state, resume=True)
     assert [model.settings_[name] for name in ("finetune", "precision", "hidden")] == [False, "fp32", 256]
 
@@ -180,4 +182,4 @@ def test_a_frozen_run_says_how_long_it_takes_and_resumes_frozen_on_a_faster_mach
 def test_a_cpu_tunes_in_bf16_only_where_it_is_native(monkeypatch, native, options, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
     model = TextSSLClassifier(preset="accurate", device="cpu", **options)
-    assert TextSSLRun(model.get_params(), *DATA).settings["precision"] == precision
+    assert Job(model, *DATA).plan().settings["precision"] == precision

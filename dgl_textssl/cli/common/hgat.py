@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..data import Corpus
-from ..data.columns import flatten
-from ..data.names import fold
-from ..data.table import quoted
-from ..errors import InputError
+from ...data import Corpus
+from ...data.columns import flatten
+from ...data.names import fold
+from ...data.table import quoted
+from ...errors import InputError
 from .reading import file_rows
 from .terminal import say
 
 if TYPE_CHECKING:
-    from ..classifiers.common.samples import Sample
+    from ...classifiers.common.samples import Sample
 
 KEPT_OUT = 10  # one in this many labelled test texts stays out of the graph, for the inductive accuracy
 
@@ -43,7 +43,7 @@ def tell_missing(columns: Sequence[str], names: Sequence[str]) -> None:
 
 def with_columns(corpus: Corpus, columns: Sequence[str]) -> list[Sample]:
     """The texts with their cells in those of ``columns`` that the file has, and an id: its own or the row's number."""
-    from ..classifiers.common.samples import Sample
+    from ...classifiers.common.samples import Sample
 
     cells: dict[str, Sequence[Any]] = {"id": corpus.row_numbers or range(len(corpus.texts))}
     cells |= {name: corpus.columns[own] for name, own in _matching(["id", *columns], corpus.columns).items()}
@@ -52,7 +52,7 @@ def with_columns(corpus: Corpus, columns: Sequence[str]) -> list[Sample]:
 
 
 def with_fields(text: str, fields: Mapping[str, Any], columns: Sequence[str]) -> Sample:
-    from ..classifiers.common.samples import Sample
+    from ...classifiers.common.samples import Sample
 
     values = flatten(dict(fields))
     return Sample.of(text, {name: values[own] for name, own in _matching(columns, values).items()})

@@ -11,9 +11,10 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import IO, Any
 
-from .._files import is_our_page, replacing
-from ..data.writers import WRITERS
-from ..errors import InputError
+from ..._files import is_our_page, replacing
+from ...data.writers import WRITERS
+from ...errors import InputError
+from ...report import write_page
 from .terminal import printable, say, without_sequences
 
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".xlsx": "xlsx"}
@@ -85,3 +86,11 @@ def table_writer(args: argparse.Namespace, kind: str, delimiter: str, encoding: 
     if kind == "csv" and args.out and (delimiter == ";" or encoding == "utf-8-sig"):
         say("To open the output in the Excel that saved the input, pass --format excel-csv")
     return partial(write, delimiter=delimiter) if kind == "excel-csv" else write
+
+
+def write_report(args: argparse.Namespace, folder: str, model: Any, *content: Any) -> None:
+    """``--report``, for the ``model`` in ``folder``. ``content`` is what ``report_page`` takes after the title."""
+    from ...classifiers.common.report import report_page
+
+    write_page(args.report, report_page(model.predictor_, Path(folder).resolve().name, *content), args.overwrite)
+    say(f"Wrote {args.report}.")

@@ -6,10 +6,10 @@ import argparse
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..data import Corpus
-from ..errors import InputError
+from ...data import Corpus
+from ...errors import InputError
 from . import hgat
-from .flags import check_validation_flags, warn_of_overrides
+from .settings import check_settings
 from .terminal import say
 
 Part = tuple[list[Any], list[Any]]  # texts or samples, and their labels
@@ -54,8 +54,7 @@ def training_data(args: argparse.Namespace, corpus: Corpus) -> TrainingData:
     if args.cv and corpus.splits and "val" in corpus.splits:
         say("With --cv, the texts of the val split are used for training and for the folds")
         corpus = replace(corpus, splits=["train" if split == "val" else split for split in corpus.splits])
-    check_validation_flags(args, bool(rows_in(corpus, "val")))
-    warn_of_overrides(args)
+    check_settings(args, validated=bool(rows_in(corpus, "val")))
     samples, columns = samples_for(args, corpus)
     extra = [samples[row] for row in hgat.unlabelled_rows(corpus, args.seed)] if args.model == "hgat" else []
     texts, labels = take((samples, corpus.labels), rows_in(corpus, "train", labelled=False))

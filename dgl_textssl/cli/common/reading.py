@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from ..data import Corpus, Layout, ReadOptions, read_corpus
-from ..data.formats import FORMATS
-from ..data.formats.dialect import QUOTES
-from ..errors import InputError
+from ...data import Corpus, Layout, ReadOptions, read_corpus
+from ...data.formats import FORMATS
+from ...data.formats.dialect import QUOTES
+from ...errors import InputError
 from .terminal import say
 
 DATA_HELP = "a file, a folder, - for standard input, or a benchmark's name"
@@ -59,7 +59,7 @@ def load_model(args: argparse.Namespace) -> Any:
 
 def load_predictor(args: argparse.Namespace) -> Any:
     """The model without its estimator, which spares the import of scikit-learn."""
-    from ..classifiers import loading
+    from ...classifiers import loading
 
     return loading.load_predictor(args.model, args.device)
 

@@ -5,8 +5,8 @@ import shlex
 from collections import Counter
 from dataclasses import fields
 
-from ..data import Corpus, ReadOptions
-from ..data.labels import as_list
+from ...data import Corpus, ReadOptions
+from ...data.labels import as_list
 from .flags import flag
 from .training_data import rows_in
 

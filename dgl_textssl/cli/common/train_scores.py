@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..report import write_page
 from . import hgat
+from .outputs import write_report
 from .reading import file_rows
 from .scores import format_interval, format_scores, too_few_to_decide
 from .terminal import printable, say
 from .training_data import Part, TrainingData, rows_in, take
 
 if TYPE_CHECKING:
-    from ..classifiers.common.estimator import TextClassifier
-    from ..classifiers.common.run import Split
+    from ...classifiers.common.dataset import Split
+    from ...classifiers.common.estimator import TextClassifier
 
 _TITLES = {
     "test": "Test scores",
@@ -48,13 +47,14 @@ def _print(name: str, scores: dict[str, Any], baseline: dict[str, Any] | None) -
         print(f"TF-IDF + SVM baseline: {baseline['accuracy']:.2%} (macro F1 {baseline['macro_f1']:.2%})")
 
 
-def show_scores(args: argparse.Namespace, classifier: TextClassifier, data: TrainingData) -> None:
-    from ..classifiers.baseline import svm_scores
+def show_scores(args: argparse.Namespace, classifier: TextClassifier, split: Split, data: TrainingData) -> None:
+    from ...classifiers.baseline import svm_scores
 
-    corpus, split, scores = data.corpus, classifier.split_, classifier.validation_scores_
+    corpus, scores = data.corpus, classifier.validation_scores_
     if rows := rows_in(corpus, "test"):
-        name, folded = "test", scores if split.folds else None
-        scores = classifier.evaluate(*data.labelled("test")) | ({"cross_validation": folded} if folded else {})
+        name, scores = "test", classifier.evaluate(*data.labelled("test"))
+        if split.folds:
+            scores["cross_validation"] = classifier.validation_scores_
         if args.model == "hgat":
             scores |= hgat.accuracies(classifier, corpus, data.samples, args.seed)
     else:
@@ -63,31 +63,25 @@ def show_scores(args: argparse.Namespace, classifier: TextClassifier, data: Trai
         rows = [source[i] for i in split.validation]
     baseline = svm_scores(*_baseline_splits(name, split, data)) if scores and args.baseline else None
     if args.json:
-        json.dump({"split": name, **scores, "baseline": baseline} if scores else {}, sys.stdout)
-        print()
+        print(json.dumps({"split": name, **scores, "baseline": baseline} if scores else {}))
     elif scores:
         _print(name, scores, baseline)
     if not scores:
         say("No text was held out, so there is no score. Use 'textssl evaluate' on other texts.")
     elif warning := too_few_to_decide(scores):
-        say(warning + " --cv 5 scores on all labelled texts." * (name == "validation" and data.validation is None))
-    if args.report is not None:
-        shown = scores and scores | {"baseline_accuracy": baseline and baseline["accuracy"]}
-        _write_report(args, classifier, data, name, shown, rows)
-
-
-def _write_report(
-    args: argparse.Namespace, classifier: TextClassifier, data: TrainingData, name: str, scores: Any, rows: list[int]
-) -> None:
-    from ..classifiers.common.report import report_page
-
-    subtitle = f"{len(rows):,} {name} texts of {Path(args.data).name}" if scores else "No text was held out"
-    subtitle += ", which also chose the epoch and weights" * (name == "validation" and bool(scores))
-    chances = None if name == "test" else classifier.split_.probabilities
-    if scores and name != "test" and chances is None:
-        say("The report lists no mistakes, since a saved model does not keep its answers on the validation texts.")
-        rows = []
-    labelled, title = take((data.samples, data.corpus.labels), rows), Path(args.out).resolve().name
-    page = report_page(classifier.predictor_, title, subtitle, scores, labelled, file_rows(data.corpus, rows), chances)
-    write_page(args.report, page, args.overwrite)
-    say(f"Wrote {args.report}.")
+        held_out = name == "validation" and data.validation is None
+        say(f"{warning} --cv 5 scores on all labelled texts." if held_out else warning)
+    if args.report is None:
+        return
+    subtitle = "No text was held out"
+    if scores:
+        scores = scores | {"baseline_accuracy": baseline and baseline["accuracy"]}
+        subtitle = f"{len(rows):,} {name} texts of {Path(args.data).name}"
+        if name == "validation":
+            subtitle += ", which also chose the epoch and weights"
+        if name != "test" and split.probabilities is None:
+            say("The report lists no mistakes, since a saved model does not keep its answers on the validation texts.")
+            rows = []
+    chances = None if name == "test" else split.probabilities
+    labelled = take((data.samples, corpus.labels), rows)
+    write_report(args, args.out, classifier, subtitle, scores, labelled, file_rows(corpus, rows), chances)

@@ -6,12 +6,13 @@ import argparse
 import os
 from typing import TYPE_CHECKING, Any
 
-from ..classifiers.common.settings import PRESET_NAMES, PRESETS, SETTINGS, resolve
-from ..errors import InputError
+from ...classifiers.common import rules
+from ...classifiers.common.settings import PRESET_NAMES, PRESETS, SETTINGS, given_in, with_preset
+from ...errors import InputError
 from .flags import flag
 
 if TYPE_CHECKING:
-    from ..classifiers.common.estimator import TextClassifier
+    from ...classifiers.common.estimator import TextClassifier
 
 
 def add_classifier_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,31 +44,29 @@ def add_classifier_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag(name), help=f"{setting.help} [{shown}]", **options)
 
 
-def checked_settings(args: argparse.Namespace) -> dict[str, Any]:
-    """The settings that flags give. Call this before reading any data, so that a wrong flag is refused at once."""
-    from ..text import check_vectors
+def check_settings(args: argparse.Namespace, validated: bool | None = None) -> None:
+    """Call this before reading any data, so that a wrong flag is refused at once, and again with ``validated``."""
+    from ...text import check_vectors
 
-    given = {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
-    foreign = [flag(name) for name in given if name not in PRESETS[args.model]["default"]]
-    foreign += ["--node-column"] * bool(args.node_column and args.model != "hgat")
-    foreign += ["--capture or --no-capture"] * (args.capture is not None and args.model != "textssl")
-    if foreign:
+    own = {*PRESETS[args.model]["default"], "node_column" if args.model == "hgat" else "capture"}
+    names = (name for name in (*SETTINGS, "node_column", "capture") if name not in own)
+    if foreign := [flag(name) for name in names if getattr(args, name) not in (None, [])]:
         raise InputError(f"--model {args.model} has no setting {', '.join(foreign)}. Leave it out.")
     if args.model == "hgat" and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("HGAT trains on one network in one process. Start it without torchrun.")
-    check_vectors(resolve(args.model, args.preset, given)["vectors"])
-    return given if args.capture is None else given | {"capture": args.capture}
+    given = given_in(args.model, vars(args))
+    resuming = getattr(args, "resume", False)  # a run can only be resumed with the settings that it started with
+    rules.check(args.model, args.preset, given, validated=validated, flag=None if resuming else flag)
+    check_vectors(with_preset(args.model, args.preset, given).vectors)
 
 
-def new_classifier(args: argparse.Namespace, settings: dict[str, Any], node_columns: list[str]) -> TextClassifier:
-    from ..classifiers.loading import classifier_class
+def new_classifier(args: argparse.Namespace, node_columns: list[str]) -> TextClassifier:
+    from ...classifiers.loading import classifier_class
 
-    return classifier_class(args.model)(
-        preset=args.preset,
-        class_weight=args.class_weight,
-        device=args.device,
-        random_state=args.seed,
-        verbose=not args.quiet,
-        **settings,
-        **({"node_columns": node_columns} if node_columns else {}),
-    )
+    params = given_in(args.model, vars(args))
+    params |= {"preset": args.preset, "class_weight": args.class_weight, "device": args.device}
+    if args.capture is not None:
+        params["capture"] = args.capture
+    if node_columns:
+        params["node_columns"] = node_columns
+    return classifier_class(args.model)(**params, random_state=args.seed, verbose=not args.quiet)

@@ -1,0 +1,149 @@
+"""The steps of training that both methods share: the loop, cross-validation and calibration."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import fields
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ... import _progress
+from ...text import Tokenizer
+from ...training import distributed
+from ...training.checkpoint import Checkpoint
+from ...training.loop import Trainer, best_epoch
+from ...training.objective import Objective
+from ...training.task import Schedule, Task
+from .calibration import Parts, calibrate
+from .dataset import Dataset, Split
+from .fingerprints import fingerprints
+from .metrics import evaluate
+from .plan import Plan, Request
+from .predictor import Predictor, Record
+from .samples import texts_of
+from .settings import Settings
+
+_VALIDATED = ("val_loss", "val_accuracy")
+
+
+class Trained(NamedTuple):
+    """An uncalibrated model, each part's logits for the validation texts, and each part's prior weight in the blend."""
+
+    predictor: Predictor
+    logits: Parts
+    priors: Mapping[str, float]
+
+
+class Method(Protocol):
+    """A method's module ``train.py``."""
+
+    def read(self, request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
+        """Check the arguments of ``fit``."""
+
+    def digest(self, request: Request, data: Dataset) -> str:
+        """As :meth:`Dataset.digest`, with any further input that the method reads."""
+
+    def derive(self, request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
+        """Choose what is left to the data and the device. A run that began with ``earlier`` keeps those choices."""
+
+    def prepare(self, plan: Plan, data: Dataset) -> Any:
+        """Learn what needs no label, which all folds then share."""
+
+    def train(self, plan: Plan, data: Dataset, prepared: Any, checkpoint: Checkpoint | None) -> Trained:
+        """Learn from ``data.train``, and score ``data.val``."""
+
+
+def fit(method: Method, plan: Plan, data: Dataset, checkpoint: Checkpoint | None) -> tuple[Predictor, Split]:
+    """A calibrated model, with its scores on the texts that were held out."""
+    cv = plan.settings.cv
+    data = data.fold(plan, 0) if cv else data
+    prepared = method.prepare(plan, data)
+    predictor, logits, priors = method.train(plan, data, prepared, checkpoint)
+    record = predictor.record
+    record.seen = np.unique(fingerprints(data.samples[row] for row in (*data.train, *data.val)))
+    if cv:
+        logits, priors, curves = cross_validate(method, plan, data, prepared)
+        for epoch, figures in zip(record.history, curves, strict=False):
+            epoch |= figures
+    scored = data.labelled if cv else data.val
+    predictor.calibration = calibrate(logits, priors, data.targets[scored], data.weights_of(scored))
+    if len(scored):
+        record.validation_scores = evaluate(predictor, logits, data.classes.sets(data.targets[scored]))
+    return predictor, data.split(plan, predictor.calibration.probabilities(logits))
+
+
+def cross_validate(
+    method: Method, plan: Plan, data: Dataset, prepared: Any
+) -> tuple[Parts, Mapping[str, float], list[dict[str, float]]]:
+    """Each labelled text's logits from a model that did not learn from it, the priors, and the folds' mean curves."""
+    found, curves, rows = [], [], []
+    for number in range(1, plan.settings.cv + 1):
+        fold = data.fold(plan, number)
+        predictor, logits, priors = method.train(plan, fold, prepared, None)
+        found.append(logits)
+        curves.append(predictor.record.history)
+        rows.append(fold.val)
+    order = np.argsort(np.concatenate(rows))
+    sizes = [len(held_out) for held_out in rows]
+    means = [
+        {name: float(np.average([row[name] for row in epoch], weights=sizes)) for name in _VALIDATED}
+        for epoch in zip(*curves, strict=False)
+    ]
+    return {name: np.concatenate([logits[name] for logits in found])[order] for name in priors}, priors, means
+
+
+def fit_tokenizer(plan: Plan, data: Dataset) -> Tokenizer:
+    tokenizer = Tokenizer(plan.tokenizer, version=plan.settings.text_version)
+    tokenizer.fit(texts_of(data.samples[: data.learnable]))
+    return tokenizer
+
+
+def predictor_fields(plan: Plan, data: Dataset) -> dict[str, Any]:
+    """The arguments that every kind of predictor takes from the plan and the data."""
+    record = Record(
+        plan.preset,
+        plan.seed,
+        plan.digest,
+        plan.class_weight,
+        predates=plan.predates,
+        given=list(plan.given),
+        layout=data.layout,
+    )
+    return {"settings": plan.settings, "classes": data.classes, "device": plan.device, "record": record}
+
+
+def objective(plan: Plan, data: Dataset) -> Objective:
+    weight = data.weights_of(np.arange(len(data.samples)))
+    if weight is not None and len(data.val):
+        weight[data.val] /= weight[data.val].mean()
+    return Objective(data.targets, data.class_weight, plan.settings.label_smoothing, weight)
+
+
+def optimise(
+    plan: Plan, data: Dataset, task: Task, checkpoint: Checkpoint | None, record: Record, **overrides: Any
+) -> None:
+    """Run the training loop on the schedule that the settings and ``overrides`` give, and ``record`` its course."""
+    if data.fold_number:  # early stopping would bias the score
+        overrides |= {"monitor": "last", "patience": 0}
+    values = plan.settings | overrides
+    schedule = Schedule(**{field.name: values[field.name] for field in fields(Schedule) if field.name in values})
+    distributed.wait_for_all()
+    with progress(plan, data, "Training") as advance:
+        trainer = Trainer(task, schedule, plan.seed, plan.device, must_capture=plan.capture != "auto")
+        record.history = trainer.run(checkpoint, advance)
+    record.best_epoch = best_epoch(record.history, schedule.monitor) + 1
+
+
+def announce(plan: Plan, data: Dataset, work: str, seconds: Callable[[], float]) -> None:
+    """Say how long the encoder's ``work`` should take: once, and only where progress is shown."""
+    is_first = data.fold_number == (1 if plan.only_folds else 0)
+    if is_first and plan.encoder is not None and plan.verbose and distributed.rank() == 0:
+        estimate = _progress.duration(seconds())
+        print(f"{work} {plan.encoder.transformer.name} should take about {estimate}.", file=sys.stderr)
+
+
+def progress(plan: Plan, data: Dataset, title: str) -> AbstractContextManager[_progress.Advance]:
+    if data.fold_number:
+        title += f", fold {data.fold_number} of {plan.settings.cv}"
+    return _progress.progress(title, plan.verbose and distributed.rank() == 0)

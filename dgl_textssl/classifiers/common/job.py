@@ -1,0 +1,147 @@
+"""One estimator's training on one dataset: it locks, resumes and saves, so that no work is lost."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..._files import check_writable, holds_model, locked
+from ..._torch_state import building
+from ...data.splits import duplicate_key
+from ...data.table import Layout
+from ...errors import ModelError
+from ...training import distributed
+from ...training.checkpoint import Checkpoint, check_is_ours, differences, discard, held, read_checkpoint, saved_run
+from . import fitting, rules, storage
+from .dataset import Dataset, Split
+from .plan import Plan, Request
+from .predictor import Predictor
+from .settings import HOLDOUT_SETTINGS, predated, with_preset
+
+MIN_HOLDOUT, FOLDS = 30, 5  # cross-validation replaces an automatic holdout of fewer texts
+
+
+class Job:
+    """The constructor checks the estimator's arguments and the data, and learns nothing."""
+
+    def __init__(
+        self, estimator: Any, X: Any, y: Any, validation: Any = None, weights: Any = None, only_folds: bool = False
+    ) -> None:
+        self.method: fitting.Method = estimator.method
+        # Not get_params, which knows only the arguments of a subclass's own constructor.
+        self.request = request = Request.of(estimator.predictor_class.kind, vars(estimator), only_folds)
+        self.data = self.method.read(request, X, y, validation, weights)
+        facts: dict[str, Any] = {"pairs": self.data.pairs, "validated": validation is not None}
+        for message in rules.check(request.model, request.preset, request.given, **facts):
+            warnings.warn(message, stacklevel=3)
+
+    def plan(self, earlier: Mapping[str, Any] | None = None) -> Plan:
+        """A run that began as ``earlier`` keeps its defaults, where this release or this machine has others."""
+        request, data = self.request, self.data
+        settings = with_preset(request.model, request.preset, request.given, data.pairs)
+        if settings["cv"] is None:
+            settings |= {"cv": _automatic_folds(request, data, earlier or {})}
+        settings = self.method.derive(request, settings, data, earlier or {})
+        old = predated(request.model, earlier, request.given) if earlier else {}
+        final: dict[str, Any] = {"settings": settings | old, "predates": tuple(old)}
+        plan = Plan(**vars(request) | final, digest=self.method.digest(request, data))
+        if plan.settings.cv:
+            data.folds(plan)  # too many are refused before any work
+        return plan
+
+    def fit(self, path: Path | None = None, resume: bool = False, restart: bool = False) -> tuple[Predictor, Split]:
+        """Train, with a checkpoint at ``path``. ``restart`` drops an earlier one, once this run can start."""
+        distributed.check_same({"checkpoint": path is not None})
+        with building(), nullcontext() if path is None else held(path):
+            earlier = None if path is None or restart else saved_run(path, resume)
+            plan = self.plan(earlier)
+            # Each process may keep its vectors in a folder of its own.
+            files = {name: os.path.basename(plan.settings[name]) for name in ("vectors", "encoder")}
+            distributed.check_same(plan.identity | files)
+            checkpoint = None if path is None else Checkpoint(path, resume, plan.identity)
+            if checkpoint is not None:
+                checkpoint.check(earlier)  # now, not after the preparation
+                if restart and distributed.rank() == 0:
+                    discard(checkpoint.path)
+            return fitting.fit(self.method, plan, self.data, checkpoint)
+
+
+def _automatic_folds(request: Request, data: Dataset, earlier: Mapping[str, Any]) -> int:
+    """Folds where the automatic holdout is a handful of texts, while there are enough to fill them."""
+    if earlier.get("cv") == 0 or data.learnable < len(data.samples) or request.given.keys() & set(HOLDOUT_SETTINGS):
+        return 0
+    distinct = len({duplicate_key(data.samples[row].text) for row in data.labelled})
+    too_few = len(data.val) < MIN_HOLDOUT and distinct >= FOLDS * len(data.classes)
+    return FOLDS if too_few or earlier.get("cv") == FOLDS else 0
+
+
+class Outcome(NamedTuple):
+    predictor: Predictor
+    split: Split
+    had_finished: bool  # the model was saved before this job began
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A model's folder and its checkpoint. Under ``torchrun``, only the ``first`` process writes."""
+
+    out: Path
+    overwrite: bool
+    resume: bool
+    first: bool
+
+    @contextmanager
+    def claimed(self) -> Iterator[Path]:
+        """Keep other runs out, and refuse now what could not be written after training. Gives the checkpoint's path."""
+        checkpoint = storage.checkpoint_for(Path(os.path.abspath(self.out)))
+        if not self.first:
+            yield checkpoint
+            return
+        storage.check_target(self.out, overwrite=True)
+        checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(checkpoint.parent)
+        with locked(checkpoint, wait=0):  # before any advice to overwrite or resume, which would harm a live run
+            storage.check_target(self.out, self.overwrite or self.resume)
+            check_is_ours(checkpoint)
+            if checkpoint.exists() and not (self.resume or self.overwrite):
+                raise ModelError(
+                    f"{checkpoint} holds an unfinished run. Go on with --resume, or restart with --overwrite."
+                )
+            yield checkpoint
+
+    @contextmanager
+    def trained(
+        self, checkpoint: Path, estimator: Any, X: Any, y: Any, validation: Any, layout: Layout
+    ) -> Iterator[Outcome | None]:
+        """Fit and save. The checkpoint outlasts the block, so that a resumed run can still do the block's work."""
+        with distributed.joined(estimator.device):
+            job = Job(estimator, X, y, validation)
+            job.data = replace(job.data, layout=layout)
+            had_finished = self.first and self.resume and not self.overwrite and holds_model(self.out)
+            outcome = self._finished(job, estimator, checkpoint) if had_finished else None
+            must_fit = distributed.from_first(outcome is None)
+            if must_fit:
+                outcome = Outcome(*job.fit(checkpoint, self.resume, restart=not self.resume), had_finished)
+        if self.first and outcome is not None and not had_finished:
+            outcome.predictor.save(self.out, self.overwrite)
+        yield outcome if self.first else None
+        if self.first and must_fit:
+            discard(checkpoint)
+
+    def _finished(self, job: Job, estimator: Any, checkpoint: Path) -> Outcome | None:
+        """The model that ``job`` has already saved, unless it can finish from its own checkpoint."""
+        state, arrays = storage.read(self.out)
+        earlier = {name: state[name] for name in ("model", "data", "seed")} | state["settings"]
+        plan = job.plan(earlier)
+        if differences(earlier, plan.identity):
+            storage.check_target(self.out, overwrite=False)
+        if found := read_checkpoint(checkpoint):
+            unfinished = found[1]["run"]
+            if not differences(unfinished, job.plan(unfinished).identity):
+                return None
+            warnings.warn(f"{checkpoint} holds another, unfinished run, and is left alone.", stacklevel=2)
+        predictor = estimator.predictor_class.restore(state, arrays, plan.device, plan.tokenizer)
+        return Outcome(predictor, job.data.split(plan, None), had_finished=True)

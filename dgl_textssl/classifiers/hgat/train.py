@@ -1,0 +1,195 @@
+"""Training HGAT on the corpus's graph, with pseudo-labels for the unlabelled texts."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..._tensors import to_device
+from ...errors import InputError
+from ...graphs.arrays import offsets
+from ...nn.hgat_edges import Neighbourhoods
+from ...text import Encoder, Tokenizer
+from ...training import distributed
+from ...training.checkpoint import Checkpoint
+from ...training.loop import seeded
+from ...training.task import Forward, Task
+from ..common.calibration import calibrate
+from ..common.dataset import Dataset, read_dataset
+from ..common.fitting import Trained, announce, fit_tokenizer, objective, optimise, predictor_fields, progress
+from ..common.labels import one_hot
+from ..common.plan import Plan, Request, encoder_name
+from ..common.samples import cells_of, texts_of
+from ..common.settings import SMALL_ENCODER, Settings
+from . import contrastive
+from .annotations import entities_path
+from .build import Built, build_graph
+from .graph import DOCUMENT, ENTITY, CorpusGraph
+from .network import HGAT, Inputs, ReceptiveField, receptive_layers
+from .predictor import HGATPredictor, MessageCache, PoolSources
+from .teacher import pseudo_labels, trust_in_neighbours
+
+FULL_WEIGHT_UP_TO = 40  # with more labelled texts a class than this, pseudo-labels count for less
+MIN_TRUST = 0.25  # below this, adaptive_neighbours drops the links between texts
+PRIORS = {"graph": 1.0}
+
+
+class GraphOnDevice:
+    """The corpus's graph in the form that the network takes."""
+
+    def __init__(self, graph: CorpusGraph, depth: int, device: torch.device) -> None:
+        heterograph, weights = graph.heterograph()
+        self.graph, self.depth, self.device = graph, depth, device
+        self.edges = Neighbourhoods.of(heterograph, list(graph.features), weights, device)
+
+    def receptive_field(self, nodes: np.ndarray) -> ReceptiveField:
+        """Nodes are numbered over all types. The documents come first, so their numbers are their rows."""
+        layers, sources = receptive_layers(self.edges, torch.from_numpy(nodes).to(self.device), self.depth)
+        parts = zip(self.graph.features.values(), sources.cpu().split(layers[0].counts), strict=True)
+        starts = offsets(np.array(self.edges.counts))
+        inputs = [features[part.numpy() - start] for (features, part), start in zip(parts, starts, strict=False)]
+        return ReceptiveField(layers, [Inputs.of(features, self.device) for features in inputs])
+
+    @torch.no_grad()
+    def cache(self, network: HGAT, documents: np.ndarray) -> MessageCache:
+        """The messages of the nodes that a new text may join: the rows ``documents``, and all of the other types."""
+        inputs = [Inputs.of(features, self.device) for features in self.graph.features.values()]
+        kept = torch.from_numpy(np.r_[documents, self.edges.counts[0] : sum(self.edges.counts)])
+        messages = network.messages(ReceptiveField([self.edges] * self.depth, inputs))
+        return MessageCache([table.cpu()[kept].numpy() for table in messages], self.edges.degree.cpu()[kept].numpy())
+
+
+class Prepared(NamedTuple):
+    """A tuned encoder has learned from labels, so with one each fold builds its own graph, and ``built`` is None."""
+
+    tokenizer: Tokenizer
+    built: Built | None
+
+
+def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
+    if distributed.size() > 1:
+        raise InputError("HGAT trains on one network in one process. Start it without torchrun.")
+    data = read_dataset(request, X, y, validation, sample_weight, request.node_columns)
+    if -1 in data.classes.values.tolist():
+        warnings.warn("HGAT learns the label -1 as a class. If it marks unlabelled texts, use None.", stacklevel=4)
+    for column in request.node_columns:
+        if not any(cells_of(data.samples[: data.learnable], column)):
+            warnings.warn(f"No training text has a value in the column {column!r}, so it adds nothing.", stacklevel=4)
+    return data
+
+
+def digest(request: Request, data: Dataset) -> str:
+    cells = {column: cells_of(data.samples, column) for column in request.node_columns}
+    whole = hashlib.sha256(ascii((data.digest(request), cells)).encode())
+    if path := entities_path(request.settings.entities):
+        whole.update(ascii(cells_of(data.samples, "id")).encode() + path.read_bytes())
+    return whole.hexdigest()
+
+
+def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
+    if settings.finetune and encoder_name(settings) == "words":
+        raise InputError(f"finetune needs an encoder such as {SMALL_ENCODER}. Name one, or turn finetune off.")
+    return settings
+
+
+def prepare(plan: Plan, data: Dataset) -> Prepared:
+    tokenizer = fit_tokenizer(plan, data)
+    return Prepared(tokenizer, None if plan.settings.finetune else build_graph(plan, data, tokenizer, plan.encoder))
+
+
+def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint | None) -> Trained:
+    settings, device = plan.settings, plan.device
+    built = prepared.built or build_graph(plan, data, prepared.tokenizer, _tuned_encoder(plan, data))
+    if settings.adaptive_neighbours and _trust(data, built) < MIN_TRUST:
+        built = built.without_neighbours()
+    widths = {name: features.width for name, features in built.graph.features.items()}
+    with seeded(device, plan.seed):
+        network = HGAT(widths, len(data.classes), settings).to(device)
+    graph = GraphOnDevice(built.graph, settings.layers, device)
+    unlabelled, penalty = _self_training(plan, data, built)
+    train_field = graph.receptive_field(np.r_[data.train, unlabelled])
+    val_field = graph.receptive_field(data.val)
+    place = np.zeros(len(data.samples), np.int64)  # each text's row in its field's logits
+    place[data.train] = np.arange(len(data.train))
+    place[data.val] = np.arange(len(data.val))
+
+    def forward(rows: np.ndarray, seeds: Tensor) -> Forward:
+        logits = network(train_field)
+        return logits.index_select(0, to_device(place[rows], device)), penalty(logits[len(data.train) :].float())
+
+    @torch.no_grad()
+    def logits(rows: np.ndarray) -> Tensor:
+        return network(val_field).cpu()[place[rows]]
+
+    def calibrated(rows: np.ndarray) -> Tensor:
+        """Epochs are compared after calibration. The raw loss would favour an early, underconfident one."""
+        raw = logits(rows).float()
+        found = calibrate({"graph": raw.nan_to_num().numpy()}, PRIORS, data.targets[rows], data.weights_of(rows))
+        return raw * found.weights["graph"] + found.bias
+
+    fields = predictor_fields(plan, data)
+    task = Task(network, forward, calibrated, objective(plan, data), data.train, data.val)
+    optimise(plan, data, task, checkpoint, fields["record"], batch_size=len(data.train))
+    pool = built.pool[: len(built.reader.pool)]
+    fields |= {"cache": graph.cache(network, pool), "sources": _sources(data, pool)}
+    predictor = HGATPredictor(**fields, tokenizer=prepared.tokenizer, network=network, reader=built.reader)
+    return Trained(predictor, {"graph": logits(data.val).numpy()}, PRIORS)
+
+
+def _tuned_encoder(plan: Plan, data: Dataset) -> Encoder:
+    encoder, texts = plan.encoder, texts_of(data.samples)
+    assert encoder is not None
+    runs = plan.settings.cv if plan.only_folds else plan.settings.cv + 1
+    announce(plan, data, "Fine-tuning", lambda: runs * contrastive.seconds_for(encoder, texts, len(data.train)))
+    truth = one_hot(data.targets[data.train], len(data.classes)).astype(np.float32)
+    weight = np.ones(len(truth)) if data.sample_weight is None else data.sample_weight[data.train]
+    if data.class_weight is not None:
+        weight = weight * (truth * data.class_weight).max(1)
+    labelled = contrastive.Labelled([texts[row] for row in data.train], truth, weight)
+    with progress(plan, data, "Tuning the encoder") as advance:
+        return contrastive.tuned(encoder, labelled, plan.settings, plan.seed, advance)
+
+
+def _teacher_inputs(data: Dataset, built: Built) -> tuple[np.ndarray, Any, tuple[np.ndarray, np.ndarray, int]]:
+    """The teacher's rows, their links, and the labelled ones' positions and targets with the number of classes."""
+    rows = np.union1d(built.pool, data.train)  # no other text is anyone's neighbour
+    known = np.searchsorted(rows, data.train), data.targets[data.train], len(data.classes)
+    return rows, built.graph.links[DOCUMENT][rows][:, rows], known
+
+
+def _trust(data: Dataset, built: Built) -> float:
+    rows, near, known = _teacher_inputs(data, built)
+    return trust_in_neighbours(built.vectors[rows], near, *known)
+
+
+def _sources(data: Dataset, pool: np.ndarray) -> PoolSources:
+    rows = np.array([data.samples[i].row or data.origin[i] + 1 for i in pool], np.int64)
+    return PoolSources(rows, data.targets[pool], np.isin(pool, data.labelled))
+
+
+def _self_training(plan: Plan, data: Dataset, built: Built) -> tuple[np.ndarray, Callable[[Tensor], Tensor | None]]:
+    """The unlabelled texts that get pseudo-labels, and the loss of their logits."""
+    unlabelled = np.setdiff1d(built.pool, data.train)
+    unlabelled = unlabelled[built.vectors[unlabelled].any(1)]
+    if not (plan.settings.self_training and len(unlabelled)):
+        return unlabelled[:0], lambda logits: None
+    rows, near, known = _teacher_inputs(data, built)
+    soft = pseudo_labels(built.vectors[rows], near, built.graph.links[ENTITY][rows], *known)
+    target = torch.from_numpy(soft[np.searchsorted(rows, unlabelled)]).to(plan.device, torch.float32)
+    weight = None if data.class_weight is None else torch.from_numpy(data.class_weight).to(target)
+    scarcity = min(1, FULL_WEIGHT_UP_TO * len(data.classes) / len(data.train))
+    scale = plan.settings.self_training * scarcity / len(data.train)
+
+    def loss(logits: Tensor) -> Tensor:
+        if data.classes.multilabel:
+            total = functional.binary_cross_entropy_with_logits(logits, target, pos_weight=weight, reduction="sum")
+        else:
+            total = functional.cross_entropy(logits, target, weight, reduction="sum")
+        return scale * (total - total.detach())  # the gradient alone: the history shows the true labels' loss
+
+    return unlabelled, loss

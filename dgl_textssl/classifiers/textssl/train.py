@@ -1,0 +1,191 @@
+"""Training TextSSL: the lexicon, the network, and then the linear path."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from ...errors import InputError
+from ...graphs.tokens import Tokens
+from ...text import Tokenizer
+from ...training import distributed
+from ...training.checkpoint import Checkpoint
+from ...training.loop import seeded
+from ...training.steps import PRECISIONS
+from ...training.task import Forward, Task
+from ..common.dataset import Dataset, read_dataset
+from ..common.estimates import seconds_to_encode
+from ..common.fitting import Trained, announce, fit_tokenizer, objective, optimise, predictor_fields, progress
+from ..common.lexicon import Lexicon
+from ..common.plan import Plan, Request
+from ..common.samples import texts_of
+from ..common.settings import LARGE_ENCODER, SMALL_ENCODER, Settings
+from .batches import Documents, documents_of
+from .finetune import RATE_TIMES_WIDTH, EncodedDocuments, EncoderAndNetwork, Windows, fastest_precision
+from .linear import LinearPath
+from .predictor import TextSSLPredictor, build_network
+from .static import StaticDocuments, why_not_static
+
+LARGE_ENCODER_WORDS = 250_000  # a CPU does not tune the large encoder on a corpus with more words
+FROZEN_HIDDEN = 256  # where the accurate preset leaves its encoder frozen, the network has more to learn
+
+
+class Prepared(NamedTuple):
+    tokenizer: Tokenizer
+    tokens: Tokens
+
+
+def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
+    if not isinstance(request.capture, bool | np.bool_) and request.capture != "auto":
+        raise InputError(f"capture must be 'auto', True or False; got {request.capture!r}.")
+    return read_dataset(request, X, y, validation, sample_weight)
+
+
+def digest(request: Request, data: Dataset) -> str:
+    return data.digest(request)
+
+
+def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
+    """On a large corpus a CPU can run the large encoder once, or tune the small one. The first scores higher."""
+
+    def choose(name: str, value: Any, choices: Any) -> Settings:
+        return settings | {name: earlier[name] if earlier.get(name) in choices else value}
+
+    given, may_tune = request.given, settings.finetune
+    if settings.encoder == "auto":
+        words = sum(len(text.split()) for text in texts_of(data.samples))
+        affordable = request.device.type == "cuda" or words <= LARGE_ENCODER_WORDS
+        accurate = request.preset == "accurate"
+        if accurate and not (data.pairs or "finetune" in given or "encoder_learning_rate" in given):
+            settings = choose("finetune", affordable, (True, False))
+        large = affordable or (accurate and not settings.finetune)
+        settings = choose("encoder", LARGE_ENCODER if large else SMALL_ENCODER, (LARGE_ENCODER, SMALL_ENCODER))
+        if accurate and "hidden" not in given:
+            hidden = settings.hidden if settings.finetune else FROZEN_HIDDEN
+            settings = choose("hidden", hidden, (settings.hidden, FROZEN_HIDDEN))
+    if may_tune and "precision" not in given:
+        settings = choose("precision", fastest_precision(request.device) if settings.finetune else "fp32", PRECISIONS)
+    if request.capture != "auto" and request.capture and (cause := why_not_static(settings, request.device)):
+        raise InputError(f"The step cannot be captured: {cause}. Change that, or leave capture at 'auto'.")
+    return settings
+
+
+def prepare(plan: Plan, data: Dataset) -> Prepared:
+    tokenizer = fit_tokenizer(plan, data)
+    with progress(plan, data, "Reading") as advance:
+        return Prepared(tokenizer, Tokens.of(texts_of(data.samples), tokenizer, advance))
+
+
+def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint | None) -> Trained:
+    settings, encoder, tokens = plan.settings, plan.encoder, prepared.tokens
+    with progress(plan, data, "Word vectors") as advance:
+        rows = documents_of(data.train, data.pairs)
+        lexicon = Lexicon.fit(tokens, rows, plan.vectors, settings, plan.seed, advance, saved=not data.fold_number)
+    with seeded(plan.device, plan.seed):
+        network = build_network(settings, len(data.classes), lexicon, encoder, data.pairs)
+    predictor = TextSSLPredictor(
+        **predictor_fields(plan, data), tokenizer=prepared.tokenizer, network=network, lexicon=lexicon, encoder=encoder
+    )
+    if encoder is not None and not settings.finetune:
+        announce(plan, data, "Encoding the texts with", lambda: seconds_to_encode(encoder, texts_of(data.samples)))
+    with progress(plan, data, "Encoding") as advance:
+        documents = predictor.documents(data.samples, tokens, advance, cache=True, encode=not settings.finetune)
+    if data.classes.multilabel:  # most labels are absent, which the network need not spend its first epochs on
+        share = (data.targets[data.train].sum(0) + 1) / (len(data.train) + 2)
+        network.classify.bias.data.copy_(torch.from_numpy(share).logit())
+    if settings.finetune:
+        logits = {"graph": _finetune(plan, data, predictor, documents, tokens, checkpoint)}
+    else:
+        logits = {"graph": _train_network(plan, data, predictor, documents, checkpoint)}
+    if not settings.linear:
+        return Trained(predictor, logits, {"graph": 1.0})
+    logits["linear"] = _fit_linear(data, predictor, predictor.linear_tokens(tokens))
+    return Trained(predictor, logits, {"graph": 1.0, "linear": 0.5} if data.pairs else {"graph": 0.7, "linear": 2.5})
+
+
+def epochs_for(plan: Plan, data: Dataset) -> int:
+    """A small corpus needs more passes for enough steps, and a large one has learned after few.
+
+    Every fold takes as many as the final run, so that their curves can be averaged.
+    """
+    if plan.settings.epochs:
+        return plan.settings.epochs
+    texts = len(data.labelled if plan.settings.cv else data.train)
+    if plan.settings.finetune:
+        return min(12, max(2, round(200 / math.sqrt(texts))))
+    return min(60, max(3, math.ceil((300 if data.pairs else 900) / math.sqrt(texts))))
+
+
+def _uses_static_step(plan: Plan) -> bool:
+    if plan.capture != "auto":
+        return bool(plan.capture)
+    if plan.device.type != "cuda":  # padding costs a CPU more than it saves
+        return False
+    if cause := why_not_static(plan.settings, plan.device):
+        warnings.warn(f"Training takes the slower eager step: {cause}.", RuntimeWarning, stacklevel=7)
+    return cause is None
+
+
+def _task(plan: Plan, data: Dataset, model: nn.Module, documents: Documents, **options: Any) -> Task:
+    weight = plan.settings.reg_weight
+
+    def forward(rows: np.ndarray, seeds: torch.Tensor) -> Forward:
+        output = documents.run(model, rows, weight > 0, seeds)
+        return output.logits, output.reg_loss if weight > 0 else None
+
+    def logits(rows: np.ndarray) -> torch.Tensor:
+        return documents.collect(model, rows, "logits")
+
+    return Task(model, forward, logits, objective(plan, data), data.train, data.val, weight, **options)
+
+
+def _train_network(
+    plan: Plan, data: Dataset, predictor: TextSSLPredictor, documents: Documents, checkpoint: Checkpoint | None
+) -> np.ndarray:
+    """Return the logits of the validation texts."""
+    network = predictor.network
+    if plan.encoder is not None:
+        network.standardise_context(documents.context_sample(data.train))
+    static = StaticDocuments(network, documents, plan.settings.reg_weight > 0) if _uses_static_step(plan) else None
+    task = _task(plan, data, network.to(plan.device), documents, static=static)
+    optimise(plan, data, task, checkpoint, predictor.record, epochs=epochs_for(plan, data))
+    return task.logits(data.val).cpu().numpy()
+
+
+def _finetune(
+    plan: Plan,
+    data: Dataset,
+    predictor: TextSSLPredictor,
+    documents: Documents,
+    tokens: Tokens,
+    checkpoint: Checkpoint | None,
+) -> np.ndarray:
+    """As ``_train_network``, and give ``predictor`` the tuned encoder."""
+    settings, encoder, epochs = plan.settings, plan.encoder, epochs_for(plan, data)
+    assert encoder is not None
+    with progress(plan, data, "Pieces") as advance:
+        windows = Windows.of(predictor, texts_of(data.samples), tokens, documents, advance)
+    model = EncoderAndNetwork(encoder, predictor.network).to(plan.device)
+    live = EncodedDocuments(documents.corpus, documents.inputs, documents.pairs, windows, model)
+    predictor.network.standardise_context(live.context_sample(data.train))
+    runs = max(settings.cv, 1) / distributed.size()  # the folds together learn from cv - 1 corpora
+    announce(plan, data, "Fine-tuning", lambda: live.seconds_for(data.train, settings.precision) * epochs * runs)
+    task = _task(plan, data, model, live, encoder=model.encoder)
+    rate = settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
+    optimise(plan, data, task, checkpoint, predictor.record, epochs=epochs, encoder_learning_rate=rate)
+    predictor.encoder = encoder.tuned(model.encoder)
+    return task.logits(data.val).cpu().numpy()
+
+
+def _fit_linear(data: Dataset, predictor: TextSSLPredictor, tokens: Tokens) -> np.ndarray:
+    """Give ``predictor`` its linear path, and return that path's logits of the validation texts."""
+    labels = data.targets, len(data.classes), data.class_weight, data.sample_weight
+    predictor.linear = LinearPath.fit(tokens, data.train, *labels)
+    logits = predictor.linear.logits(tokens, data.val)
+    if len(data.train) < len(data.labelled) and not data.fold_number:  # the held-out texts may now be learned from
+        predictor.linear = LinearPath.fit(tokens, data.labelled, *labels)
+    return logits
