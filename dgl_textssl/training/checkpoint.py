@@ -33,10 +33,9 @@ def _digest(tensors: Mapping[str, Tensor], state: str) -> str:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """``run`` describes the data and settings, so that no other run's state is taken up."""
+    """``run`` describes the data and settings, so that a job can tell whether the state is its own."""
 
     path: Path
-    resume: bool
     run: Mapping[str, Any]
 
     def save(self, groups: Groups, state: Mapping[str, Any]) -> None:
@@ -54,21 +53,10 @@ class Checkpoint:
         except OSError as error:
             raise ModelError(f"Cannot write {self.path}: {error.strerror}. Fix that, then resume.") from error
 
-    def check(self, saved_run: Mapping[str, Any] | None) -> None:
-        """Raise if the file belongs to another run."""
-        if saved_run is not None and (changed := differences(saved_run, self.run)):
-            raise ModelError(
-                f"{self.path} belongs to a run with other {', '.join(changed)}. "
-                "Repeat that run's data and settings, or delete the file to start again."
-            )
-
     def restore(self) -> tuple[Groups, dict[str, Any]] | None:
         """What the last whole epoch left, or None for a fresh start."""
-        if (found := _on_first(lambda: read_checkpoint(self.path, self.resume))) is None:
-            return None
-        groups, header = found
-        self.check(header["run"])
-        return groups, header["state"]
+        found = _on_first(lambda: read_checkpoint(self.path))
+        return None if found is None else (found[0], found[1]["state"])
 
 
 def _on_first(function: Callable[[], T]) -> T:
@@ -84,17 +72,17 @@ def _on_first(function: Callable[[], T]) -> T:
     return result
 
 
-def saved_run(path: Path, resume: bool) -> dict[str, Any] | None:
-    """The ``run`` that the file was written with, or None for a fresh start."""
-    found = _on_first(lambda: read_checkpoint(path, resume))
-    return None if found is None else found[1]["run"]
+def saved_run(path: Path, resume: bool) -> dict[str, Any]:
+    """The ``run`` that the file was written with, which is empty for a fresh start."""
+    if not resume and _on_first(path.exists):
+        raise ModelError(f"{path} exists. Resume the run that it belongs to, or delete it to start again.")
+    found = _on_first(lambda: read_checkpoint(path))
+    return {} if found is None else found[1]["run"]
 
 
-def read_checkpoint(path: Path, resume: bool = True) -> tuple[Groups, dict[str, Any]] | None:
+def read_checkpoint(path: Path) -> tuple[Groups, dict[str, Any]] | None:
     if not path.exists():
         return None
-    if not resume:
-        raise ModelError(f"{path} exists. Resume the run that it belongs to, or delete it to start again.")
     damaged = ModelError(f"{path} is damaged or is no checkpoint. Delete it to start again.")
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -127,12 +115,6 @@ def check_is_ours(path: Path) -> None:
     raise ModelError(f"{path} is needed for the checkpoint but holds something else. Move it, or choose another path.")
 
 
-def differences(saved_run: Mapping[str, Any], run: Mapping[str, Any]) -> list[str]:
-    """The names under which the run of a checkpoint differs from ``run``."""
-    current = json.loads(json.dumps(run))
-    return [name for name in {**saved_run, **current} if saved_run.get(name, ...) != current.get(name, ...)]
-
-
 @contextmanager
 def held(path: Path) -> Iterator[None]:
     """Keep every other run from the checkpoint at ``path``. Under ``torchrun``, the first process holds it for all."""
@@ -140,7 +122,7 @@ def held(path: Path) -> Iterator[None]:
 
         def lock() -> None:
             check_writable(path.parent)
-            stack.enter_context(locked(path, wait=0))
+            stack.enter_context(locked(path.resolve(), wait=0))
 
         _on_first(lock)
         yield

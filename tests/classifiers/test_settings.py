@@ -2,20 +2,23 @@
 
 import pickle
 import pickletools
+import warnings
 from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
-from dgl_textssl import HGATClassifier, TextSSLClassifier, load
+from dgl_textssl import HGATClassifier, TextSSLClassifier, audit, load
 from dgl_textssl.classifiers.common.job import Job
 from dgl_textssl.classifiers.common.settings import PRESETS, SETTINGS, upgrade
 from dgl_textssl.errors import ModelError
 from dgl_textssl.training.checkpoint import Checkpoint
 from tests.classifiers.corpora import QUICK, corpus
 from tests.classifiers.interruption import interrupted_after
-from tests.released.release import recorded
+from tests.released.release import FIXTURES, recorded
 
 CLASSES = {"textssl": TextSSLClassifier, "hgat": HGATClassifier}
 SMALL, DATA = QUICK | {"epochs": 2, "linear": False}, corpus(12)
@@ -71,3 +74,67 @@ def test_a_pickle_names_no_internal_module(kind):
     pickled = pickle.dumps(CLASSES[kind](vectors="none", epochs=1, hidden=4).fit(*DATA))
     names = {value for _, value, _ in pickletools.genops(pickled) if isinstance(value, str)}
     assert {name for name in names if name.startswith("dgl_textssl")} == {"dgl_textssl"}
+
+
+def test_a_subclass_with_a_constructor_of_its_own_fits_and_audits():
+    class Short(TextSSLClassifier):
+        def __init__(self, epochs=1):
+            super().__init__(epochs=epochs, vectors="none", hidden=4)
+
+    assert clone(Short(2)).fit(*DATA).settings_["epochs"] == 2
+    assert len(audit(*DATA, Short())) == len(DATA[0])
+
+
+def test_a_loaded_estimator_has_only_the_parameters_that_were_given(tmp_path):
+    model = TextSSLClassifier(vectors="none", epochs=1, hidden=96, random_state=0)
+    model.fit(*DATA).save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert loaded.get_params() == model.get_params()
+    assert clone(loaded).set_params(preset="paper", min_count=1).fit(*DATA).settings_["readout"] == "sum"
+    assert clone(loaded).set_params(k=2).fit(*DATA).settings_["reg_weight"] == 0
+
+
+@pytest.mark.parametrize("name", ["top-k", "pairs-finetuned", "hgat"])
+def test_a_model_that_does_not_say_what_was_given_has_what_differs_from_its_preset(name):
+    loaded = load(FIXTURES.with_name("format-2") / name / "model", "cpu")
+    assert loaded.hidden == loaded.settings_["hidden"]
+    assert {loaded.get_params().get(name) for name in ("reg_weight", "dropout", "text_version", "layers")} == {None}
+
+
+def test_nothing_changes_a_plan():
+    plan = Job(TextSSLClassifier(**SMALL), *DATA).plan()
+    for owner, name in (plan, "seed"), (plan.settings, "hidden"):
+        with pytest.raises(AttributeError):
+            setattr(owner, name, 1)
+    for mapping in plan.given, plan.settings:
+        with pytest.raises(TypeError):
+            mapping["hidden"] = 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "others", "name", "value"),
+    [
+        ("textssl", {"graph": "cooccurrence"}, "temperature", 0.1),
+        ("textssl", {}, "whiten", False),
+        ("textssl", {"layers": 1}, "graph", "random"),
+        ("textssl", {"validation_fraction": 0}, "patience", 3),
+        ("hgat", {"topics": 0}, "top_topics", 1),
+    ],
+)
+def test_a_setting_without_effect_gets_a_warning(kind, others, name, value):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        Job(CLASSES[kind](vectors="none", **others), *DATA)
+    with pytest.warns(UserWarning, match=f"{name}=.* has no effect"):
+        Job(CLASSES[kind](vectors="none", **others, **{name: value}), *DATA)
+
+
+def test_hgat_says_that_pseudo_labels_are_not_weighted():
+    model = HGATClassifier(vectors="none", epochs=1, hidden=4, cv=0, topics=0)
+    with pytest.warns(UserWarning, match="sample_weight has no effect on the pseudo-labels"):
+        model.fit(DATA[0], DATA[1][:6] + [None] * 6, sample_weight=range(1, 13))
+
+
+def test_a_pipeline_can_set_its_output():
+    frame = make_pipeline(TextSSLClassifier(**SMALL)).set_output(transform="pandas").fit_transform(*DATA)
+    assert list(frame.columns[:2]) == ["textssl0", "textssl1"] and len(frame) == len(DATA[0])

@@ -136,3 +136,33 @@ def test_a_private_model_stays_private(tmp_path):
     (tmp_path / "model.json").chmod(0o600)
     save(tmp_path, 2)
     assert (tmp_path / "model.json").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", [".gitkeep", ".DS_Store", "lost+found"])
+def test_a_folder_with_only_clutter_takes_a_model_and_keeps_the_clutter(tmp_path, name):
+    (tmp_path / name).touch()
+    save(tmp_path, 1, overwrite=False)
+    assert value(tmp_path) == 1 and (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "beside_weights"), [(b"", False), (b"", True), (b'{"for', True), (b"\0" * 9, True)]
+)
+def test_what_load_calls_a_damaged_model_can_be_replaced(tmp_path, content, beside_weights):
+    if beside_weights:
+        save(tmp_path, 1)
+    (tmp_path / "model.json").write_bytes(content)
+    with pytest.raises(ModelError, match="damaged"):
+        load(tmp_path)
+    with pytest.raises(ModelError, match="--overwrite"):
+        save(tmp_path, 2, overwrite=False)
+    save(tmp_path, 2)
+    assert value(tmp_path) == 2
+
+
+def test_another_programs_manifest_is_no_model_to_load_or_to_save(tmp_path):
+    (tmp_path / "model.json").write_text("// mine\n{}")
+    with pytest.raises(ModelError, match="not a dgl_textssl model"):
+        load(tmp_path)
+    with pytest.raises(ModelError, match="is not a model"):
+        save(tmp_path, 1)

@@ -40,6 +40,13 @@ def test_an_idle_flag_is_refused(tmp_path, monkeypatch, capsys, command, cause):
     assert [path.name for path in tmp_path.iterdir()] == ["d.csv"]
 
 
+@pytest.mark.parametrize(("flags", "name"), [("--no-whiten", "whiten"), ("--graph random --layers 1", "graph")])
+def test_an_idle_flag_that_a_release_accepted_gets_one_warning(tmp_path, capsys, flags, name):
+    command = ["train", str(save(tmp_path, table(ROWS))), "--out", str(tmp_path / "m"), "--vectors", "none"]
+    assert main([*command, "--no-baseline", "--epochs", "1", *flags.split()]) == 0
+    assert capsys.readouterr().err.count(f"warning: {name}=") == 1
+
+
 def test_the_same_value_twice_is_harmless(tmp_path, monkeypatch):
     use(monkeypatch)
     assert main(["predict", "m", str(save(tmp_path, table(ROWS))), "--top-k", "2", "--top-k", "2"]) == 0

@@ -133,11 +133,28 @@ def test_resuming_a_finished_run_spares_the_checkpoint_of_another(tmp_path, comm
     assert (tmp_path / "model.checkpoint").read_bytes() == checkpoint
 
 
+def test_resuming_says_that_it_is_not_for_new_data(tmp_path, command, capsys):
+    assert main(command) == 0
+    write(tmp_path / "data.jsonl", size=12)
+    assert main([*command, "--resume"]) == 1 and "adds no new data" in capsys.readouterr().err
+    assert main([*command, "--resume", "--overwrite"]) == 0 and "on this data alone" in capsys.readouterr().err
+
+
+def test_a_checkpoint_that_an_earlier_release_left_beside_a_link_resumes(tmp_path, command, monkeypatch):
+    interrupt(command, monkeypatch, "dgl_textssl.classifiers.common.storage.write")
+    (tmp_path / "model").mkdir()
+    (tmp_path / "link").symlink_to("model")
+    (tmp_path / "model.checkpoint").rename(tmp_path / "link.checkpoint")
+    assert main([*command, "--out", str(tmp_path / "link"), "--resume"]) == 0
+    assert sorted(os.listdir(tmp_path)) == ["data.jsonl", "link", "model"] and load(tmp_path / "model").history_
+
+
 def test_a_live_run_cannot_be_taken_over(tmp_path, command, monkeypatch, capsys):
     save, refusals = storage.write, []
 
     def intrude():
-        for more in [], ["--resume"], ["--overwrite"]:
+        (tmp_path / "link").symlink_to("model")
+        for more in [], ["--resume"], ["--overwrite"], ["--out", str(tmp_path / "link")]:
             refusals.append((main([*command, *more]), capsys.readouterr().err.splitlines()[-1]))
         with pytest.raises(UnavailableError, match="Another run"):
             TextSSLClassifier(**QUICK).fit(*corpus(), checkpoint=tmp_path / "model.checkpoint", resume=True)
@@ -150,7 +167,7 @@ def test_a_live_run_cannot_be_taken_over(tmp_path, command, monkeypatch, capsys)
 
     monkeypatch.setattr(storage, "write", save_later)
     assert main(command) == 0
-    assert [(status, "Another run" in line, "--" in line) for status, line in refusals] == [(1, True, False)] * 3
+    assert [(status, "Another run" in line, "--" in line) for status, line in refusals] == [(1, True, False)] * 4
 
 
 @pytest.mark.parametrize("out", ["model", "models/first", "crude/model"])

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from dgl_textssl.errors import ModelError
-from dgl_textssl.training.checkpoint import Checkpoint
+from dgl_textssl.training.checkpoint import Checkpoint, saved_run
 from dgl_textssl.training.loop import Trainer, seeded
 from dgl_textssl.training.objective import Objective
 from dgl_textssl.training.task import Schedule, Task
@@ -54,7 +54,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, stop):
         if done == stop:
             raise KeyboardInterrupt
 
-    checkpoint, whole, resumed = Checkpoint(tmp_path / "state", True, {}), trainer(schedule), trainer(schedule)
+    checkpoint, whole, resumed = Checkpoint(tmp_path / "state", {}), trainer(schedule), trainer(schedule)
     with pytest.raises(KeyboardInterrupt):
         trainer(schedule).run(checkpoint, interrupt)
     steps = []
@@ -63,18 +63,17 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, stop):
     torch.testing.assert_close(resumed.task.model.state_dict(), whole.task.model.state_dict(), atol=0, rtol=0)
 
 
-def test_a_foreign_or_damaged_checkpoint_is_refused(tmp_path):
+def test_an_unasked_for_or_damaged_checkpoint_is_refused(tmp_path):
     path = tmp_path / "state"
-    trainer().run(Checkpoint(path, False, {"hidden": 4, "seed": 0}))
+    trainer().run(Checkpoint(path, {"hidden": 4}))
+    assert saved_run(path, resume=True) == {"hidden": 4}
     with pytest.raises(ModelError, match="Resume the run"):
-        Checkpoint(path, False, {"hidden": 4, "seed": 0}).restore()
-    with pytest.raises(ModelError, match="other hidden\\."):
-        Checkpoint(path, True, {"hidden": 5, "seed": 0}).restore()
+        saved_run(path, resume=False)
     whole = path.read_bytes()
     for content in whole[:-9], whole[:-1] + bytes([whole[-1] ^ 1]), b"":
         path.write_bytes(content)
         with pytest.raises(ModelError, match="damaged"):
-            Checkpoint(path, True, {"hidden": 4, "seed": 0}).restore()
+            saved_run(path, resume=True)
 
 
 def test_averaging_keeps_the_mean_and_leaves_the_steps_alone():

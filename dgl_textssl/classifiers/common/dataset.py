@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,14 +81,14 @@ class Dataset:
             return Split(rows, rows, probabilities, self.folds(plan).tolist())
         return Split([self.origin[row] for row in self.train], [self.origin[row] for row in self.val], probabilities)
 
-    def digest(self, request: Request) -> str:
+    def digest(self, request: Request, spell: Callable[[str], str]) -> str:
         """Identifies the data. Checkpoints and models store it, so the bytes that are hashed must never change."""
         weights = None if self.class_weight is None else self.class_weight.tolist()
         digest = hashlib.sha256(repr((self.learnable, weights)).encode())
         for sample, label, target in zip(self.samples, self.labels, self.targets, strict=True):
             if label and self.classes.form == "indicator":  # by the columns' numbers, whatever their names
                 label = tuple(np.flatnonzero(target).tolist())
-            digest.update(repr((*sample.texts, label)).encode())
+            digest.update(repr((*map(spell, sample.texts), label)).encode())
         if self.sample_weight is not None:
             digest.update(self.sample_weight.tobytes())
         if os.path.isfile(vectors := os.path.expanduser(request.settings.vectors)):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..._old_pickles import PREDICTOR_FIELDS, RECORD_FIELDS
@@ -28,7 +28,7 @@ from .samples import Sample
 Self = TypeVar("Self", bound="TextClassifier")
 
 
-class TextClassifier(ClassifierMixin, BaseEstimator):
+class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """``fit`` leaves the model in ``predictor_``, and the rows that it used in ``split_``. Both are internal."""
 
     method: Method
@@ -146,7 +146,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names for the columns of :meth:`transform`."""
-        width = self.transform([self._fitted().blank]).shape[1]
+        width = self._fitted().transform([self.predictor_.blank]).shape[1]
         return np.array([f"{self.predictor_.kind}{i}" for i in range(width)], dtype=object)
 
     def fit_transform(self, X: Any, y: Any, **options: Any) -> np.ndarray:

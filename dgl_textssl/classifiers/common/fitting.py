@@ -41,7 +41,7 @@ class Method(Protocol):
     def read(self, request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
         """Check the arguments of ``fit``."""
 
-    def digest(self, request: Request, data: Dataset) -> str:
+    def digest(self, request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
         """As :meth:`Dataset.digest`, with any further input that the method reads."""
 
     def derive(self, request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
@@ -108,6 +108,7 @@ def predictor_fields(plan: Plan, data: Dataset) -> dict[str, Any]:
         plan.class_weight,
         predates=plan.predates,
         given=list(plan.given),
+        fingerprints=plan.fingerprints,
         layout=data.layout,
     )
     return {"settings": plan.settings, "classes": data.classes, "device": plan.device, "record": record}

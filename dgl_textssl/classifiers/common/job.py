@@ -3,25 +3,30 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ..._files import check_writable, holds_model, locked
+from ..._files import check_writable, locked
 from ..._torch_state import building
 from ...data.splits import duplicate_key
 from ...data.table import Layout
 from ...errors import ModelError
 from ...training import distributed
-from ...training.checkpoint import Checkpoint, check_is_ours, differences, discard, held, read_checkpoint, saved_run
+from ...training.checkpoint import Checkpoint, check_is_ours, discard, held, read_checkpoint, saved_run
 from . import fitting, rules, storage
 from .dataset import Dataset, Split
-from .plan import Plan, Request
+from .plan import FILES, Plan, Request
 from .predictor import Predictor
-from .settings import HOLDOUT_SETTINGS, predated, with_preset
+from .settings import HOLDOUT_SETTINGS, former_defaults, predated, with_preset
 
 MIN_HOLDOUT, FOLDS = 30, 5  # cross-validation replaces an automatic holdout of fewer texts
+NOT_FOR_NEW_DATA = (
+    "Resuming only finishes an interrupted run, and adds no new data to a model. "
+    "To learn from new rows, train afresh on the old and the new ones together."
+)
 
 
 class Job:
@@ -38,35 +43,52 @@ class Job:
         for message in rules.check(request.model, request.preset, request.given, **facts):
             warnings.warn(message, stacklevel=3)
 
-    def plan(self, earlier: Mapping[str, Any] | None = None) -> Plan:
-        """A run that began as ``earlier`` keeps its defaults, where this release or this machine has others."""
+    def plan(self, earlier: Mapping[str, Any] = MappingProxyType({})) -> Plan:
+        """``earlier`` is the identity of the run to go on with, if any. That run keeps the defaults it began with."""
         request, data = self.request, self.data
-        settings = with_preset(request.model, request.preset, request.given, data.pairs)
+        settings = with_preset(request.model, request.preset, {**former_defaults(earlier), **request.given}, data.pairs)
         if settings["cv"] is None:
-            settings |= {"cv": _automatic_folds(request, data, earlier or {})}
-        settings = self.method.derive(request, settings, data, earlier or {})
+            settings |= {"cv": _automatic_folds(request, data, earlier)}
+        settings = self.method.derive(request, settings, data, earlier)
         old = predated(request.model, earlier, request.given) if earlier else {}
-        final: dict[str, Any] = {"settings": settings | old, "predates": tuple(old)}
-        plan = Plan(**vars(request) | final, digest=self.method.digest(request, data))
+        fields: dict[str, Any] = vars(request) | {"settings": settings | old}
+        fingerprinted = not earlier or any(name in earlier for name in FILES)
+        plan = Plan(**fields, digest=self.digest(earlier.get("data")), predates=tuple(old), fingerprinted=fingerprinted)
         if plan.settings.cv:
             data.folds(plan)  # too many are refused before any work
         return plan
+
+    def digest(self, stored: str | None) -> str:
+        """Earlier releases hashed NumPy's strings with the name of their type. A run that began so keeps its digest."""
+        digest = self.method.digest(self.request, self.data, str)
+        if stored and stored != digest and stored == self.method.digest(self.request, self.data, lambda text: text):
+            return stored
+        return digest
 
     def fit(self, path: Path | None = None, resume: bool = False, restart: bool = False) -> tuple[Predictor, Split]:
         """Train, with a checkpoint at ``path``. ``restart`` drops an earlier one, once this run can start."""
         distributed.check_same({"checkpoint": path is not None})
         with building(), nullcontext() if path is None else held(path):
-            earlier = None if path is None or restart else saved_run(path, resume)
+            earlier = {} if path is None or restart else saved_run(path, resume)
             plan = self.plan(earlier)
             # Each process may keep its vectors in a folder of its own.
             files = {name: os.path.basename(plan.settings[name]) for name in ("vectors", "encoder")}
             distributed.check_same(plan.identity | files)
-            checkpoint = None if path is None else Checkpoint(path, resume, plan.identity)
-            if checkpoint is not None:
-                checkpoint.check(earlier)  # now, not after the preparation
-                if restart and distributed.rank() == 0:
-                    discard(checkpoint.path)
+            if earlier and (other := _other(earlier, plan)):
+                raise ModelError(f"{path} belongs to {other} Repeat that run, or delete the file to start again.")
+            if path is not None and restart and distributed.rank() == 0:
+                discard(path)
+            checkpoint = None if path is None else Checkpoint(path, plan.identity)
             return fitting.fit(self.method, plan, self.data, checkpoint)
+
+
+def _other(earlier: Mapping[str, Any], plan: Plan) -> str | None:
+    """What the run with the identity ``earlier`` is, unless it is that of ``plan``."""
+    now = plan.identity
+    if not (names := [name for name in {**earlier, **now} if earlier.get(name, ...) != now.get(name, ...)]):
+        return None
+    run = f"a run with other {', '.join(names)}."
+    return f"{run} {NOT_FOR_NEW_DATA}" if "data" in names else run
 
 
 def _automatic_folds(request: Request, data: Dataset, earlier: Mapping[str, Any]) -> int:
@@ -96,15 +118,18 @@ class Destination:
     @contextmanager
     def claimed(self) -> Iterator[Path]:
         """Keep other runs out, and refuse now what could not be written after training. Gives the checkpoint's path."""
-        checkpoint = storage.checkpoint_for(Path(os.path.abspath(self.out)))
+        folder = Path(os.path.realpath(self.out))  # the same through any link
+        lock = storage.checkpoint_for(folder)
+        beside_link = storage.checkpoint_for(Path(os.path.abspath(self.out)))  # where earlier releases kept it
+        checkpoint = beside_link if beside_link.exists() else lock
         if not self.first:
             yield checkpoint
             return
-        storage.check_target(self.out, overwrite=True)
-        checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        storage.check_target(folder, overwrite=True)
+        lock.parent.mkdir(parents=True, exist_ok=True)
         check_writable(checkpoint.parent)
-        with locked(checkpoint, wait=0):  # before any advice to overwrite or resume, which would harm a live run
-            storage.check_target(self.out, self.overwrite or self.resume)
+        with locked(lock, wait=0):  # before any advice to overwrite or resume, which would harm a live run
+            storage.check_target(folder, self.overwrite or self.resume)
             check_is_ours(checkpoint)
             if checkpoint.exists() and not (self.resume or self.overwrite):
                 raise ModelError(
@@ -120,13 +145,16 @@ class Destination:
         with distributed.joined(estimator.device):
             job = Job(estimator, X, y, validation)
             job.data = replace(job.data, layout=layout)
-            had_finished = self.first and self.resume and not self.overwrite and holds_model(self.out)
+            has_model = self.first and self.resume and storage.is_model(self.out)
+            had_finished = has_model and not self.overwrite
             outcome = self._finished(job, estimator, checkpoint) if had_finished else None
+            if has_model and self.overwrite and not checkpoint.exists():
+                self._warn_of_new_data(job)
             must_fit = distributed.from_first(outcome is None)
             if must_fit:
                 outcome = Outcome(*job.fit(checkpoint, self.resume, restart=not self.resume), had_finished)
         if self.first and outcome is not None and not had_finished:
-            outcome.predictor.save(self.out, self.overwrite)
+            outcome.predictor.save(self.out.resolve(), self.overwrite)
         yield outcome if self.first else None
         if self.first and must_fit:
             discard(checkpoint)
@@ -134,14 +162,21 @@ class Destination:
     def _finished(self, job: Job, estimator: Any, checkpoint: Path) -> Outcome | None:
         """The model that ``job`` has already saved, unless it can finish from its own checkpoint."""
         state, arrays = storage.read(self.out)
-        earlier = {name: state[name] for name in ("model", "data", "seed")} | state["settings"]
+        earlier = {name: state[name] for name in ("model", "data", "seed")}
+        earlier |= state["settings"] | state.get("fingerprints", {})
         plan = job.plan(earlier)
-        if differences(earlier, plan.identity):
-            storage.check_target(self.out, overwrite=False)
+        if other := _other(earlier, plan):
+            raise ModelError(f"{self.out} holds the model of {other} Choose another path, or pass --overwrite.")
         if found := read_checkpoint(checkpoint):
             unfinished = found[1]["run"]
-            if not differences(unfinished, job.plan(unfinished).identity):
+            if not _other(unfinished, job.plan(unfinished)):
                 return None
             warnings.warn(f"{checkpoint} holds another, unfinished run, and is left alone.", stacklevel=2)
         predictor = estimator.predictor_class.restore(state, arrays, plan.device, plan.tokenizer)
         return Outcome(predictor, job.data.split(plan, None), had_finished=True)
+
+    def _warn_of_new_data(self, job: Job) -> None:
+        with suppress(ModelError):  # a damaged model is simply replaced
+            stored = storage.read(self.out)[0]["data"]
+            if job.digest(stored) != stored:
+                warnings.warn(f"The model will be trained on this data alone. {NOT_FOR_NEW_DATA}", stacklevel=2)

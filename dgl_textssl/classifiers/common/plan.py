@@ -20,6 +20,7 @@ from ...training import distributed
 from .settings import HOLDOUT_SETTINGS, Settings, given_in, with_preset
 
 AUDIT_FOLDS = 3
+FILES = ("files of the vectors", "files of the encoder")  # the fingerprints' names in an identity
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,14 @@ class Request:
 
 @dataclass(frozen=True)
 class Plan(Request):
-    """The request with its final ``settings``. ``predates`` names those that did not exist when the run began."""
+    """The request with its final ``settings``. ``predates`` names those that did not exist when the run began.
+
+    A run that an earlier release began is not ``fingerprinted``.
+    """
 
     digest: str
     predates: tuple[str, ...]
+    fingerprinted: bool
 
     @cached_property
     def vectors(self) -> WordVectors | None:
@@ -79,10 +84,18 @@ class Plan(Request):
         return Encoder(name, str(self.device), carry=settings.carry_encoder, version=settings.text_version)
 
     @property
+    def fingerprints(self) -> dict[str, str]:
+        """Of the pretrained models, whose files may change under one name. A file of vectors is part of the digest."""
+        if not self.fingerprinted:
+            return {}
+        vectors = self.vectors if self.settings.vectors.startswith("hf:") else None
+        return {name: part.fingerprint for name, part in zip(FILES, (vectors, self.encoder), strict=True) if part}
+
+    @property
     def identity(self) -> dict[str, Any]:
         """What tells this run from any other. A checkpoint stores it."""
         settings = {name: value for name, value in self.settings.items() if name not in self.predates}
-        return {"model": self.model, "data": self.digest, "seed": self.seed, **settings}
+        return {"model": self.model, "data": self.digest, "seed": self.seed, **settings, **self.fingerprints}
 
 
 def encoder_name(settings: Settings) -> str:

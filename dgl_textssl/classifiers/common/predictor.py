@@ -46,6 +46,7 @@ class Record:
     validation_scores: dict[str, Any] | None = None
     predates: Sequence[str] = ()
     given: Sequence[str] | None = None
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
     layout: Layout = field(default_factory=Layout)
     seen: np.ndarray = field(default_factory=lambda: fingerprints([]))
 
@@ -146,6 +147,7 @@ class Predictor(ABC):
             "preset": record.preset,
             "settings": {name: value for name, value in self.settings.items() if name not in record.predates},
             "given": record.given,
+            "fingerprints": record.fingerprints,
             "seed": record.seed,
             "data": record.data_digest,
             "layout": asdict(record.layout),
@@ -176,6 +178,7 @@ class Predictor(ABC):
             validation_scores=scores and scores | {"classes": dict(scores["classes"])},
             predates=[name for name in settings if name not in state["settings"]],
             given=given_names(state),
+            fingerprints=state.get("fingerprints", {}),
             layout=Layout(**state.get("layout", {})),
             seen=arrays.get("seen", fingerprints([])),
         )

@@ -25,6 +25,7 @@ class Setting(Generic[T]):
     """``textssl`` and ``hgat`` give the value for each model that has the setting, through :func:`by_preset` if it
     varies. None is a value that training derives from the corpus. ``before`` is the value that reproduces the
     behaviour of releases without the setting, and ``pairs`` the value for pairs of texts, under any preset.
+    ``formerly`` lists the defaults of earlier releases, which a run that began with one of them keeps.
     """
 
     kind: type[T]
@@ -37,6 +38,7 @@ class Setting(Generic[T]):
     hgat: Any = _ABSENT
     before: Any = _ABSENT
     pairs: Any = _ABSENT
+    formerly: tuple[Any, ...] = ()
 
     def __get__(self, settings: Any, owner: Any = None) -> T:
         """Gives the attribute its type. A value in ``settings`` takes precedence."""
@@ -116,6 +118,7 @@ class Settings(Mapping[str, Any]):
         textssl=3,
         hgat=3,
         before=1,
+        formerly=(2,),
     )
     epochs: Setting[int | None] = Setting(
         int, "passes over the training texts", low=1, textssl=by_preset(None, paper=200), hgat=by_preset(30, paper=100)
@@ -301,6 +304,10 @@ def predated(model: str, saved: Mapping[str, Any], given: Mapping[str, Any]) -> 
     return {name: old for name, old in newer.items() if old is not _ABSENT and given.get(name, old) == old}
 
 
+def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: saved[name] for name, setting in SETTINGS.items() if saved.get(name, _ABSENT) in setting.formerly}
+
+
 def upgrade(model: str, saved: Mapping[str, Any]) -> Settings:
     """A saved model's settings, with the old behaviour for those that were added since."""
     if unknown := [name for name in saved if name not in PRESETS[model]["default"]]:
@@ -314,7 +321,7 @@ def given_names(state: Mapping[str, Any]) -> list[str]:
         return state["given"]
     saved, pairs = state["settings"], state["parts"].get("pairs", False)
     usual = with_preset(state["model"], state["preset"], {}, pairs)
-    usual |= {name: saved[name] for name in state.get("automatic", ())} | {"text_version": 2}
+    usual |= {name: saved[name] for name in state.get("automatic", ())} | former_defaults(saved)
     if saved.get("k"):
         usual |= {"reg_weight": 0}
     return [name for name, value in saved.items() if value != usual[name]]

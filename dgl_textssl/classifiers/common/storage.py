@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from ... import __version__
-from ..._files import LOCK, PARTIAL, check_writable, holds_model, locked, partial_name, write_atomically
+from ..._files import PARTIAL, check_writable, locked, partial_name, write_atomically
 from ...errors import ModelError
 
 FORMAT = "dgl_textssl model"
@@ -43,8 +43,8 @@ def check_target(path: str | os.PathLike[str], overwrite: bool) -> None:
     """Raise unless a model may be saved at ``path``, and can be."""
     folder = Path(path)
     # Listed first, since another process may put a model here at any moment.
-    taken = os.path.lexists(folder) and not (folder.is_dir() and all(map(_is_ours, folder.iterdir())))
-    if holds_model(folder):
+    taken = os.path.lexists(folder) and not (folder.is_dir() and all(map(_is_clutter, folder.iterdir())))
+    if is_model(folder):
         if not overwrite:
             raise ModelError(f"{folder} already holds a model. Choose another path, or replace it with --overwrite.")
     elif taken:
@@ -52,11 +52,22 @@ def check_target(path: str | os.PathLike[str], overwrite: bool) -> None:
     check_writable(next(parent for parent in (folder, *folder.absolute().parents) if parent.exists()))
 
 
-def _is_ours(file: Path) -> bool:
-    """Weights, a checkpoint, a lock or a partial file: all that a killed run can leave behind."""
-    name = file.name
-    passing = name.startswith(".") and (PARTIAL in name or name.endswith(LOCK))
-    return passing or name == INNER_CHECKPOINT or bool(_WEIGHTS.fullmatch(name))
+def is_model(folder: Path) -> bool:
+    """Whether ``folder`` holds a model of ours, whole or damaged. Loading and saving both go by this."""
+    try:
+        content = (folder / MANIFEST).read_bytes()
+        manifest = json.loads(content)
+    except OSError:
+        return False
+    except (ValueError, RecursionError):
+        return not content or FORMAT.encode() in content or any(map(_WEIGHTS.fullmatch, os.listdir(folder)))
+    return isinstance(manifest, dict) and manifest.get("format") == FORMAT
+
+
+def _is_clutter(file: Path) -> bool:
+    """What tools, file systems and killed runs leave in a folder that its user thinks empty."""
+    known = file.name in (INNER_CHECKPOINT, "lost+found", "Thumbs.db", "desktop.ini")
+    return known or file.name.startswith(".") or bool(_WEIGHTS.fullmatch(file.name))
 
 
 def checkpoint_for(folder: Path) -> Path:
@@ -114,7 +125,7 @@ def _commit(folder: Path, manifest: Mapping[str, Any], weights: bytes) -> None:
             file.unlink(missing_ok=True)
         raise
     for other in folder.iterdir():
-        if other != file and _is_ours(other) and _WEIGHTS.search(other.name):
+        if other != file and _WEIGHTS.fullmatch(other.name.removeprefix(".").partition(PARTIAL)[0]):
             other.unlink(missing_ok=True)
 
 
@@ -151,7 +162,9 @@ def _checked_manifest(folder: Path, content: bytes) -> dict[str, Any]:
     try:
         manifest = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise _damaged(folder, f"{MANIFEST} is truncated or is not JSON") from error
+        if is_model(folder):
+            raise _damaged(folder, f"{MANIFEST} is truncated or is not JSON") from error
+        manifest = None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise ModelError(f"{folder} is not a dgl_textssl model. Give the folder that `textssl train --out` wrote.")
     version = manifest.get("format_version")

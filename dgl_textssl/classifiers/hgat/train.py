@@ -83,9 +83,9 @@ def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) 
     return data
 
 
-def digest(request: Request, data: Dataset) -> str:
+def digest(request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
     cells = {column: cells_of(data.samples, column) for column in request.node_columns}
-    whole = hashlib.sha256(ascii((data.digest(request), cells)).encode())
+    whole = hashlib.sha256(ascii((data.digest(request, spell), cells)).encode())
     if path := entities_path(request.settings.entities):
         whole.update(ascii(cells_of(data.samples, "id")).encode() + path.read_bytes())
     return whole.hexdigest()
@@ -178,6 +178,9 @@ def _self_training(plan: Plan, data: Dataset, built: Built) -> tuple[np.ndarray,
     unlabelled = unlabelled[built.vectors[unlabelled].any(1)]
     if not (plan.settings.self_training and len(unlabelled)):
         return unlabelled[:0], lambda logits: None
+    if data.sample_weight is not None and np.ptp(data.sample_weight[data.train]) and not data.fold_number:
+        message = "sample_weight has no effect on the pseudo-labels of other texts. self_training=0 turns those off."
+        warnings.warn(message, stacklevel=6)
     rows, near, known = _teacher_inputs(data, built)
     soft = pseudo_labels(built.vectors[rows], near, built.graph.links[ENTITY][rows], *known)
     target = torch.from_numpy(soft[np.searchsorted(rows, unlabelled)]).to(plan.device, torch.float32)

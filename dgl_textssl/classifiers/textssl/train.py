@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,8 +45,8 @@ def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) 
     return read_dataset(request, X, y, validation, sample_weight)
 
 
-def digest(request: Request, data: Dataset) -> str:
-    return data.digest(request)
+def digest(request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
+    return data.digest(request, spell)
 
 
 def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:

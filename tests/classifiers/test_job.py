@@ -1,0 +1,52 @@
+"""A checkpoint is taken up by the run that wrote it, in any spelling, and by no other."""
+
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from dgl_textssl import HGATClassifier, TextSSLClassifier
+from dgl_textssl.classifiers.common.job import Job
+from dgl_textssl.errors import ModelError
+from tests.classifiers.corpora import corpus
+from tests.classifiers.interruption import interrupted_after
+
+OPTIONS = {"vectors": "none", "epochs": 2, "hidden": 4, "cv": 0, "random_state": 0}
+TEXTS, LABELS = corpus(12)
+
+
+def interrupt(model, path, texts=TEXTS):
+    with interrupted_after(1), pytest.raises(KeyboardInterrupt):
+        model.fit(texts, LABELS, checkpoint=path)
+
+
+@pytest.mark.parametrize("kind", [TextSSLClassifier, HGATClassifier])
+@pytest.mark.parametrize("setting", ["vectors", "encoder"])
+def test_a_run_does_not_resume_on_other_files_of_the_same_name(kind, setting, tiny_bert, tmp_path):
+    folder = shutil.copytree(tiny_bert, tmp_path / "bert")
+    model = kind(**OPTIONS | {setting: f"hf:{folder}"})
+    interrupt(model, tmp_path / "state")
+    weights = safetensors.numpy.load_file(tiny_bert / "model.safetensors")
+    safetensors.numpy.save_file({name: -value for name, value in weights.items()}, folder / "model.safetensors")
+    with pytest.raises(ModelError, match=f"other files of the {setting}"):
+        model.fit(TEXTS, LABELS, checkpoint=tmp_path / "state", resume=True)
+    shutil.copy(tiny_bert / "model.safetensors", folder)
+    assert len(model.fit(TEXTS, LABELS, checkpoint=tmp_path / "state", resume=True).history_) == 2
+
+
+@pytest.mark.parametrize("kind", [TextSSLClassifier, HGATClassifier])
+def test_a_list_resumes_as_an_array_but_not_as_other_data(kind, tmp_path):
+    model, state = kind(**OPTIONS), tmp_path / "state"
+    interrupt(model, state)
+    with pytest.raises(ModelError, match=r"other data\. .* adds no new data"):
+        model.fit(TEXTS[1:], LABELS[1:], checkpoint=state, resume=True)
+    assert len(model.fit(np.array(TEXTS), np.array(LABELS), checkpoint=state, resume=True).history_) == 2
+
+
+def test_a_run_that_an_earlier_release_began_on_an_array_resumes(tmp_path, monkeypatch):
+    model, state = TextSSLClassifier(**OPTIONS), tmp_path / "state"
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "digest", lambda job, _: job.data.digest(job.request, lambda text: text))
+        interrupt(model, state, np.array(TEXTS))
+    assert len(model.fit(np.array(TEXTS), LABELS, checkpoint=state, resume=True).history_) == 2
