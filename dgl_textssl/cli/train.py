@@ -48,8 +48,10 @@ def run(args: argparse.Namespace) -> None:
         for line in advice(corpus, args) if first else ():
             say(line)
         classifier = new_classifier(args, data.node_columns)
+        source = None if args.data == "-" else Path(os.path.abspath(args.data)).name
+        training = destination.trained(checkpoint, classifier, *data.given, data.validation, corpus.layout, source)
         try:
-            with destination.trained(checkpoint, classifier, *data.given, data.validation, corpus.layout) as outcome:
+            with training as outcome:
                 if outcome is None:
                     return
                 model = classifier.from_predictor(outcome.predictor)

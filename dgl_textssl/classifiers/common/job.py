@@ -139,7 +139,7 @@ class Destination:
 
     @contextmanager
     def trained(
-        self, checkpoint: Path, estimator: Any, X: Any, y: Any, validation: Any, layout: Layout
+        self, checkpoint: Path, estimator: Any, X: Any, y: Any, validation: Any, layout: Layout, source: str | None
     ) -> Iterator[Outcome | None]:
         """Fit and save. The checkpoint outlasts the block, so that a resumed run can still do the block's work."""
         with distributed.joined(estimator.device):
@@ -154,6 +154,7 @@ class Destination:
             if must_fit:
                 outcome = Outcome(*job.fit(checkpoint, self.resume, restart=not self.resume), had_finished)
         if self.first and outcome is not None and not had_finished:
+            outcome.predictor.record.source = source
             outcome.predictor.save(self.out.resolve(), self.overwrite)
         yield outcome if self.first else None
         if self.first and must_fit:

@@ -34,7 +34,8 @@ class Record:
     and ``given`` those that the user chose.
 
     ``layout`` has the columns that the texts came from, which the commands look for in later files. ``seen`` has the
-    fingerprints of the labelled texts. Both are empty for a model of format 1.
+    fingerprints of the labelled texts. Both are empty for a model of format 1. ``source`` is the name of the
+    training file, without its folder.
     """
 
     preset: str
@@ -48,6 +49,7 @@ class Record:
     given: Sequence[str] | None = None
     fingerprints: Mapping[str, str] = field(default_factory=dict)
     layout: Layout = field(default_factory=Layout)
+    source: str | None = None
     seen: np.ndarray = field(default_factory=lambda: fingerprints([]))
 
 
@@ -151,6 +153,7 @@ class Predictor(ABC):
             "seed": record.seed,
             "data": record.data_digest,
             "layout": asdict(record.layout),
+            "source": record.source,
             "class_weight": weights,
             "classes": {"values": labels, "form": self.classes.form},
             "calibration": vars(self.calibration),
@@ -180,6 +183,7 @@ class Predictor(ABC):
             given=given_names(state),
             fingerprints=state.get("fingerprints", {}),
             layout=Layout(**state.get("layout", {})),
+            source=state.get("source"),
             seen=arrays.get("seen", fingerprints([])),
         )
         shared: dict[str, Any] = {

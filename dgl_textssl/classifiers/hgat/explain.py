@@ -90,6 +90,6 @@ def explain(predictor: HGATPredictor, sample: Sample, label: Any) -> Explanation
         entries.append(contribution(predictor, number, whole, logits[1], shares))
     add_contributions(data, label, entries)
 
-    data |= {"deleted_together": size, **_attention(predictor, sample)}
+    data |= {"deleted_together": size, "source": predictor.record.source, **_attention(predictor, sample)}
     types = [row["type"] for row in data["node_types"]]
     return Explanation({"model": "HGAT", **data}, _graph(types, data["neighbours"], data["layers"]))

@@ -104,6 +104,8 @@ def test_the_command_stores_the_rows_of_the_file(tmp_path):
     flags = ["--model", "hgat", "--vectors", "none", "--epochs", "1", "--hidden", "8", "--no-baseline", "--quiet"]
     assert main(["train", str(tmp_path / "data.csv"), "--out", str(tmp_path / "model"), *flags]) == 0
     found = {each["row"]: each["labels"] for each in similar_documents(load(tmp_path / "model"), texts[0])}
+    explanation = load(tmp_path / "model").explain(texts[0])
+    assert explanation.data["source"] == "data.csv" and "Rows are those of data.csv," in explanation.html
     assert min(found) < 17 <= max(found)
     assert found == {row: None if row < 17 else [labels[row - 2]] for row in found}
 
