@@ -6,6 +6,8 @@ Nothing is imported before it is checked, since this must run where torch or DGL
 import argparse
 import platform
 import re
+import signal
+import subprocess
 import sys
 from collections.abc import Iterator
 from importlib import import_module, metadata
@@ -15,20 +17,14 @@ from .. import __version__, _dgl
 from .._cache import cache_folder
 from .common.terminal import printable
 
-_REQUIRED = (
-    "numpy",
-    "scipy",
-    "scikit-learn",
-    "nltk",
-    "regex",
-    "safetensors",
-    "tokenizers",
-    "transformers",
-    "huggingface_hub",
-    "tqdm",
-)
-_OPTIONAL = {"openpyxl": "xlsx", "pyarrow": "Parquet"}
 _OLDEST_TORCH = "2.3"
+_SELF_CHECK = """
+import sys
+device, sys.path[:] = sys.argv[1], sys.argv[2:]
+from dgl_textssl.ops import self_check
+self_check.report(device)
+"""
+_SELF_CHECK_SECONDS = 180
 
 
 class _Finding(NamedTuple):
@@ -38,7 +34,10 @@ class _Finding(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The exit status is 1 if something that training needs is missing. A fallback in use is no failure."
+    parser.epilog = (
+        "The exit status is 1 if something that training needs is missing, or if a kernel fails its self-check. "
+        "A kernel that was not built is no failure."
+    )
 
 
 def _version(package: str) -> str | None:
@@ -91,8 +90,6 @@ def _check_gpus(torch: Any, usable: list[int]) -> Iterator[_Finding]:
 
 
 def _dgl_remedy(failure: str) -> str:
-    if sys.version_info >= (3, 13):
-        return "DGL has no usable wheel for Python 3.13 or later: use Python 3.11 or 3.12."
     if library := re.search(r"lib(cu|nv)\w+\.so[.\d]*\d", failure):
         return (
             f"This DGL is built for a CUDA whose {library[0]} is not found. Install the DGL that is built for your "
@@ -108,6 +105,9 @@ def _dgl_remedy(failure: str) -> str:
 
 def _check_dgl(usable: list[int]) -> Iterator[_Finding]:
     dgl, failure = _try_import("dgl")
+    if dgl is None and sys.version_info >= (3, 13):
+        yield _Finding("dgl", "none, as it has no wheel for this Python. Plain tensors and the classifiers work")
+        return
     if dgl is None:
         yield _Finding("dgl", f"{failure}. {_dgl_remedy(failure)}", fatal=True)
         return
@@ -145,6 +145,34 @@ def _check_kernels(torch: Any, usable: list[int]) -> Iterator[_Finding]:
             problems[f"cuda:{index}"] = kernel
     for device, problem in problems.items():
         yield _Finding(f"{device} kernel", f"PyTorch fallback: {problem}" if problem else "fused")
+    for device in "cpu", *(f"cuda:{index}" for index in usable):
+        if not isinstance(backends.kernel_on(torch.device(device)), str):
+            yield _self_check(device)
+
+
+def _self_check(device: str) -> _Finding:
+    """In a child process, since a wrong kernel may crash it, hang it or end its CUDA context."""
+    command = [sys.executable, "-c", _SELF_CHECK, device, *sys.path]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=_SELF_CHECK_SECONDS)
+    except subprocess.TimeoutExpired as error:
+        output, ending = error.stdout or b"", f"did not finish in {_SELF_CHECK_SECONDS} s"
+    else:
+        output, ending = done.stdout, _ending(done)
+    lines = output.decode(errors="replace").splitlines()
+    faults = [line for line in lines if not line.endswith(" passed")]
+    if not faults and not ending:
+        return _Finding("self-check", f"{device}: all {len(lines)} families of kernels agree with their twins")
+    state = f"{'; '.join(map(str.strip, faults))} {ending}".strip()
+    remedy = "Use backend='torch' (--backend torch), and please report this output."
+    return _Finding("self-check", f"{device}: FAILED: {state}. {remedy}", fatal=True)
+
+
+def _ending(done: subprocess.CompletedProcess[bytes]) -> str:
+    if done.returncode < 0:
+        return f"crashed ({signal.strsignal(-done.returncode)})"
+    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return f"stopped ({last_words[:300]})" if done.returncode else ""
 
 
 def _check_encoders() -> Iterator[_Finding]:
@@ -155,11 +183,24 @@ def _check_encoders() -> Iterator[_Finding]:
 
 
 def _check_packages() -> Iterator[_Finding]:
-    for package in (*_REQUIRED, *_OPTIONAL):
-        version, use = _version(package), _OPTIONAL.get(package)
-        missing = "not installed" + f", needed only for {use} files" * bool(use) + f". Run: pip install {package}"
-        yield _Finding(package, version or missing, fatal=not (version or use))
-    yield _Finding("cache", str(cache_folder("")))
+    """What the installed package's own metadata requires on this machine."""
+    requirements, failure = _try_import("packaging.requirements")
+    if requirements is None:
+        yield _Finding("packaging", f"{failure}. Run: pip install packaging", fatal=True)
+        return
+    if _version("dgl_textssl") is None:
+        yield _Finding("packages", "not checked, as dgl_textssl runs without being installed. Run: pip install -e .")
+        return
+    for need in map(requirements.Requirement, metadata.requires("dgl_textssl") or []):
+        if need.name in ("torch", "dgl") or (need.marker and not need.marker.evaluate({"extra": ""})):
+            continue
+        version = _version(need.name)
+        if version and need.specifier.contains(version, prereleases=True):
+            yield _Finding(need.name, version)
+        else:
+            state = f"{version} does not fit" if version else "not installed"
+            yield _Finding(need.name, f"{state}. Run: pip install '{need.name}{need.specifier}'", fatal=True)
+    yield _Finding("pyarrow", _version("pyarrow") or "not installed, and needed only for Parquet files")
 
 
 def _guarded(subject: str, check: Iterator[_Finding]) -> Iterator[_Finding]:
@@ -185,6 +226,7 @@ def _findings() -> Iterator[_Finding]:
         yield from _guarded("kernels", _check_kernels(torch, usable))
         yield from _guarded("encoders", _check_encoders())
     yield from _guarded("packages", _check_packages())
+    yield _Finding("cache", str(cache_folder("")))
 
 
 def run(args: argparse.Namespace) -> int:

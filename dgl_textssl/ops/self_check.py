@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from ..errors import UnavailableError
 from . import backends
 from .trials import TRIALS
 
@@ -23,6 +24,17 @@ def fault(kernel: backends.Kernel, family: str, device: torch.device) -> str | N
     # its thread, so a new thread is free of them.
     with ThreadPoolExecutor(1) as pool, _waits_allowed(device):
         return pool.submit(_compare, kernel, family, device).result()
+
+
+def report(name: str) -> None:
+    """Check every family on one device, and print a line for each. It begins early, so that a crash has a name."""
+    device = torch.device(name)
+    kernel = backends.kernel_on(device)
+    if isinstance(kernel, str):
+        raise UnavailableError(kernel)
+    for family in TRIALS:
+        print(family, end=" ", flush=True)
+        print(fault(kernel, family, device) or "passed", flush=True)
 
 
 @contextmanager

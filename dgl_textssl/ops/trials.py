@@ -57,8 +57,9 @@ class _Graphs:
         """The outputs, and then the inputs' gradients."""
         yield from outputs.items()
         floats = [output for output in outputs.values() if output.is_floating_point()]
-        upstream = [self.floats(*output.shape or (1,)).view_as(output) for output in floats]
-        gradients = torch.autograd.grad(floats, list(inputs.values()), upstream)
+        # Through a scalar, since autograd takes a second to import SymPy when it is handed the outputs' gradients.
+        loss = torch.stack([(output * self.floats(*output.shape or (1,))).sum() for output in floats]).sum()
+        gradients = torch.autograd.grad(loss, list(inputs.values()))
         yield from zip([f"gradient of {name}" for name in inputs], gradients, strict=True)
 
 

@@ -10,6 +10,14 @@ from dgl_textssl.cli import doctor, main
 from dgl_textssl.ops import backends
 from tests.training.cards import FAULTS, plug_in
 
+REAL_SELF_CHECK = doctor._self_check
+
+
+@pytest.fixture(autouse=True)
+def no_child(monkeypatch):
+    """The self-check's child takes seconds, so only its own tests start one."""
+    monkeypatch.setattr(doctor, "_self_check", lambda device: doctor._Finding("self-check", "left out"))
+
 
 def findings(text):
     return {line[:17].strip(): line[17:] for line in text.splitlines()}
@@ -85,3 +93,49 @@ def test_a_dgl_that_does_not_import_is_not_simply_replaced(monkeypatch, capsys, 
     monkeypatch.setattr("dgl_textssl._dgl.built_for", lambda: ["2.0.0", "2.0.1"])
     assert main(["doctor"]) == 1
     assert remedy in findings(capsys.readouterr().out)["dgl"]
+
+
+@pytest.mark.parametrize(
+    ("plant", "status", "words"),
+    [
+        ("", 0, "cpu: all 8 families of kernels agree"),
+        (
+            "kernel.module = Planted(kernel.module, 'dropout'); TRIALS['entropy'] = lambda *_: os.abort()",
+            1,
+            r"cpu: FAILED: dropout gave a wrong output; entropy crashed \(Aborted\)\. Use backend='torch'",
+        ),
+    ],
+    ids=["right", "wrong and crashing"],
+)
+def test_the_self_check_runs_in_a_child(monkeypatch, capsys, plant, status, words):
+    prelude = "import os; from tests.ops.planted import Planted; from dgl_textssl.ops.trials import TRIALS\n"
+    prelude += f"kernel = self_check.backends._cpu_kernel\n{plant}\nself_check.report"
+    monkeypatch.setattr(doctor, "_SELF_CHECK", doctor._SELF_CHECK.replace("self_check.report", prelude))
+    monkeypatch.setattr(doctor, "_self_check", REAL_SELF_CHECK)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert main(["doctor"]) == status
+    assert re.search(words, findings(capsys.readouterr().out)["self-check"])
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        ("import time; print('messages', end=' ', flush=True); time.sleep(60)", "messages did not finish in 2 s"),
+        ("raise ImportError('no libcuda')", "stopped (ImportError: no libcuda)"),
+    ],
+)
+def test_a_self_check_that_hangs_or_cannot_start_fails(monkeypatch, program, words):
+    monkeypatch.setattr(doctor, "_SELF_CHECK", program)
+    monkeypatch.setattr(doctor, "_SELF_CHECK_SECONDS", 2)
+    finding = REAL_SELF_CHECK("cpu")
+    assert finding.fatal and words in finding.state
+
+
+def test_the_packages_are_those_of_the_metadata(monkeypatch, capsys):
+    needs = ["no-such-package>=1", "numpy>=99", "tqdm", "absent; extra == 'dev'", "absent; python_version < '3'"]
+    monkeypatch.setattr(doctor.metadata, "requires", lambda name: needs)
+    assert main(["doctor"]) == 1
+    found = findings(capsys.readouterr().out)
+    assert found["no-such-package"] == "not installed. Run: pip install 'no-such-package>=1'"
+    assert found["numpy"].endswith("does not fit. Run: pip install 'numpy>=99'")
+    assert found["tqdm"][0].isdigit() and "absent" not in found
