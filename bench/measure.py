@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from dgl_textssl.errors import TextSSLError, UnavailableError
+from dgl_textssl.training.capture import collector_off
 
 Work = Callable[[], object]
 Result = TypeVar("Result")
@@ -150,7 +151,7 @@ def captured(work: Callable[[], Result], device: torch.device) -> Callable[[], R
         _refuse_waits(work)
     finish(device)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
+    with collector_off(), torch.cuda.graph(graph, stream=stream):
         result = work()
 
     def replay(inputs: object = work) -> Result:  # the graph holds only addresses, so this keeps the tensors alive
@@ -158,6 +159,11 @@ def captured(work: Callable[[], Result], device: torch.device) -> Callable[[], R
         return result
 
     return replay
+
+
+def needs_own_process(contender: str) -> bool:
+    """``mode="reduce-overhead"`` frees cuBLAS's workspaces, at which the process's other CUDA graphs still point."""
+    return contender.endswith("reduce-overhead")
 
 
 def _refuse_waits(work: Work) -> None:

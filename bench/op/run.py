@@ -12,6 +12,7 @@ from dgl_textssl.errors import TextSSLError
 from dgl_textssl.ops import backends
 
 from .. import measure, records
+from ..runs import isolated
 from . import report, workloads
 from .contenders import CONTENDERS, REPLAYED
 from .trial import PASSES, trial
@@ -26,6 +27,11 @@ def _thread_gain(device: torch.device, passes: list[str], seconds: float) -> dic
         timings.append(measure.time_calls({name: partial(PASSES[name], contender) for name in passes}, device, seconds))
     torch.set_num_threads(before)
     return {name: timings[0][name]["median"] / timings[1][name]["median"] for name in passes}
+
+
+def _trial_alone(contender: str, workload: str, device: torch.device, options: argparse.Namespace) -> dict[str, Any]:
+    torch.set_num_threads(options.threads)
+    return trial(contender, workloads.WORKLOADS[workload](measure.use(device)), options.passes, options.seconds)
 
 
 def contenders_for(device: torch.device, rivals: list[str]) -> list[str]:
@@ -74,7 +80,10 @@ def main(arguments: list[str]) -> None:
         print(f"Timing {name} ...", file=sys.stderr)
         row = results["workloads"][name] = {"nodes": len(work.query), "largest": int(work.sizes.max())}
         for each in contenders_for(device, options.rivals):
-            row[each] = trial(each, work, options.passes, options.seconds)
+            if measure.needs_own_process(each):
+                row[each] = isolated(_trial_alone, each, name, device, options)
+            else:
+                row[each] = trial(each, work, options.passes, options.seconds)
         if options.json:  # after each workload, so that a run which is cut short keeps what it measured
             records.write(options.json, results)
     if device.type == "cpu" and report.THREADS_ON in results["workloads"]:

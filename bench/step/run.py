@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from dgl_textssl.errors import TextSSLError
 
 from .. import measure, records
-from ..runs import parts
+from ..runs import isolated, parts
 from . import report, rivals
 from .ours import BATCH, Batch, batches_of, trainer_for
 
@@ -93,6 +93,30 @@ def compare(
         trainers["fallback"].epoch(order)
 
     works = {name: partial(trainer.epoch, order) for name, trainer in trainers.items()}
+    together = [name for name in names if not measure.needs_own_process(name)]
+    found = _time(works, models, together, untrained, batches)
+    for name in filter(measure.needs_own_process, names):
+        found |= isolated(_time_alone, name, texts, labels, device, settings)
+    return {"steps": found, "floor": counter.get_total_flops() / steps / product_rate(device)}
+
+
+def _time_alone(
+    name: str, texts: list[str], labels: list[Any], device: torch.device, settings: dict[str, Any]
+) -> dict[str, Any]:
+    """One rival, on the same batches and from the same weights, in a process that holds no other CUDA graph."""
+    trainer = trainer_for(texts, labels, device=str(measure.use(device)), **settings, **OURS["eager"])
+    untrained = copy.deepcopy(trainer.task.model)
+    return _time({}, {}, [name], untrained, batches_of(trainer, labels))
+
+
+def _time(
+    works: dict[str, measure.Work],
+    models: dict[str, nn.Module],
+    names: Sequence[str],
+    untrained: nn.Module,
+    batches: list[Batch],
+) -> dict[str, Any]:
+    """Add the rivals ``names`` to ``works`` and their ``models``, and time a step of each."""
     found: dict[str, Any] = {}
     for name in names:
         print(f"Preparing {report.NAMES[name]} ...", file=sys.stderr)
@@ -103,13 +127,13 @@ def compare(
             found[name] = measure.skipped(error)
     print("Timing ...", file=sys.stderr)
     before = loss_on(batches, untrained)
-    for name, timing in measure.time_calls(works, device).items():
+    for name, timing in measure.time_calls(works, batches[0].vectors.device).items():
         if not loss_on(batches, models[name]) < before:
             raise AssertionError(f"No time is reported, because the {name} step did not learn its batches.")
         found[name] = {
-            key: value if key == "calls" or value is None else value / steps for key, value in timing.items()
+            key: value if key == "calls" or value is None else value / len(batches) for key, value in timing.items()
         }
-    return {"steps": found, "floor": counter.get_total_flops() / steps / product_rate(device)}
+    return found
 
 
 def main(arguments: list[str]) -> None:

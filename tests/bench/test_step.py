@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -43,9 +44,25 @@ def test_a_rival_is_valid_and_learns(name, on_cpu, traced_only):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", run.REPLAYED)
-def test_a_replayed_rival_learns_on_a_gpu(name):
-    assert learns(name, *prepared(str(measure.use("cuda"))))
+def test_every_replayed_rival_learns_on_a_gpu():
+    found = run.compare(*corpus(64), list(run.REPLAYED), measure.use("cuda"), vectors="none", hidden=16)
+    assert all(found["steps"][name]["median"] > 0 for name in run.REPLAYED)
+
+
+def test_the_rival_that_frees_cublas_workspaces_is_sent_to_its_own_process(monkeypatch, traced_only):
+    sent = []
+
+    def isolated(*call):
+        function, *arguments = pickle.loads(pickle.dumps(call))
+        sent.append(arguments[0])
+        return function(*arguments)
+
+    monkeypatch.setattr(run, "isolated", isolated)
+    monkeypatch.setattr(run, "product_rate", lambda device: 1e9)
+    monkeypatch.setattr(measure, "CALLS", 8)
+    names = ["padded", "compiled reduce-overhead"]
+    found = run.compare(*corpus(32), names, torch.device("cpu"), vectors="none", hidden=16)
+    assert sent == names[1:] and all(found["steps"][name]["median"] > 0 for name in names)
 
 
 @pytest.mark.parametrize("form, forward", FORMS)
