@@ -1,13 +1,15 @@
 """Every check that needs an NVIDIA GPU, the most valuable first, within ten minutes and without a network.
 
-Each stage has its own time limit and log, and a failure does not stop the later ones. The environment must already
-hold the "dev" extra. The exit status is 0 only if every stage passed.
+A CUDA kernel that is missing or stale is built first, which takes longer. Each stage has its own time limit and log,
+and a failure does not stop the later ones. The environment must already hold the "dev" extra. The exit status is 0
+only if every stage passed.
 """
 
 import argparse
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -19,26 +21,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TOTAL_SECONDS = 570
+REPORT = "check-gpu.json"
+MODELS = "tests/classifiers/test_on_a_gpu.py"
 PYTHON = sys.executable
 PYTEST = [PYTHON, "-m", "pytest", "-q", "-m", "gpu"]
+ORIGIN = "import json, torch; from bench import records; print(json.dumps(records.origin(torch.device('cuda'))))"
 
 
 @dataclass(frozen=True)
 class Stage:
-    """``judge`` reads the log of a command that succeeded, and returns whether it passed and a remark."""
+    """``judge`` reads the log of a command that succeeded, and returns whether it passed and a remark.
+
+    The report quotes the lines of such a log that match ``quotes``.
+    """
 
     name: str
     seconds: float
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
     judge: Callable[[str], tuple[bool, str]] = lambda log: (True, "")
+    quotes: str = "(?!)"
 
 
 def run(stage: Stage, seconds: float, log: Path) -> tuple[str, str]:
     """A stage's outcome, and a remark."""
-    if seconds <= 0:
-        return "NOT RUN", "no time was left"
     if shutil.which(stage.command[0]) is None:
         return "NOT RUN", f"{stage.command[0]} was not found"
     with log.open("wb") as file:
@@ -61,19 +67,32 @@ def run(stage: Stage, seconds: float, log: Path) -> tuple[str, str]:
     return "passed" if passed else "FAILED", remark
 
 
-def run_all(stages: list[Stage], out: Path, patience: float = 1) -> bool:
-    deadline, lines, passed = time.monotonic() + TOTAL_SECONDS * patience, [], True
+def run_all(stages: list[Stage], out: Path, origin: dict[str, str], patience: float = 1) -> bool:
+    """A stage may also use the time that earlier ones left over. The report is written again after each."""
+    deadline, results = time.monotonic(), {}
     for stage in stages:
         print(f"== {stage.name}", flush=True)
         log, start = out / f"{stage.name}.log", time.monotonic()
         log.write_bytes(b"")
-        outcome, remark = run(stage, min(stage.seconds * patience, deadline - start), log)
-        passed &= outcome == "passed"
-        lines.append(f"{stage.name:<16}{outcome:<10}{time.monotonic() - start:4.0f} s  {remark}".rstrip())
-        print(*log.read_text(errors="replace").splitlines()[-30:], lines[-1], sep="\n", flush=True)
-        (out / "summary.txt").write_text("\n".join(lines) + "\n")
-    print("", *lines, f"The logs are in {out}.", sep="\n")
-    return passed
+        deadline = max(deadline, start) + stage.seconds * patience
+        outcome, remark = run(stage, deadline - start, log)
+        if stage.name == "build":  # what it leaves over is no part of the ten minutes
+            deadline = time.monotonic()
+        lines = log.read_text(errors="replace").splitlines()
+        quoted = [line for line in lines if re.match(stage.quotes, line)] if outcome == "passed" else lines[-3:]
+        seconds = round(time.monotonic() - start)
+        results[stage.name] = {"outcome": outcome, "seconds": seconds, "remark": remark, "log": quoted}
+        print(*lines[-30:], f"{outcome} {remark}", sep="\n", flush=True)
+        (out / REPORT).write_text(report(origin, results))
+    print(f"\nPaste this report into a bug report, or copy it to bench/results/. It and the logs are in {out}.\n")
+    print(report(origin, results))
+    return all(result["outcome"] == "passed" for result in results.values())
+
+
+def report(origin: dict[str, str], results: dict[str, dict]) -> str:
+    """JSON, with a line for each stage. A log may name the checkout's folder, which is nobody else's business."""
+    lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in (origin | results).items()]
+    return "{\n" + ",\n".join(lines).replace(str(ROOT), ".") + "\n}\n"
 
 
 def write_corpus(path: Path) -> str:
@@ -118,8 +137,8 @@ def training(corpus: str, pretrained: bool, out: Path, device: str) -> tuple[Sta
         return captured >= eager - 0.004, f"graph model {eager:.2%}; the captured step's may be 0.4 points lower"
 
     return (
-        Stage("train", 90, [*command, "--capture", "--out", str(out / "captured")], judge=learned),
-        Stage("train-eager", 90, [*command, "--no-capture", "--out", str(out / "eager")], judge=no_better),
+        Stage("train", 45, [*command, "--capture", "--out", str(out / "captured")], judge=learned),
+        Stage("train-eager", 45, [*command, "--no-capture", "--out", str(out / "eager")], judge=no_better),
     )
 
 
@@ -127,17 +146,13 @@ def sanitizers() -> Iterator[Stage]:
     folders = [f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin", *os.get_exec_path()]
     program = shutil.which("compute-sanitizer", path=os.pathsep.join(folders)) or "compute-sanitizer"
     # Without torch's cache each tensor is an allocation of its own, whose bounds memcheck knows.
-    # Capture needs that cache, so its tests are left out.
     environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     ours = ["--kernel-name", "kns=textssl"]
-    for tool, watched, selected in [
-        ("memcheck", ours, "not torch-cuda and not frequencies"),
-        ("racecheck", ours, "not torch-cuda and (test_features or repeats_agree)"),
-        ("synccheck", ours, "not torch-cuda and (test_features or test_selection or repeats_agree)"),
-        ("initcheck", [], "repeats_agree"),  # it must watch torch's kernels too, since they write what ours read
-    ]:
-        tests = [*PYTEST, "tests/ops", "-k", f"({selected}) and not captur and not replay and not compile"]
-        yield Stage(tool, 60, [program, "--tool", tool, "--error-exitcode", "1", *watched, *tests], environment)
+    # The self-check's batches reach every kernel, top-k's too, and are small enough for the slowest tool.
+    tests = [*PYTEST, "tests/ops/test_self_check.py"]
+    # initcheck must watch torch's kernels too, since they write what ours read.
+    for tool, watched in {"memcheck": ours, "racecheck": ours, "synccheck": ours, "initcheck": []}.items():
+        yield Stage(tool, 25, [program, "--tool", tool, "--error-exitcode", "1", *watched, *tests], environment)
 
 
 def is_built() -> bool:
@@ -148,19 +163,22 @@ def is_built() -> bool:
 
 def stages(data: Path | None, out: Path, device: str = "cuda") -> Iterator[Stage]:
     if not is_built():
-        yield Stage("build", 150, [PYTHON, "setup.py", "build_ext", "--inplace"], {"TEXTSSL_BUILD_CUDA": "1"})
-    yield Stage("doctor", 40, [PYTHON, "-m", "dgl_textssl", "doctor"])
-    yield Stage("tests", 150, [*PYTEST, "tests"], {"TEXTSSL_REQUIRE_GPU": "1"})
+        yield Stage("build", 600, [PYTHON, "setup.py", "build_ext", "--inplace"], {"TEXTSSL_BUILD_CUDA": "1"})
+    yield Stage("doctor", 25, [PYTHON, "-m", "dgl_textssl", "doctor"], quotes=r"driver|gpu|dgl |cuda|self-check")
+    required, count = {"TEXTSSL_REQUIRE_GPU": "1"}, r"\d+ passed"
+    yield Stage("tests", 130, [*PYTEST, "tests", "--ignore", MODELS], required, quotes=count)
+    yield Stage("models", 40, [*PYTEST, MODELS], required, quotes=count)
     corpus, pretrained = ("r8", has_default_vectors()) if data else (write_corpus(out / "generated.jsonl"), False)
-    captured, eager = training(corpus, pretrained, out, device)
-    yield captured
-    bench = [PYTHON, "-m", "bench"]
-    workloads = ["--workloads", "64 x 200", "8 x 4,000", *["R8"] * bool(data)]
-    yield Stage("bench-op", 120, [*bench, "op", "--device", device, *workloads, "--json", str(out / "op.json")])
-    inputs = ["--data", corpus, *["--vectors", "none"] * (not pretrained)]
-    yield Stage("bench-step", 80, [*bench, "step", "--device", device, *inputs, "--json", str(out / "step.json")])
-    yield eager
+    yield from training(corpus, pretrained, out, device)
     yield from sanitizers()
+    step = ["--data", corpus, *["--vectors", "none"] * (not pretrained)]
+    for name, seconds, options in [
+        ("topk", 40, ["--workloads", "64 x 200", "1 x 10,000", "--memory", "0"]),
+        ("step", 70, step),
+        ("op", 75, ["--workloads", "64 x 200", "8 x 4,000", "--passes", "both"]),
+    ]:
+        command = [PYTHON, "-m", "bench", name, "--device", device, "--json", str(out / f"{name}-cuda.json"), *options]
+        yield Stage(f"bench-{name}", seconds, command, quotes=r"\| (?!--)")
 
 
 def main() -> None:
@@ -182,9 +200,10 @@ def main() -> None:
         if set(args.only) - set(names := [stage.name for stage in chosen]):
             parser.error(f"the stages are {', '.join(names)}")
         chosen = [stage for stage in chosen if stage.name in args.only]
-    if subprocess.run([PYTHON, "-c", "import torch; torch.ones(1, device='cuda')"], capture_output=True).returncode:
+    origin = subprocess.run([PYTHON, "-c", ORIGIN], cwd=ROOT, capture_output=True, text=True)
+    if origin.returncode:
         sys.exit("torch cannot use a GPU, so nothing was checked. `textssl doctor` says why.")
-    sys.exit(not run_all(chosen, args.out, args.patience))
+    sys.exit(not run_all(chosen, args.out, scores(origin.stdout), args.patience))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from bench import __main__ as bench
+from bench import measure
 from dgl_textssl.cli import _parser
 from dgl_textssl.data import read_corpus
 from scripts import check_gpu
@@ -11,28 +13,53 @@ from scripts.check_gpu import Stage
 
 
 def outcomes(folder):
-    return {line[:16].strip(): line[16:26].strip() for line in (folder / "summary.txt").read_text().splitlines()}
+    report = json.loads((folder / check_gpu.REPORT).read_text())
+    return {name: value["outcome"] for name, value in report.items() if isinstance(value, dict)}
 
 
 def test_the_stages_go_on_after_every_kind_of_failure(tmp_path):
     stages = [
-        Stage("fails", 60, ["sh", "-c", "echo why; exit 3"]),
         Stage("hangs", 0.1, ["sleep", "600"]),
+        Stage("fails", 60, ["sh", "-c", "echo why; exit 3"]),
         Stage("missing", 60, ["no-such-program"]),
         Stage("unreadable", 60, ["true"], judge=check_gpu.scores),
         Stage("poor", 60, ["true"], judge=lambda log: (False, "")),
         Stage("good", 60, ["sh", "-c", "echo $WORD"], {"WORD": "yes"}, lambda log: (log == "yes\n", "")),
     ]
-    assert not check_gpu.run_all(stages, tmp_path)
-    assert list(outcomes(tmp_path).values()) == ["FAILED", "TIMED OUT", "NOT RUN", "FAILED", "FAILED", "passed"]
+    assert not check_gpu.run_all(stages, tmp_path, {})
+    assert list(outcomes(tmp_path).values()) == ["TIMED OUT", "FAILED", "NOT RUN", "FAILED", "FAILED", "passed"]
     assert (tmp_path / "fails.log").read_text() == "why\n"
-    assert check_gpu.run_all(stages[-1:], tmp_path)
+    assert check_gpu.run_all(stages[-1:], tmp_path, {})
 
 
-def test_a_stage_after_the_deadline_is_no_success(tmp_path, monkeypatch):
-    monkeypatch.setattr(check_gpu, "TOTAL_SECONDS", 0)
-    assert not check_gpu.run_all([Stage("late", 60, ["true"])], tmp_path)
-    assert outcomes(tmp_path) == {"late": "NOT RUN"}
+def test_the_stages_fit_into_ten_minutes_and_each_may_use_what_earlier_ones_left(tmp_path):
+    assert sum(stage.seconds for stage in check_gpu.stages(None, tmp_path) if stage.name != "build") <= 570
+    assert check_gpu.run_all([Stage("quick", 60, ["true"]), Stage("slow", 0.01, ["sleep", "0.2"])], tmp_path, {})
+
+
+def test_the_run_ends_with_one_report_that_is_a_record_too(tmp_path, capsys):
+    stages = [
+        Stage("table", 60, ["printf", r"noise\n| 3x |\n"], quotes=r"\|"),
+        Stage("fails", 60, ["sh", "-c", "seq 9; pwd; exit 3"]),
+    ]
+    check_gpu.run_all(stages, tmp_path, {"commit": "abc", "hardware": "Some GPU"})
+    text = (tmp_path / check_gpu.REPORT).read_text()
+    assert capsys.readouterr().out.endswith(text + "\n") and len(text.splitlines()) == 6
+    report = json.loads(text)
+    assert (report["hardware"], report["table"]["log"]) == ("Some GPU", ["| 3x |"])
+    assert (report["fails"]["remark"], report["fails"]["log"]) == ("exit status 3", ["8", "9", "."])
+
+
+def test_the_benchmarks_take_their_stages_arguments(tmp_path, monkeypatch):
+    def stop(device):
+        raise InterruptedError
+
+    monkeypatch.setattr(measure, "use", stop)
+    stages = [stage for stage in check_gpu.stages(None, tmp_path) if stage.name.startswith("bench")]
+    assert [stage.name for stage in stages] == ["bench-topk", "bench-step", "bench-op"]
+    for stage in stages:
+        with pytest.raises(InterruptedError):
+            bench.main(stage.command[3:])
 
 
 @pytest.mark.parametrize(
