@@ -31,13 +31,6 @@ _R8 = {"acq", "crude", "earn", "grain", "interest", "money-fx", "ship", "trade"}
 _EMOTICON = re.compile(r">?[:;=]-?\s?[)(]+|[:;]-?[DdpP]\b|\(+-?:(?!//)")
 
 
-def _decode(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("latin-1")
-
-
 def _members(archive: bytes) -> Iterator[tuple[list[str], str]]:
     """The parts of each regular file's path, and its text."""
     unpacked = gzip.GzipFile(fileobj=io.BytesIO(archive)).read(limits.FREE_EXPANSION + 1)
@@ -46,19 +39,14 @@ def _members(archive: bytes) -> Iterator[tuple[list[str], str]]:
     with tarfile.open(fileobj=io.BytesIO(unpacked), mode="r:") as tar:
         for member in tar:
             if member.isfile() and not member.issparse() and (file := tar.extractfile(member)):
-                yield member.name.split("/"), _decode(file.read())
+                yield member.name.split("/"), file.read().decode("latin-1")
 
 
 def _movie_reviews(index: bytes, texts: bytes) -> list[Record]:
-    lines = texts.removesuffix(b"\n").split(b"\n")  # not splitlines(): byte 0x85 stands inside lines
+    lines = texts.decode("latin-1").removesuffix("\n").split("\n")  # not splitlines(): U+0085 stands inside lines
     rows = [row.split() for row in index.decode().strip().split("\n")]
     return [
-        {
-            "id": number,
-            "split": split,
-            "label": {"0": "neg", "1": "pos"}.get(label, label),
-            "text": _decode(line).strip(),
-        }
+        {"id": number, "split": split, "label": {"0": "neg", "1": "pos"}.get(label, label), "text": line.strip()}
         for (number, split, label), line in zip(rows, lines, strict=True)
     ]
 

@@ -13,6 +13,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from typing import IO, Any, cast
 
 from ..errors import InputError, LimitError
@@ -26,9 +27,7 @@ _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-
-_BEYOND_ASCII = re.compile(rb"[^\x01-\x7f]")
-_EVIDENCE = 2**14  # bytes that chardet is shown; its statistics use no more
+_HEAD = 2**20  # bytes by which a file's encoding is told; a live pipe is not kept waiting for more than a chunk
 
 
 class NotTextError(InputError):
@@ -54,10 +53,11 @@ class Bytes:
     """A binary stream whose first bytes, ``head``, can be looked at before it is read."""
 
     def __init__(self, stream: Any, live: bool = False) -> None:
-        self.stream, self.live, self.delivered = stream, live, 0
+        self.stream, self.live = stream, live
+        self.delivered = 0
         self._read = getattr(stream, "read1", stream.read)  # read1 returns what a pipe holds, without waiting for more
         self.head = b""
-        while len(self.head) < 512 and (chunk := self._read(_CHUNK)):
+        while len(self.head) < (_CHUNK if live else _HEAD) and (chunk := self._read(_CHUNK)):
             self.head += chunk
             if b"\n" in chunk and live and self._silent():
                 break
@@ -81,7 +81,8 @@ class Bytes:
 
 class _Unpacked:
     def __init__(self, packed: Bytes, opener: Callable[[Any], Any]) -> None:
-        self.packed, self.size, self._file = packed, 0, opener(packed)
+        self.packed, self._file = packed, opener(packed)
+        self.size = 0
 
     def read(self, size: int) -> bytes:
         try:
@@ -119,17 +120,6 @@ def seekable(content: Bytes, stack: ExitStack) -> IO[bytes]:
     return copy
 
 
-def _detect(sample: bytes) -> str:
-    """chardet, since charset-normalizer takes much Western text for Windows-1250."""
-    import chardet
-
-    era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(sample, encoding_era=era, max_bytes=_EVIDENCE, prefer_superset=False, compat_names=False)
-    if found["encoding"] is None:
-        raise NotTextError("it is not text; save it as CSV, or name its encoding with --encoding")
-    return found["encoding"]
-
-
 def _example(text: str) -> str:
     """Some words beyond ASCII, by which a user sees at once whether a guessed encoding is right."""
     words = re.search(r"[!-~]{0,9}[^\0-~].{0,20}", text)
@@ -137,38 +127,31 @@ def _example(text: str) -> str:
 
 
 def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
-    """The text in chunks, with every line end as ``\\n``.
+    """The text in chunks, with every line end as ``\\n``. It is UTF-8 unless the user or chardet says otherwise."""
+    from chardet import EncodingEra, detect  # charset-normalizer takes much Western text for Windows-1250
 
-    ASCII says nothing about an encoding, so chardet is asked when the first other byte arrives, however late.
-    """
+    era = EncodingEra.MODERN_WEB
+    found = encoding or detect(content.head, encoding_era=era, max_bytes=_HEAD, compat_names=False)["encoding"]
+    encoding = encoding or (found if found and found != "ascii" else "utf-8")
     try:
-        b"a".decode(encoding or "ascii", "ignore")  # refuses codecs that are not for text
+        start = content.head.decode(encoding, "ignore")
     except (LookupError, ValueError):
         raise InputError(f"--encoding {encoding} is unknown; use a name such as utf-8, cp1252 or gb18030") from None
-    decoder = codecs.getincrementaldecoder(encoding or "ascii")()
-    newlines, line, example = io.IncrementalNewlineDecoder(None, translate=True), 1, ""
-    while True:
-        chunk = content.read()
-        if encoding is None and (first := _BEYOND_ASCII.search(chunk)):
-            start = max(0, first.start() - 1024)
-            while len(chunk) < start + _EVIDENCE and not content.stalled() and (more := content.read()):
-                chunk += more
-            encoding = _detect(chunk[start:])
-            decoder = codecs.getincrementaldecoder(encoding)()
-            example = "" if encoding.startswith("utf") else _example(chunk.decode(encoding, "ignore"))
+    notes.add_encoding(encoding, "" if encoding.startswith("utf") else _example(start))
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    line = 1
+    for chunk in chain(iter(content.read, b""), [b""]):
         try:
-            text = newlines.decode(decoder.decode(chunk, not chunk), not chunk)
+            text = decoder.decode(chunk, final=not chunk)
         except UnicodeError as error:
+            if found is None:
+                raise NotTextError("it is not text; save it as CSV, or name its encoding with --encoding") from None
             line += chunk.count(b"\n", 0, getattr(error, "start", 0))
             raise InputError(
                 f"line {line} is not valid {encoding}; correct it, or name the file's encoding with --encoding"
             ) from None
-        if encoding or not chunk:
-            notes.add_encoding(encoding or "ascii", example)
         line += text.count("\n")
         yield text
-        if not chunk:
-            return
 
 
 class Lines:
@@ -176,7 +159,8 @@ class Lines:
 
     def __init__(self, content: Bytes, encoding: str | None, notes: Notes) -> None:
         self.number = 0  # of the last line handed out
-        self._content, self._chunks = content, decode(content, encoding, notes)
+        self._content = content
+        self._chunks = decode(content, encoding, notes)
         self._pieces: deque[str] = deque()  # lines, or parts of them where a chunk ended
 
     def _fill(self) -> bool:
@@ -222,12 +206,14 @@ class Lines:
 
     def sample(self, at_least: int = 1) -> list[str]:
         """The next lines, enough to tell a format by, left in place. They end outside quotes if they can."""
-        lines, size, odd = [], 0, 0
+        lines = []
+        size = doubles = singles = 0
         for line in self:
             lines.append(line)
             size += len(line)
-            odd ^= line.count('"') % 2 + line.count("'") % 2 * 2  # a bit for each kind of quote that is open
-            slack = 5 if odd else 1
+            doubles += line.count('"')
+            singles += line.count("'")
+            slack = 5 if doubles % 2 or singles % 2 else 1
             is_enough = len(lines) >= slack * SAMPLE_ROWS or (size > slack * SAMPLE_CHARACTERS and len(lines) >= 4)
             if is_enough or (len(lines) >= at_least and self.stalled()):
                 break

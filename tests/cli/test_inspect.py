@@ -24,7 +24,7 @@ def test_json(tmp_path, capsys):
         "splits": {"train": 4, "test": 1},
         "text_columns": ["text"],
         "label_column": "label",
-        "encoding": "ascii",
+        "encoding": "utf-8",
         "first_text": "It rose. Then it fell.",
         "label_columns": ["label"],
         "pair_column": None,

@@ -21,7 +21,7 @@ def test_a_folder_for_each_class(tmp_path):
         "dev/old/2": "café".encode("cp1252"),
         "test/3.txt.gz": gzip.compress("four".encode("utf-16")),
         "test/scan.pdf": "%PDF-1.7",
-        "test/blob": bytes(range(32)) * 9,
+        "test/blob": bytes(range(256)) * 9,
     }
     folder(tmp_path, files)
     (tmp_path / "dev" / "loop").symlink_to(tmp_path / "dev")

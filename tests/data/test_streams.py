@@ -29,13 +29,18 @@ def test_the_first_accent_may_come_late(tmp_path, monkeypatch, encoding):
     assert streamed("-") == [text for text, _ in rows]
 
 
+def test_an_early_nul_says_nothing_of_the_encoding(tmp_path):
+    rows = [("a\0b", "billing"), *[ROWS[4]] * 1000, ("The café", "billing")]
+    assert read(tmp_path, "text,label\n" + "".join(f"{text},{label}\n" for text, label in rows)).texts[-1] == "The café"
+
+
 def test_a_guessed_encoding_is_shown_with_an_example(tmp_path):
     assert noted(read(tmp_path, CLEAN.encode("cp1252")), "Encoding: cp1252, as in '\"Zoë was told")
 
 
 def test_a_line_in_another_encoding_is_named(tmp_path):
-    with pytest.raises(InputError, match="line 3502 is not valid utf-8"):
-        read(tmp_path, table(ROWS * 500).encode() + "„Groß“ und teuer…,billing\n".encode("cp1252"))
+    with pytest.raises(InputError, match="line 35002 is not valid utf-8"):
+        read(tmp_path, table(ROWS * 5000).encode() + "„Groß“ und teuer…,billing\n".encode("cp1252"))
 
 
 @pytest.mark.parametrize(
@@ -43,6 +48,7 @@ def test_a_line_in_another_encoding_is_named(tmp_path):
     [
         ("Где моя посылка", "cp1251"),
         ("荷物がまだ届きません", "cp932"),
+        ("荷物がまだ届きません", "iso2022_jp"),
         ("包裹还没有到", "gb18030"),
         ("أين طلبي الجديد", "cp1256"),
     ],
