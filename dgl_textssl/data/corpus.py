@@ -27,6 +27,7 @@ from .table import (
     ReadOptions,
     Row,
     Table,
+    blaming,
     cell_text,
     drain,
     quoted,
@@ -40,42 +41,20 @@ _DEFAULTS = ReadOptions()
 
 @dataclass
 class Corpus:
-    """Texts with what is known of each.
-
-    Attributes
-    ----------
-    labels
-        A string for each text, or a list of strings if ``multilabel``. None marks an unlabelled text.
-    splits
-        ``"train"``, ``"val"`` or ``"test"`` for each text, if the source says.
-    columns
-        The source's other columns, by name.
-    notes
-        What the reader chose, skipped and merged, a line each, for the user to see.
-    row_numbers
-        Each text's row in the source, from 0. The rows that were skipped count too.
-    second_texts
-        The second text of each pair, if the source holds pairs.
-    layout
-        The columns and the label separator that were used.
-    encoding
-        The text encoding of the source, if it has one.
-    cells
-        Each text's row as the source has it, if ``keep_cells`` asked for that.
-    """
+    """Texts with what is known of each, and the ``layout`` of the columns that they were read from."""
 
     texts: list[str]
-    labels: list[Any]
+    labels: list[Any]  # a string for each text, or a list of them if multilabel; None for an unlabelled text
     multilabel: bool = False
-    splits: list[str] | None = None
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    splits: list[str] | None = None  # "train", "val" or "test" for each text, if the source says
+    columns: dict[str, list[str]] = field(default_factory=dict)  # the source's other columns
+    notes: list[str] = field(default_factory=list)  # what the reader chose, skipped and merged, for the user
     layout: Layout = field(default_factory=Layout)
     split_column: str | None = None
-    row_numbers: list[int] = field(default_factory=list, compare=False)
-    second_texts: list[str] | None = None
+    row_numbers: list[int] = field(default_factory=list, compare=False)  # from 0; skipped rows count too
+    second_texts: list[str] | None = None  # if the source holds pairs
     encoding: str | None = field(default=None, compare=False)
-    cells: list[dict[str, Any]] = field(default_factory=list, compare=False)
+    cells: list[dict[str, Any]] = field(default_factory=list, compare=False)  # each row as it is, with keep_cells
     delimiter: str = field(default=",", compare=False)
 
     @property
@@ -108,15 +87,6 @@ def _open(source: str | os.PathLike[str], options: ReadOptions, notes: Notes, la
         _check_size(path.stat().st_size if labelled else 0)
         table = read_table(stack.enter_context(path.open("rb")), path.name, options, notes, stack, labelled)
         yield without_label_leaks(str(source), table, notes) if is_benchmark else table
-
-
-@contextmanager
-def _blame(source: str | os.PathLike[str]) -> Iterator[None]:
-    """Put the source's name before the message of any refusal."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{'standard input' if source == '-' else source}: {error}") from None
 
 
 def _texts_of(place: str, record: dict[str, Any], layout: Layout) -> tuple[str, str]:
@@ -248,7 +218,7 @@ def read_corpus(
     Raises ``InputError`` where the source is ambiguous, empty, or has no label although ``require_labels``.
     """
     notes = Notes()
-    with _blame(source), _open(source, options, notes, labelled=True) as table:
+    with blaming(source), _open(source, options, notes, labelled=True) as table:
         rows = _all_rows(table, notes)
         export = read_export(list(rows.values()), notes)
         columns = Columns(table.names, _sample(list(rows.values())))
@@ -310,7 +280,7 @@ def stream_texts(
     options.refuse("labels are not read here", "exact_labels", "merge_rows")
     notes = Notes()
     with ExitStack() as stack:
-        with _blame(source):
+        with blaming(source):
             table = stack.enter_context(_open(source, options, notes, labelled=False))
             waiting = deque(take_rows(table.rows, table.stalled))
             columns = Columns(table.names, waiting)
@@ -325,7 +295,7 @@ def stream_texts(
 
         def batches() -> Iterator[list[tuple[Any, dict[str, Any]]]]:
             rows = chain(drain(waiting), table.rows)
-            with _blame(source):
+            with blaming(source):
                 while batch := take_rows(rows, lambda: not waiting and table.stalled(), batch_size):
                     yield list(map(pair, batch))
 

@@ -1,16 +1,16 @@
 """A folder of texts, of class folders, or of one file or folder for each split."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from .._files import holds_model, is_our_page
 from ..errors import InputError
 from . import names
 from .formats import read_table, suffix
-from .streams import NotTextError, check_length, decode, open_bytes
-from .table import Notes, ReadOptions, Row, Table, quoted
+from .streams import NotTextError, read_text
+from .table import Notes, ReadOptions, Row, Table, blaming, quoted
 
 _TABLES = {"csv", "tsv", "json", "jsonl", "ndjson", "xlsx", "parquet", "arff"}
 _NOT_TEXT = {"pdf", "doc", "docx", "odt", "rtf", "png", "jpg", "jpeg", "gif", "zip", "xlsx", "parquet"}
@@ -51,32 +51,21 @@ class _Folder:
             self.notes.count(f"Files {why}, skipped", self._place(path))
 
     def _document(self, path: Path) -> str | None:
-        if not path.is_file() or suffix(path.name) in _NOT_TEXT:
-            return None
-        parts, size, own = [], 0, Notes()
-        try:
-            with path.open("rb") as stream:
-                for part in decode(open_bytes(stream), self.options.encoding, own):
-                    parts.append(part)
-                    size += len(part)
-                    check_length(size, "it")
-        except NotTextError:
-            return None
-        self.notes.count(f"Files in the encoding {own.encoding}", self._place(path))
-        return "".join(parts).lstrip("\ufeff")
+        if path.is_file() and suffix(path.name) not in _NOT_TEXT:
+            with blaming(self._place(path)), suppress(NotTextError), path.open("rb") as stream:
+                text = read_text(stream, self.options.encoding, own := Notes())
+                self.notes.count(f"Files in the encoding {own.encoding}", self._place(path))
+                return text
+        return None
 
-    def documents(self, paths: Iterator[Path] | list[Path], fields: dict[str, str]) -> Iterator[Row]:
+    def documents(self, paths: Iterable[Path], fields: dict[str, str]) -> Iterator[Row]:
         for path in paths:
-            try:
-                text = self._document(path)
-            except InputError as error:
-                raise type(error)(f"{self._place(path)}: {error}") from None
-            if text is None:
+            if (text := self._document(path)) is None:
                 self.skip([path], "that are not plain text")
-            else:
-                if suffix(path.name) in _TABLES:
-                    self.notes.count("Tables that were each read as one text", self._place(path))
-                yield Row(self._place(path), {"file": self._place(path), "text": text, **fields})
+                continue
+            if suffix(path.name) in _TABLES:
+                self.notes.count("Tables that were each read as one text", self._place(path))
+            yield Row(self._place(path), {"file": self._place(path), "text": text, **fields})
 
     def classes(self, folder: Path, fields: dict[str, str]) -> Iterator[Row]:
         folders, files = _entries(folder)
@@ -91,17 +80,13 @@ class _Folder:
     def tables(self, paths: dict[Path, str]) -> Iterator[Row]:
         columns: set[str] | None = None
         for path, split in sorted(paths.items(), key=lambda item: item[1] != "train"):
-            try:
-                with ExitStack() as stack:
-                    stream = stack.enter_context(path.open("rb"))
-                    table = read_table(stream, path.name, self.options, self.notes, stack, self.labelled)
-                    if table.names and columns and not set(table.names) <= columns:
-                        raise InputError(f"its columns ({quoted(table.names)}) are not the first file's; rename them")
-                    columns = columns or set(table.names)
-                    for place, fields in table.rows:
-                        yield Row(f"{self._place(path)}, {place}", {**fields, "split": split})
-            except InputError as error:
-                raise type(error)(f"{self._place(path)}: {error}") from None
+            with blaming(self._place(path)), path.open("rb") as stream, ExitStack() as stack:
+                table = read_table(stream, path.name, self.options, self.notes, stack, self.labelled)
+                if table.names and columns and not set(table.names) <= columns:
+                    raise InputError(f"its columns ({quoted(table.names)}) are not the first file's; rename them")
+                columns = columns or set(table.names)
+                for place, fields in table.rows:
+                    yield Row(f"{self._place(path)}, {place}", {**fields, "split": split})
 
 
 def _split_files(files: list[Path], splits: dict[Path, str]) -> dict[Path, str]:
@@ -111,9 +96,7 @@ def _split_files(files: list[Path], splits: dict[Path, str]) -> dict[Path, str]:
     tables = {path: split for path, split in parts.items() if suffix(path.name) in _TABLES}
     if len({suffix(path.name) for path in tables}) > 1:
         raise InputError(f"it holds splits in several formats ({quoted([path.name for path in tables])}); keep one")
-    lines = (
-        {path: parts[path] for path in files if any(map(names.split_name, path.name.split(".")))} if not tables else {}
-    )
+    lines = {path: parts[path] for path in files if path in parts and any(map(names.split_name, path.name.split(".")))}
     return tables or (lines if len(lines) > 1 and "train" in lines.values() else {})
 
 
@@ -143,5 +126,5 @@ def read_folder(root: Path, options: ReadOptions, notes: Notes, labelled: bool) 
     if not folders and (tables := [path.name for path in files if suffix(path.name) in _TABLES]):
         raise InputError(f"it holds tables ({quoted(tables)}); name one of them, or call them train, val and test")
     _refuse_table_options(options)
-    notes.add("Read as one text a file" + ", with a folder for each class" * bool(folders))
+    notes.add("Read as one text a file, with a folder for each class" if folders else "Read as one text a file")
     return Table(reader.classes(root, {}), ("file", "text", "label") if folders else ("file", "text"))

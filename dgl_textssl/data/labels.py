@@ -1,16 +1,14 @@
 """What counts as a label, and when two spellings are one class."""
 
-import ast
 import re
 import unicodedata
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import LimitError
 from . import limits
-from .table import Notes, cell_text, quoted, whole_characters
+from .table import Notes, cell_text, literal, quoted, whole_characters
 
 Label = str | list[str] | None
 
@@ -31,12 +29,7 @@ def _written_list(text: str) -> list[Any] | None:
     is_list = (text.startswith("[") and text.endswith("]")) or ("," in text and _TUPLE.fullmatch(text))
     if not is_list or re.sub(_ITEM, "", text[1:-1]).strip(", \n"):
         return None
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of unknown backslash escapes
-            return [item if item.isalpha() else ast.literal_eval(item) for item in re.findall(_ITEM, text)]
-    except (SyntaxError, ValueError):
-        return None
+    return [item if item.isalpha() else literal(item) for item in re.findall(_ITEM, text)]
 
 
 def parse_label(value: Any, separator: str | None) -> Label:
@@ -60,11 +53,11 @@ def as_list(label: Label) -> list[str] | None:
 def label_key(label: Any) -> str:
     """What is left of a label without its case, its spacing and the ``.0`` of a whole number."""
     text = " ".join(_clean(label).translate(_NARROW).casefold().split())
-    return match[1] or match[2] if (match := _WHOLE.fullmatch(text)) else text
+    return (match[1] or match[2]) if (match := _WHOLE.fullmatch(text)) else text
 
 
 def _unpadded(key: str) -> str:
-    return key.lstrip("0") or "0" if key.isdecimal() else key
+    return (key.lstrip("0") or "0") if key.isdecimal() else key
 
 
 def _note_doubts(counts: Counter[str], notes: Notes) -> None:

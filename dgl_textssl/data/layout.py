@@ -56,7 +56,8 @@ class Chooser:
 
     def choose(self, labelled: bool) -> tuple[Layout, str | None]:
         """The layout and the split column. Labels and splits are looked for only in a ``labelled`` table."""
-        options, columns, remembered = self.options, self.columns, self.options.remembered or Layout()
+        options, columns = self.options, self.columns
+        remembered = options.remembered or Layout()
         labels = self._given(options.label_columns, "--label-column")
         split = self._given([None if options.split_column == "none" else options.split_column], "--split-column")
         texts, hint = self._given(options.text_columns, "--text-column"), ""
@@ -82,7 +83,7 @@ class Chooser:
             self._tell_of_guesses(labels)
         if len(columns.names) > 1 or options.text_columns:
             self.notes.add(f"Text: {quoted(texts)}{hint}")
-        for role, names in (("Second text", pair), ("Labels", labels * labelled), ("Splits", split)):
+        for role, names in (("Second text", pair), ("Labels", labels if labelled else []), ("Splits", split)):
             if names:
                 self.notes.add(f"{role}: {quoted(names)}")
         layout = Layout(

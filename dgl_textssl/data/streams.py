@@ -154,6 +154,15 @@ def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
         yield text
 
 
+def read_text(stream: Any, encoding: str | None, notes: Notes) -> str:
+    """The whole of a binary stream as one text."""
+    text = io.StringIO()
+    for chunk in decode(open_bytes(stream), encoding, notes):
+        text.write(chunk)
+        check_length(text.tell(), "the text")
+    return text.getvalue().lstrip("\ufeff")
+
+
 class Lines:
     """An iterator of lines, each with its ``\\n``, that can look ahead and take lines back."""
 

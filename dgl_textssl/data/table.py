@@ -64,7 +64,7 @@ class ReadOptions:
         """Stop if any of ``options`` was given, since nothing would honour it."""
         for option in options:
             if (value := getattr(self, option)) != getattr(ReadOptions, option):
-                flag = "--" + "no-" * (value is False) + option.replace("_", "-")
+                flag = ("--no-" if value is False else "--") + option.replace("_", "-")
                 raise InputError(f"{flag} does not apply, since {reason}; leave it out")
 
     def allow(self, kind: str, *options: str) -> None:
@@ -113,9 +113,8 @@ class Notes:
         self.encoding: str | None = None  # of the last text that was decoded
 
     def add_encoding(self, name: str, remark: str = "") -> None:
-        if name != self.encoding:
-            self.encoding = name
-            self.add(f"Encoding: {name}{remark}")
+        self.encoding = name
+        self.add(f"Encoding: {name}{remark}")
 
     def add(self, fact: str) -> None:
         self._facts.setdefault(fact)
@@ -149,14 +148,18 @@ def whole_characters(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
+def literal(text: str) -> Any:
+    """The value that ``text`` spells in JSON or in Python, or else the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of unknown backslash escapes
+            return parse(text)
+    return text
+
+
 def structured(cell: Any) -> Any:
-    """The object, or list of objects, that a CSV cell spells in JSON or in Python. Any other cell stays as it is."""
-    if isinstance(cell, str) and cell.startswith(("{", "[{")):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # of unknown backslash escapes
-                return parse(cell)
-    return cell
+    """The object, or list of objects or lists, that a CSV cell spells. Any other cell stays as it is."""
+    return literal(cell) if isinstance(cell, str) and cell.startswith(("{", "[{", "[[")) else cell
 
 
 def take_rows(rows: Iterator[Any], stalled: Callable[[], bool], most: int = SAMPLE_ROWS) -> list[Any]:
@@ -188,6 +191,15 @@ def optional(module: str, extra: str) -> Any:
     except ImportError:
         package = module.split(".")[0]
         raise UnavailableError(f"{extra} files need {package}; run 'pip install {package}'") from None
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Put the name of a file before the message of any refusal."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{'standard input' if source == '-' else source}: {error}") from None
 
 
 @contextmanager

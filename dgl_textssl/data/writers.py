@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, time
+from functools import partial
 from typing import IO, Any
 
 from ..errors import LimitError
@@ -43,8 +44,12 @@ def write_csv(
     notes: Notes,
     escape: Callable[[str], str] = str,
     delimiter: str = ",",
-    line_end: str = "\n",
+    for_excel: bool = False,
 ) -> None:
+    """With ``for_excel``, CSV for the Excel that saved an input with this ``delimiter``."""
+    delimiter = ";" if delimiter == ";" else ","
+    line_end = "\r\n" if for_excel else "\n"
+
     def cell(value: Any) -> str:
         text = escape(_inert(value))
         # Excel parts cells with semicolons in the countries that write a decimal comma.
@@ -59,22 +64,11 @@ def write_csv(
         file.write("".join(lines).encode(errors="replace"))
         file.flush()
 
+    if for_excel:
+        file.write(codecs.BOM_UTF8)  # which tells Excel that it is UTF-8
     write([names])
     for batch in batches:
         write(_cells(row, names, notes) for row in batch)
-
-
-def write_excel_csv(
-    file: IO[bytes],
-    names: Sequence[str],
-    batches: Batches,
-    notes: Notes,
-    escape: Callable[[str], str] = str,
-    delimiter: str = ",",
-) -> None:
-    """CSV for the Excel that saved an input with this ``delimiter``. The byte-order mark tells Excel it is UTF-8."""
-    file.write(codecs.BOM_UTF8)
-    write_csv(file, names, batches, notes, escape, ";" if delimiter == ";" else ",", "\r\n")
 
 
 def _finite(value: Any) -> Any:
@@ -124,7 +118,7 @@ def write_xlsx(file: IO[bytes], names: Sequence[str], batches: Batches, notes: N
 
 WRITERS: dict[str, Callable[..., None]] = {
     "csv": write_csv,
-    "excel-csv": write_excel_csv,
+    "excel-csv": partial(write_csv, for_excel=True),
     "jsonl": write_jsonl,
     "xlsx": write_xlsx,
 }

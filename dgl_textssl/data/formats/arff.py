@@ -26,7 +26,7 @@ def _for_library(line: str) -> str:
 def _located(lines: Lines) -> Iterator[None]:
     try:
         yield
-    except TextSSLError:
+    except TextSSLError:  # an InputError is a ValueError too
         raise
     except (arff.ArffException, ValueError, OverflowError) as error:
         raise InputError(

@@ -24,9 +24,7 @@ class Dialect:
     quote: str
     padded: bool  # a space follows each delimiter
 
-    def parse_record(
-        self, first: str, lines: Iterator[str], taken: list[str], escape: str | None = None
-    ) -> Cells | None:
+    def parse_record(self, first: str, lines: Iterator[str], taken: list[str], escape: str | None) -> Cells | None:
         """The well-formed record that starts with ``first``. Its further lines are added to ``taken``."""
 
         def feed() -> Iterator[str]:
@@ -61,15 +59,14 @@ class Dialect:
         if not self.quote or self.quote not in line:
             return line.split(self.delimiter)
         quote, delimiter = self.quote, re.escape(self.delimiter)
-        enclosed = re.compile(
-            f"{' *' * self.padded}{quote}([^{quote}]*(?:{quote * 2}[^{quote}]*)*){quote} *(?={delimiter}|$)"
-        )
+        padding = " *" if self.padded else ""
+        enclosed = re.compile(f"{padding}{quote}([^{quote}]*(?:{quote * 2}[^{quote}]*)*){quote} *(?={delimiter}|$)")
         cells, start = [], 0
         while start <= len(line):
             if match := enclosed.match(line, start):
                 cell, end = match[1].replace(quote * 2, quote), match.end()
             else:
-                end = line.find(self.delimiter, start) % (len(line) + 1)  # not found is the line's end
+                end = found if (found := line.find(self.delimiter, start)) >= 0 else len(line)
                 cell = line[start:end]
             cells.append(cell)
             start = end + 1
@@ -80,7 +77,8 @@ class Records:
     """The records of a file. ``known`` are rows from its start; without them, all well-formed quoting is believed."""
 
     def __init__(self, lines: Lines, dialect: Dialect, notes: Notes, known: Sequence[Cells] | None = None) -> None:
-        self.lines, self.dialect, self.notes, self.checks_quotes = lines, dialect, notes, known is not None
+        self.lines, self.dialect, self.notes = lines, dialect, notes
+        self.checks_quotes = known is not None
         self.left_open = False  # whether a quote has run to the end of the lines
         widths = Counter(len(row) for row in known or () if row)
         self.width = max(widths, key=widths.__getitem__, default=0)

@@ -62,7 +62,7 @@ def _evidence(rows: list[Cells], delimiter: str, options: ReadOptions, expected:
     tight = len(wide) if delimiter == "\t" else sum(_is_tight(row) or row[0].isdigit() for row in wide)
     has_ids = all(row[0].strip().isdigit() for row in rows[1:])
     if len(wide) >= max(2, 0.8 * len(rows) - 2) and (expected or tight >= 0.9 * len(rows)):
-        ends = [[row[side] for row in wide] for side in {0, int(has_ids), -1}]
+        ends = [[row[side] for row in wide] for side in ((0, 1, -1) if has_ids else (0, -1))]
         if any(map(repeats, [*ends, *(zip(*wide, strict=False) if even > 0.8 else ())])):
             return _Evidence.CLASSES, even
     is_strict = even == 1 and len(rows) > 2 and (delimiter != "," or has_ids or find_start(rows, options)[1])
@@ -95,13 +95,15 @@ def read_delimited(lines: Lines, options: ReadOptions, notes: Notes, kind: str, 
     if len(sample) == 1 and re.fullmatch(r"(?i)\W*text\W*|\S*[,;|\t]\S*\s*", sample[0][:200]):
         sample = lines.sample(at_least=2)  # on a slow pipe, only the next line shows whether this is a header
     sample = [line if len(line) < 20_000 else line[:10_000] + line[-10_000:] for line in sample]
-    text, declared = "".join(sample), kind in ("csv", "tsv", "tab", "psv")
+    text = "".join(sample)
+    declared = kind in ("csv", "tsv", "tab", "psv")
     marks = [given] if given else [mark for mark in DELIMITERS.values() if mark in text or mark == ","]
     trials = {(each := _dialect(text, mark, options)): parse_sample(sample, each) for mark in marks}
     grades = {each: _evidence(trials[each][0], each.delimiter, options, declared or labelled) for each in trials}
     usual = "\t" if kind in ("tsv", "tab") else ","
     dialect = max(grades, key=lambda each: (grades[each], each.delimiter == usual and not grades[each][1]))
-    evidence, (rows, sure) = grades[dialect][0], trials[dialect]
+    evidence, _ = grades[dialect]
+    rows, sure = trials[dialect]
     is_named = len(sample) > 1 and names.fold(sample[0]) in ("text", *map(names.fold, options.column_names))
     unquote = options.quote or (not given and (declared or is_named or options.header or options.header_rows))
     texts: Iterator[tuple[str, str]] = ((f"line {lines.number}", line) for line in lines)
@@ -115,7 +117,7 @@ def read_delimited(lines: Lines, options: ReadOptions, notes: Notes, kind: str, 
         return grid_table(((place, split_label(line)) for place, line in texts), options, notes, stalled=lines.stalled)
     if given or evidence or (not is_named and (options.label_columns or set(options.text_columns) - {"1", "text"})):
         word = next((word for word, mark in DELIMITERS.items() if mark == dialect.delimiter), repr(dialect.delimiter))
-        notes.add(f"Read as a table; delimiter: {word}" + "; single quotes" * (dialect.quote == "'"))
+        notes.add(f"Read as a table; delimiter: {word}" + ("; single quotes" if dialect.quote == "'" else ""))
         records = Records(lines, dialect, notes, None if options.quote else sure)
         return grid_table(iter(records), options, notes, dialect.delimiter, lambda: lines.stalled(blank_counts=False))
     if unquote:

@@ -22,8 +22,8 @@ def _around_text(rows: Sequence[Cells], most: int) -> int:
     before = 0
     while before < most and (repeats(cells := column(rows, before)) or not any(" " in cell for cell in cells)):
         before += 1
-    others = before + repeats([row[reach(row) - 1] for row in rows])
-    return others and others + 1
+    after = 1 if repeats([row[reach(row) - 1] for row in rows]) else 0
+    return before + 1 + after if before or after else 0
 
 
 def _width(header: Cells | None, body: Sequence[Cells]) -> int:
@@ -71,7 +71,7 @@ def _spill_joiner(
     if named or len(whole) > 1:
         text = max(named or range(width), key=lambda at: sum(len(c) + 9 * c.count(" ") for c in column(whole, at)))
     else:  # every text has spilled, so only the rows' ends can be told apart
-        text = max(0, width - 1 - repeats(ends))
+        text = max(0, width - 2 if repeats(ends) else width - 1)
     unpadded = [row for row in whole if len(row) <= max(width, len(header or ()))]
     seen = [set(map(str.casefold, column(unpadded or whole, at))) for at in range(text + 1, width)]
     last = {end for end, count in Counter(map(str.casefold, ends)).items() if count > 1}
@@ -90,9 +90,8 @@ def _spill_joiner(
         if fit(shown[text + 1 : width]) >= max(fit(after), 1):
             notes.count("Rows whose cells beyond the last column were ignored", place)
             return cells[:width]
-        is_prose = any(cell.startswith(" ") or cell.count(" ") > 4 for cell in spilled) and not any(
-            fit([c]) for c in spilled
-        )
+        has_words = any(cell.startswith(" ") or cell.count(" ") > 4 for cell in spilled)
+        is_prose = has_words and not any(fit([cell]) for cell in spilled)
         if after and not (fit(after) or after[-1].strip().casefold() in last or (is_prose and after[-1][:1] != " ")):
             raise InputError(
                 f"{place} has {end} cells where the table has {width} columns; "
@@ -122,12 +121,15 @@ def grid_table(
     start, has_header = find_start(shown, options)
     if not has_header and options.header is None:  # a survey's second row may repeat names, as data repeats labels
         has_header = extra_header_rows(shown[start], shown[start + 1 :]) > 0
-    header, body = shown[start] if has_header else None, shown[start + has_header :]
+    header = shown[start] if has_header else None
+    body = shown[start + 1 :] if has_header else shown[start:]
     for (place, _), cells in zip(sample[:start], shown, strict=False):
         if any(cells):
             notes.count("Rows above the table, skipped", place)
     if header is None:
-        notes.add("No header was found" + "; if the first row is one, pass --header" * (options.header is None))
+        notes.add(
+            "No header was found" + ("; if the first row is one, pass --header" if options.header is None else "")
+        )
     elif options.header is None and not any(map(names.is_known, header)):
         notes.add(f"The header is {quoted(header)}; if that row is data, pass --no-header")
     if header is not None:

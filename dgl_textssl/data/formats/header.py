@@ -59,7 +59,7 @@ def _is_header(row: Cells, below: Sequence[Cells], given: set[str]) -> bool:
     over_classes = sum(repeats(values) for _, values in pairs)
     over_numbers = any(len(values) > 1 and all(map(is_number, values)) for _, values in pairs)
     names_labels = any(names.rank(cell, names.LABEL) is not None for cell in row)
-    return bool(known) or over_numbers or stands_out or names_labels or is_brief + over_classes > 1
+    return bool(known) or over_numbers or stands_out or names_labels or over_classes >= (1 if is_brief else 2)
 
 
 def named_header(rows: Sequence[Cells], options: ReadOptions) -> int | None:

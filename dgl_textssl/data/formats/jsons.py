@@ -27,7 +27,8 @@ class _Values:
 
     def __init__(self, lines: Lines, notes: Notes) -> None:
         self.lines, self.notes = lines, notes
-        self.buffer, self.position, self.line = "", 0, 1
+        self.buffer, self.position = "", 0
+        self.line = 1
 
     def _advance(self, position: int) -> None:
         self.line += self.buffer.count("\n", self.position, position)
@@ -174,7 +175,7 @@ def read_json(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
             records = ((f"record {number}", record) for number, record in enumerate(inner, 1))
             first = next(records, ("record 1", {}))
     kind = next((kind for kind in (dict, list, str) if isinstance(first[1], kind)), dict)
-    options.allow("JSON", "encoding", *["header", "header_rows"] * (kind is list))
+    options.allow("JSON", "encoding", *(("header", "header_rows") if kind is list else ()))
 
     def checked() -> Iterator[tuple[str, Any]]:
         for place, value in chain([first], records):

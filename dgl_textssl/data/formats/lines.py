@@ -10,8 +10,13 @@ from ..table import Notes, ReadOptions, Row, Table
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 
 
+def _allow_options(kind: str, options: ReadOptions) -> None:
+    """Lines have no header, so ``--no-header`` is honoured."""
+    options.allow(kind, "encoding", *(["header"] if options.header is False else []))
+
+
 def read_lines(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
-    options.allow("plain lines", "encoding", *["header"] * (options.header is False))
+    _allow_options("plain lines", options)
     notes.add("Read as plain lines, one text each")
     rows = (Row(f"line {lines.number}", {"text": line.removesuffix("\n")}) for line in lines)
     return Table(rows, ("text",), lines.stalled)
@@ -35,7 +40,7 @@ def read_fasttext(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
             # fastText's own scripts write "__label__1 , text".
             yield Row(f"line {lines.number}", {"text": text.removeprefix(", "), "label": labels or None})
 
-    options.allow("fastText lines", "encoding", *["header"] * (options.header is False))
+    _allow_options("fastText lines", options)
     notes.add("Read as fastText lines")
     return Table(rows(), ("text", "label"), lines.stalled)
 

@@ -63,7 +63,8 @@ class _Workbook:
 
     def grid(self, sheet: Any) -> Iterator[tuple[str, list[Any]]]:
         """The sheet's values up to its last filled row. A cell that is merged downwards fills its rows."""
-        results, at, given = None, 0, 0
+        results = None  # the same rows with the formulas' saved results, opened at the first formula
+        at = given = 0  # the last row that was taken from results, and the last that was yielded
         with parsing("workbook"):
             merges = self._merges(sheet)
             spans: dict[int, tuple[int, Any]] = {}
