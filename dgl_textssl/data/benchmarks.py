@@ -11,17 +11,18 @@ import json
 import os
 import re
 import tarfile
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from .._cache import cache_folder
 from .._files import replacing
-from ..errors import InputError, LimitError, UnavailableError
+from ..errors import InputError, UnavailableError
 from . import limits
+from .streams import open_bytes
 from .table import Notes, Row, Table
 
 Record = dict[str, str]  # id, split, label, text
@@ -33,10 +34,8 @@ _EMOTICON = re.compile(r">?[:;=]-?\s?[)(]+|[:;]-?[DdpP]\b|\(+-?:(?!//)")
 
 def _members(archive: bytes) -> Iterator[tuple[list[str], str]]:
     """The parts of each regular file's path, and its text."""
-    unpacked = gzip.GzipFile(fileobj=io.BytesIO(archive)).read(limits.FREE_EXPANSION + 1)
-    if len(unpacked) > limits.FREE_EXPANSION:
-        raise LimitError(f"the archive unpacks to more than the limit of {limits.FREE_EXPANSION // 2**20} MiB")
-    with tarfile.open(fileobj=io.BytesIO(unpacked), mode="r:") as tar:
+    content: Any = open_bytes(io.BytesIO(archive))
+    with tarfile.open(fileobj=content, mode="r|") as tar:
         for member in tar:
             if member.isfile() and not member.issparse() and (file := tar.extractfile(member)):
                 yield member.name.split("/"), file.read().decode("latin-1")
@@ -79,13 +78,12 @@ def _reuters(archive: bytes, topics: set[str] | None = None) -> list[Record]:
         for attributes, story in re.findall("<REUTERS ([^>]*)>(.*?)</REUTERS>", sgml, re.DOTALL):
             marks = dict(re.findall(r'(\w+)="([^"]*)"', attributes))
             labels = re.findall("<D>(.*?)</D>", _element("TOPICS", story))
-            if marks["TOPICS"] == "YES" and marks["LEWISSPLIT"] in ("TRAIN", "TEST") and len(labels) == 1:
+            split = marks["LEWISSPLIT"].lower()
+            if marks["TOPICS"] == "YES" and split in ("train", "test") and len(labels) == 1:
                 parts = _element("TITLE", story) + "\n" + _element("BODY", story)
                 text = html.unescape(parts.strip() or _element("TEXT", story))  # some stories were never marked up
                 text = re.sub(r"(?i)\sreuter\s*$", "", text).strip()
-                records.append(
-                    {"id": marks["NEWID"], "split": marks["LEWISSPLIT"].lower(), "label": labels[0], "text": text}
-                )
+                records.append({"id": marks["NEWID"], "split": split, "label": labels[0], "text": text})
     train, test = ({record["label"] for record in records if record["split"] == split} for split in ("train", "test"))
     return [record for record in records if record["label"] in (topics or train & test)]
 
@@ -98,43 +96,28 @@ def content_digest(records: Iterable[Record]) -> str:
 
 @dataclass(frozen=True)
 class Benchmark:
-    files: dict[str, str | None]  # address: SHA-256
+    files: Mapping[str, str | None]  # address: SHA-256
     build: Callable[..., list[Record]]
     documents: int
     content: str | None = None
 
 
-_REUTERS: dict[str, str | None] = {
-    "https://kdd.ics.uci.edu/databases/reuters21578/reuters21578.tar.gz": (
-        "3bae43c9b14e387f76a61b6d82bf98a4fb5d3ef99ef7e7075ff2ccbcf59f9d30"
-    )
+_MR = {
+    _TEXT_GCN + "mr.txt": "184c1b3b7f9695174fcf949738a661ba9d798b0e500721d0644daab4d095e134",
+    _TEXT_GCN + "corpus/mr.txt": "2ce386f81c1ebd45fd2c0d2a41e8702e78f2dbeeb88fc8f3cff680211f303689",
 }
+_REUTERS = "https://kdd.ics.uci.edu/databases/reuters21578/reuters21578.tar.gz"
+_REUTERS_SHA256 = "3bae43c9b14e387f76a61b6d82bf98a4fb5d3ef99ef7e7075ff2ccbcf59f9d30"
+_OHSUMED = "http://disi.unitn.it/moschitti/corpora/ohsumed-first-20000-docs.tar.gz"
+_OHSUMED_CONTENT = "47866b477fc4d06001d1ad02a37baa01e4ab70f07a8ee0ecf100281d10622d21"
+_NEWSGROUPS = "https://ndownloader.figshare.com/files/5975967"
+_NEWSGROUPS_SHA256 = "8f1b2514ca22a5ade8fbb9cfa5727df95fa587f4c87b786e15c759fa66d95610"
 BENCHMARKS = {
-    "mr": Benchmark(
-        {
-            _TEXT_GCN + "mr.txt": "184c1b3b7f9695174fcf949738a661ba9d798b0e500721d0644daab4d095e134",
-            _TEXT_GCN + "corpus/mr.txt": "2ce386f81c1ebd45fd2c0d2a41e8702e78f2dbeeb88fc8f3cff680211f303689",
-        },
-        _movie_reviews,
-        10_662,
-    ),
-    "r8": Benchmark(_REUTERS, partial(_reuters, topics=_R8), 7674),
-    "r52": Benchmark(_REUTERS, _reuters, 9100),
-    "ohsumed": Benchmark(
-        {"http://disi.unitn.it/moschitti/corpora/ohsumed-first-20000-docs.tar.gz": None},
-        _ohsumed,
-        7400,
-        content="47866b477fc4d06001d1ad02a37baa01e4ab70f07a8ee0ecf100281d10622d21",
-    ),
-    "20ng": Benchmark(
-        {
-            "https://ndownloader.figshare.com/files/5975967": (
-                "8f1b2514ca22a5ade8fbb9cfa5727df95fa587f4c87b786e15c759fa66d95610"
-            )
-        },
-        _class_folders,
-        18_846,
-    ),
+    "mr": Benchmark(_MR, _movie_reviews, 10_662),
+    "r8": Benchmark({_REUTERS: _REUTERS_SHA256}, partial(_reuters, topics=_R8), 7674),
+    "r52": Benchmark({_REUTERS: _REUTERS_SHA256}, _reuters, 9100),
+    "ohsumed": Benchmark({_OHSUMED: None}, _ohsumed, 7400, content=_OHSUMED_CONTENT),
+    "20ng": Benchmark({_NEWSGROUPS: _NEWSGROUPS_SHA256}, _class_folders, 18_846),
 }
 
 
@@ -168,7 +151,7 @@ def _fetch(name: str, path: Path, notes: Notes) -> None:
         records = benchmark.build(*(_download(*file) for file in benchmark.files.items()))
         if benchmark.content and content_digest(records) != benchmark.content:
             raise ValueError("its texts have the wrong checksum")
-    except (ValueError, OSError, EOFError, tarfile.TarError, zlib.error) as error:
+    except (ValueError, OSError, tarfile.TarError) as error:
         raise UnavailableError(
             f"could not download {name} ({error}); try again, or set TEXTSSL_DATA to a folder with {name}.jsonl.xz"
         ) from None

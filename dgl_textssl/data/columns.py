@@ -3,15 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 from ..errors import InputError, LimitError
 from . import limits, names
-from .formats.header import repeats
+from .formats.header import is_number, is_time, repeats
 from .multilabel import label_group
 from .predictions import input_names
 from .streams import check_length
-from .table import Row, cell_text, quoted, whole_characters
+from .table import Row, cell_text, quoted, structured, whole_characters
+
+_STRUCTURE = re.compile(r"""\[?\{\s*["']|\[\[["'\d]|\((ROOT)? ?\(.*\) ?\)$""")  # objects, nested lists, parse trees
 
 
 def flatten(fields: dict[str, Any]) -> dict[str, Any]:
@@ -23,6 +26,16 @@ def flatten(fields: dict[str, Any]) -> dict[str, Any]:
         inner = flatten(value) if isinstance(value, dict) else None
         flat.update({name: value} if inner is None else {f"{name}.{key}": item for key, item in inner.items()})
     return flat
+
+
+def refuse_structure(place: str, name: str, cell: Any, is_label: bool) -> None:
+    """An object or a nested list that no format's rule has unwrapped is neither a class nor part of a text."""
+    value = structured(cell) if is_label else cell
+    if value and any(isinstance(item, dict | list) for item in (value if isinstance(value, list) else [value])):
+        raise InputError(
+            f"{name!r} holds a structure at {place}, {quoted([cell_text(value)])}; put plain text there, "
+            "or choose with --text-column and --label-column, where a nested field is outer.inner"
+        )
 
 
 def text_of(place: str, values: Sequence[Any]) -> str:
@@ -58,11 +71,11 @@ class Columns:
             raise LimitError(f"it has more than the limit of {limits.COLUMNS:,} columns; keep those that matter")
         self.own = input_names(self.names)
         self.guesses = [name for name in self.names if name not in self.own]
-        self._values: dict[str, list[str]] = {name: [] for name in self.names}
+        self._values: dict[str, list[str]] = {name: [] for name in self.names}  # that could be texts or labels
         for row in self._rows:
             for name, value in row.items():
-                is_nested = isinstance(value, list) and dict in map(type, value)  # neither a text nor labels
-                if name in seen and not is_nested and (text := cell_text(value).strip()):
+                text = cell_text(value).strip()
+                if name in seen and text and not (_STRUCTURE.match(text) or is_time(text)):
                     self._values[name].append(text[:2000])
 
     def find(self, wanted: str, flag: str) -> str:
@@ -91,8 +104,7 @@ class Columns:
         )
         return letters * len(set(self._values[name])) / max(len(values), 1)
 
-    def text(self, taken: Sequence[str | None]) -> tuple[str, list[str]]:
-        """The text column, and others that hold writing too."""
+    def text(self, taken: Sequence[str | None]) -> str:
         free = [name for name in self.own if name not in taken]
         if not free:
             raise InputError("it has no column of text; name one with --text-column")
@@ -111,14 +123,24 @@ class Columns:
         is_written = any(re.search(r"[^\W\d]| ", value) for value in self._values[best]) or not self._rows
         if len(self.names) > 1 and merit(best)[0] < 2 and not (merit(best)[0] and is_written):
             raise InputError(f"none of its columns ({quoted(self.names)}) looks like text; name one with --text-column")
-        spaced = [name for name in free if 2 * sum(" " in value for value in self._values[name]) > len(self._rows)]
-        return best, [
-            name for name in spaced if name != best and not repeats(self._values[name]) and prose[name] > most / 20
-        ]
+        return best
+
+    def other_texts(self, text: str, taken: Sequence[str]) -> list[str]:
+        """The columns beside ``text`` that hold writing too. A short value that repeats is a class."""
+
+        def is_writing(name: str) -> bool:
+            values = self._values[name]
+            if 2 * sum(" " in value or not value.isascii() for value in values) <= len(self._rows):
+                return False
+            return median(map(len, values)) >= 30 or (
+                not repeats(values) and 20 * self._prose(name) > self._prose(text)
+            )
+
+        return [name for name in self.own if name not in taken and not names.is_label(name) and is_writing(name)]
 
     def split(self, taken: Sequence[str | None]) -> list[str]:
         for name in sorted(self.names, key=lambda name: names.fold(name) != "split"):
-            if name in taken or not self._values[name] or names.rank(name, names.LABEL) is not None:
+            if name in taken or not self._values[name] or names.is_label(name):
                 continue
             found = set(map(names.split_name, set(self._values[name])))
             is_named = names.fold(name) in names.SPLIT
@@ -132,24 +154,40 @@ class Columns:
         pairs = {(cell_text(row.get(first)), cell_text(row.get(second))) for row in self._rows}
         return len(pairs) == len({pair[0] for pair in pairs}) == len({pair[1] for pair in pairs})
 
+    def _is_bookkeeping(self, name: str) -> bool:
+        """Whether a column tells who handled a row, when, or how far along it is."""
+        word, values = names.last_word(name), set(self._values[name])
+        states = names.STATES.intersection(map(names.fold, values)) if re.search("(?i)stat(us|e)", name) else ()
+        is_status = len(states) >= min(2, len(values))  # so is a column without a value of use
+        return word in names.HANDLER or is_status or (word in names.TIME and all(map(is_number, values)))
+
+    def _plain(self, taken: Sequence[str | None]) -> list[str]:
+        """The columns whose values alone may show them to be labels."""
+        return [name for name in self.own if not (name in taken or names.is_id(name) or self._is_bookkeeping(name))]
+
+    def other_labels(self, labels: Sequence[str], taken: Sequence[str | None]) -> list[str]:
+        """The columns of classes that say something else than ``labels`` do."""
+        found = [name for name in self._plain(taken) if repeats(self._values[name]) and len({*self._values[name]}) > 1]
+        return [name for name in found if not any(self._same_classes(name, label) for label in labels)]
+
     def labels(self, taken: Sequence[str | None]) -> list[str]:
         free = [name for name in self.own if name not in taken]
         ranks = {name: rank for name in free if (rank := names.rank(self.own[name], names.LABEL)) is not None}
         # One word of a name, as in "label_confidence", counts only where the values agree.
-        ranks = {name: rank for name, rank in ranks.items() if rank < len(names.LABEL) or repeats(self._values[name])}
+        agree = [name for name in ranks if repeats(self._values[name]) and not self._is_bookkeeping(name)]
+        ranks = {name: rank for name, rank in ranks.items() if rank < len(names.LABEL) or name in agree}
         if ranks:
             best = sorted((name for name in ranks if ranks[name] == min(ranks.values())), key=names.is_id)
         elif self.guesses:  # the user may have corrected the guesses, so no other column is taken unasked
             return []
         else:
-            free = [name for name in free if self._values[name] and not names.is_id(name)]
-            best = [name for name in free if repeats(self._values[name])]
-            best = [name for name in best if len(set(self._values[name])) > 1] or best
+            free = self._plain(taken)
+            best = self.other_labels([], taken) or [name for name in free if repeats(self._values[name])]
             if not best:  # too few rows for a class to come twice, or very many classes
                 best = [name for name in free if _might_be_classes(self._values[name])]
         is_one_choice = all(self._same_classes(best[0], other) for other in best[1:])
         kin = [name for name in self.own if name not in taken and not names.is_id(name)]
-        kin = [name for name in kin if not ranks or names.rank(name, names.LABEL) is not None]
+        kin = [name for name in kin if not ranks or names.is_label(name)]
         cells = {
             name: [cell_text(row.get(name))[:100] for row in self._rows]
             for name in kin

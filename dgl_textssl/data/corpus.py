@@ -3,37 +3,28 @@
 import os
 import random
 import sys
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
+from operator import length_hint
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError, LimitError
 from . import limits, names
 from .benchmarks import find_benchmark, without_label_leaks
-from .columns import Columns, flatten, text_of
+from .columns import Columns, flatten, refuse_structure, text_of
 from .folders import read_folder
-from .formats import read_export, read_table
-from .labels import Label, as_list, label_key, settle_labels
+from .formats import read_table
+from .formats.annotations import read_export
+from .labels import Label, as_list, doubt_about, hidden_splits, label_key, settle_labels
 from .layout import Chooser
 from .multilabel import read_labels
-from .table import (
-    SAMPLE_ROWS,
-    Layout,
-    Notes,
-    ReadOptions,
-    Row,
-    Table,
-    blaming,
-    cell_text,
-    drain,
-    quoted,
-    take_rows,
-    whole_characters,
-)
+from .table import Layout, Notes, ReadOptions, Row, Table, blaming, cell_text, quoted, take_rows, whole_characters
+
+Source = str | os.PathLike[str]
 
 _EMPTY = "Rows with neither text nor label, skipped"
 _DEFAULTS = ReadOptions()
@@ -73,7 +64,7 @@ class Corpus:
 
 
 @contextmanager
-def _open(source: str | os.PathLike[str], options: ReadOptions, notes: Notes, labelled: bool) -> Iterator[Table]:
+def _open(source: Source, options: ReadOptions, notes: Notes, labelled: bool) -> Iterator[Table]:
     with ExitStack() as stack:
         if source == "-":
             yield read_table(sys.stdin.buffer, "", options, notes, stack, labelled)
@@ -87,16 +78,6 @@ def _open(source: str | os.PathLike[str], options: ReadOptions, notes: Notes, la
         _check_size(path.stat().st_size if labelled else 0)
         table = read_table(stack.enter_context(path.open("rb")), path.name, options, notes, stack, labelled)
         yield without_label_leaks(str(source), table, notes) if is_benchmark else table
-
-
-def _texts_of(place: str, record: dict[str, Any], layout: Layout) -> tuple[str, str]:
-    """A row's text, and its second text or nothing."""
-    text = text_of(place, [record.get(name) for name in layout.text_columns])
-    second = text_of(place, [record.get(layout.pair_column)]) if layout.pair_column else ""
-    if layout.pair_column and bool(text) != bool(second):
-        which = f"second text in {layout.pair_column!r}" if text else f"first text in {quoted(layout.text_columns)}"
-        raise InputError(f"{place} has no {which}, and a pair needs both; fill it in or remove the row")
-    return text, second
 
 
 def _split_of(place: str, value: Any, notes: Notes) -> str:
@@ -134,8 +115,8 @@ def _check_size(size: int) -> None:
 def _sample(rows: list[Row]) -> list[Row]:
     """Rows from all over, since files are often sorted by class, and the first row to have each set of fields."""
     shapes = {tuple(rows[index].fields): index for index in reversed(range(len(rows)))}
-    drawn = random.Random(0).sample(range(len(rows)), min(len(rows), 3 * SAMPLE_ROWS))
-    return [rows[index] for index in sorted({*drawn, *sorted(shapes.values())[:SAMPLE_ROWS]})]
+    drawn = random.Random(0).sample(range(len(rows)), min(len(rows), 3 * limits.SAMPLE_ROWS))
+    return [rows[index] for index in sorted({*drawn, *sorted(shapes.values())[: limits.SAMPLE_ROWS]})]
 
 
 class _Example(NamedTuple):
@@ -147,16 +128,26 @@ class _Example(NamedTuple):
     record: dict[str, Any]
 
 
+def _example(number: int, row: Row, layout: Layout, label_columns: Sequence[str] = ()) -> _Example:
+    record = flatten(row.fields)
+    for name in filter(None, (*layout.text_columns, layout.pair_column, *label_columns)):
+        refuse_structure(row.place, name, record.get(name, row.fields.get(name)), is_label=name in label_columns)
+    text = text_of(row.place, [record.get(name) for name in layout.text_columns])
+    second = text_of(row.place, [record.get(layout.pair_column)]) if layout.pair_column else ""
+    return _Example(number, row.place, text, second, "train", record)
+
+
 def _examples(rows: dict[int, Row], layout: Layout, split_column: str | None, notes: Notes) -> list[_Example]:
     """The rows that are data. A row without a text is kept only if some text has its label, unlike a footer."""
 
     def key(example: _Example) -> tuple[str, ...]:
         return tuple(label_key(example.record.get(name)) for name in layout.label_columns)
 
-    examples, kept = [], []
-    for number, (place, fields) in rows.items():
-        record = flatten(fields)
-        examples.append(_Example(number, place, *_texts_of(place, record, layout), "train", record))
+    examples = [_example(number, row, layout, layout.label_columns) for number, row in rows.items()]
+    if layout.pair_column and (halves := [each.place for each in examples if bool(each.text) != bool(each.second)]):
+        notes.add(f"Pairs that lack one of their texts, skipped: {len(halves):,} ({quoted(halves, 20)})")
+        examples = [each for each in examples if bool(each.text) == bool(each.second)]
+    kept = []
     in_use = set() if all(each.text for each in examples) else {key(each) for each in examples if each.text}
     for example in examples:
         if not example.text:
@@ -207,11 +198,7 @@ def _no_labels(columns: Columns) -> InputError:
 
 
 def read_corpus(
-    source: str | os.PathLike[str],
-    options: ReadOptions = _DEFAULTS,
-    *,
-    require_labels: bool = True,
-    keep_cells: bool = False,
+    source: Source, options: ReadOptions = _DEFAULTS, *, require_labels: bool = True, keep_cells: bool = False
 ) -> Corpus:
     """Read a file, a folder, standard input (``"-"``) or a benchmark (by its name) into memory.
 
@@ -220,7 +207,7 @@ def read_corpus(
     notes = Notes()
     with blaming(source), _open(source, options, notes, labelled=True) as table:
         rows = _all_rows(table, notes)
-        export = read_export(list(rows.values()), notes)
+        export = read_export(rows, notes)
         columns = Columns(table.names, _sample(list(rows.values())))
         layout, split = Chooser(columns, options, notes, export).choose(labelled=True)
         used = {*layout.text_columns, *layout.label_columns, layout.pair_column, split}
@@ -231,6 +218,14 @@ def read_corpus(
             raise InputError(f"there is no text in {quoted(layout.text_columns)}; name the column with --text-column")
         cells = [[example.record.get(name) for name in layout.label_columns] for example in examples]
         labels, several = read_labels(cells, layout, [example.place for example in examples], notes)
+        if hidden := hidden_splits(labels, [example.split for example in examples]):
+            notes.add(f"Left unlabelled, since every label there is one placeholder: {quoted(sorted(hidden))}")
+            labels = [None if each.split in hidden else label for each, label in zip(examples, labels, strict=True)]
+        if not options.exact_labels and (doubt := doubt_about(labels, " ".join(layout.label_columns))):
+            doubt += ", or pass --exact-labels to make each a class"
+            if require_labels and not options.remembered:
+                raise InputError(doubt)
+            notes.add(f"Warning: {doubt}")
         if require_labels and not any(labels):
             raise _no_labels(columns)
         if not layout.label_columns:
@@ -241,6 +236,8 @@ def read_corpus(
     for example, label in zip(examples, labels, strict=True):
         if label is None and layout.label_columns:
             notes.count("Rows without a label", example.place)
+        elif label == []:
+            notes.count("Rows of no class (a row is unlabelled if its label is null or empty)", example.place)
     return Corpus(
         texts=[example.text for example in examples],
         labels=labels,
@@ -260,10 +257,7 @@ def read_corpus(
 
 @dataclass
 class TextStream:
-    """``batches`` gives lists of ``(text, fields)``, one pair for each row of the source, in order.
-
-    If ``layout`` has a pair column, ``text`` is a ``(text, second text)`` tuple.
-    """
+    """``batches`` gives lists of ``(text, fields)``, one for each row. A pair is a tuple, or None if half is empty."""
 
     names: list[str]  # of the fields in the first rows
     batches: Iterator[list[tuple[Any, dict[str, Any]]]]
@@ -273,30 +267,32 @@ class TextStream:
 
 
 @contextmanager
-def stream_texts(
-    source: str | os.PathLike[str], options: ReadOptions = _DEFAULTS, batch_size: int = 512
-) -> Iterator[TextStream]:
+def stream_texts(source: Source, options: ReadOptions = _DEFAULTS, batch_size: int = 512) -> Iterator[TextStream]:
     """Read a source in constant memory. A batch ends early when a pipe has nothing more for now."""
     options.refuse("labels are not read here", "exact_labels", "merge_rows")
     notes = Notes()
     with ExitStack() as stack:
         with blaming(source):
             table = stack.enter_context(_open(source, options, notes, labelled=False))
-            waiting = deque(take_rows(table.rows, table.stalled))
-            columns = Columns(table.names, waiting)
+            sample = take_rows(table.rows, table.stalled)
+            columns = Columns(table.names, sample)
             layout, _ = Chooser(columns, options, notes).choose(labelled=False)
-        fields = list(dict.fromkeys(chain(table.names, *(row.fields for row in waiting))))
+        fields = list(dict.fromkeys(chain(table.names, *(row.fields for row in sample))))
+        waiting = iter(sample)
 
         def pair(row: Row) -> tuple[Any, dict[str, Any]]:
-            text, second = _texts_of(row.place, flatten(row.fields), layout)
+            _, place, text, second, *_ = _example(0, row, layout)
+            if layout.pair_column and bool(text) != bool(second):
+                notes.count("Pairs that lack one of their texts, left without a label", place)
+                return None, row.fields
             if not text:
-                notes.count("Rows with an empty text", row.place)
+                notes.count("Rows with an empty text", place)
             return (text, second) if layout.pair_column else text, row.fields
 
         def batches() -> Iterator[list[tuple[Any, dict[str, Any]]]]:
-            rows = chain(drain(waiting), table.rows)
+            rows = chain(waiting, table.rows)
             with blaming(source):
-                while batch := take_rows(rows, lambda: not waiting and table.stalled(), batch_size):
+                while batch := take_rows(rows, lambda: not length_hint(waiting) and table.stalled(), batch_size):
                     yield list(map(pair, batch))
 
         yield TextStream(fields, batches(), notes, layout, table.delimiter)

@@ -51,6 +51,8 @@ class _Folder:
             self.notes.count(f"Files {why}, skipped", self._place(path))
 
     def _document(self, path: Path) -> str | None:
+        if suffix(path.name) == "parquet" and "=" in path.parent.name:
+            raise InputError("it is partitioned Parquet, which is not read; save it as one Parquet file")
         if path.is_file() and suffix(path.name) not in _NOT_TEXT:
             with blaming(self._place(path)), suppress(NotTextError), path.open("rb") as stream:
                 text = read_text(stream, self.options.encoding, own := Notes())

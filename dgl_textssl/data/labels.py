@@ -15,12 +15,13 @@ Label = str | list[str] | None
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0+")
 _ITEM = r"""(?:'[^'\n]*'|"[^"\n]*"|-?\d{1,18}(?:\.0*)?|[Tt]rue|[Ff]alse)"""
 _TUPLE = re.compile(r"""\(\s*(['"].*|(?:[01](?:\.0)?|True|False)(?:,\s*(?:[01](?:\.0)?|True|False))+)\s*\)""")
+_PREFIX = re.compile(r"^__label__(?=.)|^'(?=[-=+@][^']*$)")  # fastText's, and the guard against formulas in CSV
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # the full-width forms of ASCII
 _MISSING = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "-1", "\\n"}
 
 
 def _clean(value: Any) -> str:
-    text = cell_text(value).strip()
+    text = _PREFIX.sub("", cell_text(value).strip())
     return text if text.isascii() else unicodedata.normalize("NFC", whole_characters(text)).strip("\u200b\ufeff \xa0")
 
 
@@ -32,7 +33,7 @@ def _written_list(text: str) -> list[Any] | None:
     return [item if item.isalpha() else literal(item) for item in re.findall(_ITEM, text)]
 
 
-def parse_label(value: Any, separator: str | None) -> Label:
+def parse_label(value: Any, separator: str | None = None) -> Label:
     """A cell's label or labels. Only an empty cell is unlabelled: ``NA`` and ``None`` are names like any other."""
     if not isinstance(value, list):
         text = _clean(value)
@@ -60,6 +61,10 @@ def _unpadded(key: str) -> str:
     return (key.lstrip("0") or "0") if key.isdecimal() else key
 
 
+def _parts(label: str, mark: str) -> set[str]:
+    return set(map(str.strip, label.split(mark)))
+
+
 def _note_doubts(counts: Counter[str], notes: Notes) -> None:
     if missing := [label for label in counts if label.casefold() in _MISSING]:
         notes.add(f"Counted as a class: {quoted(missing)}; a row is unlabelled only if its label is empty")
@@ -68,11 +73,32 @@ def _note_doubts(counts: Counter[str], notes: Notes) -> None:
     if alike := sorted(label for label, core in cores.items() if shared[core] > 1):
         notes.add(f"Labels that look alike but are different classes: {quoted(alike)}")
     for mark in ",;|":
-        joined = [
-            label for label in counts if mark in label and any(part.strip() in counts for part in label.split(mark))
-        ]
-        if joined:
+        if joined := [label for label in counts if mark in label and not counts.keys().isdisjoint(_parts(label, mark))]:
             notes.add(f"Each of {quoted(joined, 3)} is one class; for several labels, pass --label-separator '{mark}'")
+
+
+def doubt_about(labels: Sequence[Label], column: str) -> str | None:
+    """Why the labels seem to be something else than one class each, if they do."""
+    counts = Counter(label for label in labels if isinstance(label, str))
+    for mark in ",;|#":
+        joined = [label for label in counts if mark in label and _parts(label, mark) <= counts.keys()]
+        # Half a star is "4,5" in much of Europe.
+        if 4 * len(joined) >= len(counts) and not all(label.endswith(",5") for label in joined):
+            return f"labels such as {quoted(joined[:3])} look joined; pass --label-separator '{mark}' to part them"
+    scores = [label for label in counts if re.fullmatch(r"-?\d*[.,]\d+(e-\d+)?", label)]
+    are_rare = 5 * sum(counts[label] == 1 for label in scores) > len(scores)  # unlike codes such as 2.1
+    if len(scores) > 20 and (are_rare or re.search("(?i)score|similar|rating", column)):
+        return f"labels such as {quoted(scores[:3])} look like scores, not classes; round them or name another column"
+    return None
+
+
+def hidden_splits(labels: Sequence[Label], splits: Sequence[str]) -> set[str]:
+    """The splits whose one label is a placeholder that training lacks, as where a shared task hides its answers."""
+    keys: dict[str, set[str]] = {"train": set()}
+    for label, split in zip(labels, splits, strict=True):
+        if label is not None:
+            keys.setdefault(split, set()).add(label_key(label))
+    return {split for split, found in keys.items() if len(found) == 1 and found <= _MISSING - keys["train"]}
 
 
 def settle_labels(labels: list[Label], exact: bool, several: bool, notes: Notes) -> tuple[list[Label], bool]:

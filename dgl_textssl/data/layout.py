@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ..errors import InputError
 from .columns import Columns, ambiguous_labels
-from .table import Export, Layout, Notes, ReadOptions, quoted
+from .formats.annotations import Export
+from .table import Layout, Notes, ReadOptions, quoted
 
 _PAIR = "text_pair"  # the name that Hugging Face and the pair benchmarks use
 
@@ -41,18 +42,11 @@ class Chooser:
         if remembered and not remembered.pair_column:
             return []
         found = self._remembered([remembered.pair_column or ""], "second text", taken) if remembered else []
-        found = found or [name for name in self.columns.names if name == _PAIR and name not in taken]
+        if not found and (usual := self.columns.match(_PAIR)) and usual not in taken:
+            found = [usual]
         if remembered and not found and self.columns.names:
             raise InputError("the model takes pairs of texts; name the second text's column with --pair-column")
         return found
-
-    def _text(self, taken: Sequence[str]) -> tuple[list[str], str]:
-        """The text columns where no flag names them, and a hint at other candidates."""
-        remembered = self.options.remembered
-        if remembered and (found := self._remembered(remembered.text_columns, "text", taken)):
-            return found, ", as in training"
-        best, others = self.columns.text(taken)
-        return [best], f"; to add {quoted(others, 3)}, give --text-column for each" * bool(others)
 
     def choose(self, labelled: bool) -> tuple[Layout, str | None]:
         """The layout and the split column. Labels and splits are looked for only in a ``labelled`` table."""
@@ -60,7 +54,8 @@ class Chooser:
         remembered = options.remembered or Layout()
         labels = self._given(options.label_columns, "--label-column")
         split = self._given([None if options.split_column == "none" else options.split_column], "--split-column")
-        texts, hint = self._given(options.text_columns, "--text-column"), ""
+        texts = self._given(options.text_columns, "--text-column")
+        hints = {}
         pair = self._pair([*labels, *split, *texts])
         if labelled and not labels:
             labels = self._remembered(remembered.label_columns, "labels", [*split, *texts, *pair])
@@ -69,7 +64,10 @@ class Chooser:
             if len(labels) > 1:
                 raise ambiguous_labels(labels)
         if not texts and columns.names:
-            texts, hint = self._text([*labels, *split, *pair])
+            texts = self._remembered(remembered.text_columns, "text", [*labels, *split, *pair])
+            hints["Text"] = ", as in training" if texts else ""
+        if guesses_text := not texts and bool(columns.names):
+            texts = [columns.text([*labels, *split, *pair])]
         chosen = [*texts, *pair, *labels, *split]
         if twice := [name for name in chosen if chosen.count(name) > 1]:
             raise InputError(
@@ -77,15 +75,27 @@ class Chooser:
             )
         if labelled:
             found = [] if split else columns.split(chosen)
-            labels = labels if labels or self.export else columns.labels([*chosen, *found])
             split = found if options.split_column is None else split
-        if columns.guesses and labelled:
-            self._tell_of_guesses(labels)
-        if len(columns.names) > 1 or options.text_columns:
-            self.notes.add(f"Text: {quoted(texts)}{hint}")
-        for role, names in (("Second text", pair), ("Labels", labels if labelled else []), ("Splits", split)):
-            if names:
-                self.notes.add(f"{role}: {quoted(names)}")
+            chosen += found
+        if guesses_labels := labelled and not labels and not self.export:
+            labels = columns.labels(chosen)
+        chosen += labels
+        if guesses_text and (others := columns.other_texts(texts[0], chosen)):
+            hints["Text"] = f"; to add {quoted(others, 3)}, give --text-column for each"
+            if not (pair or options.pair_column or options.remembered):
+                first, second = sorted([texts[0], others[0]], key=columns.names.index)
+                hints["Text"] += f"; for pairs, pass --text-column {first!r} --pair-column {second!r}"
+            chosen += others
+        if guesses_labels and (others := columns.other_labels(labels, chosen)):
+            hints["Labels"] = f"; they could also be in {quoted(others)}, which --label-column chooses"
+        if labelled and (used := [name for name in labels if name in columns.guesses]):
+            self.notes.add(f"The labels in {quoted(used)} are a model's guesses, unless someone has corrected them")
+        elif labelled and columns.guesses:
+            self.notes.add(f"Written by textssl, and not read as labels: {quoted(columns.guesses)}")
+        roles = {"Text": texts, "Second text": pair, "Labels": labels if labelled else [], "Splits": split}
+        for role, used in roles.items():
+            if used and (len(columns.names) > 1 or options.text_columns):
+                self.notes.add(f"{role}: {quoted(used)}{hints.get(role, '')}")
         layout = Layout(
             text_columns=tuple(texts),
             label_columns=tuple(labels),
@@ -95,9 +105,3 @@ class Chooser:
             merge_rows=options.merge_rows or remembered.merge_rows,
         )
         return layout, next(iter(split), None)
-
-    def _tell_of_guesses(self, labels: Sequence[str]) -> None:
-        if used := [name for name in labels if name in self.columns.guesses]:
-            self.notes.add(f"The labels in {quoted(used)} are a model's guesses, unless someone has corrected them")
-        else:
-            self.notes.add(f"Written by textssl, and not read as labels: {quoted(self.columns.guesses)}")

@@ -8,5 +8,7 @@ EXPANSION_RATIO = 200  # and beyond them to this many times its size. Prose grow
 NESTING = 64
 COLUMNS = 16_384
 CLASSES = 10_000
+SAMPLE_ROWS = 1000  # how much of a table is looked at to find its header and columns
+SAMPLE_CHARACTERS = 2**20
 SHEET_ROWS = 2**20  # the format's own limits
 CELL_CHARACTERS = 32_767

@@ -24,12 +24,12 @@ def _stem(name: str) -> str | None:
 def label_group(candidates: Sequence[str], columns: Mapping[str, Sequence[str]]) -> list[str]:
     """The columns that hold the labels together, if the ``candidates`` are part of such a set."""
     keys = {name: [label_key(cell) for cell in cells] for name, cells in columns.items()}
-    marked = [name for name in keys if any(keys[name]) and set(keys[name]) <= {"", *_MARKS}]
+    marked = [name for name in keys if any(keys[name]) and set(keys[name]) <= {"", "-1", *_MARKS}]
     if len(candidates) > 2 and set(candidates) <= set(marked):  # two may as well be a label and some other fact
         return marked
     stem = _stem(candidates[0])
     numbered = [name for name in keys if _stem(name) == stem]
-    if stem is None or (stem not in ("code", "theme") and names.rank(stem, names.LABEL) is None):
+    if stem is None or (stem not in ("code", "theme") and not names.is_label(stem)):
         return []
     # Codes come from one list and are not repeated in a row, unlike levels of a hierarchy or annotators' votes.
     rows = [list(filter(None, row)) for row in zip(*map(keys.__getitem__, numbered), strict=True)]
@@ -40,6 +40,7 @@ def label_group(candidates: Sequence[str], columns: Mapping[str, Sequence[str]])
 
 def _is_matrix(rows: Sequence[Sequence[str]]) -> bool:
     """Whether rows are meant as 0s and 1s: they hold nothing else, or a 0 or a 1 often stands twice in a row."""
+    rows = [row for row in rows if set(row) != {"-1"}]
     marks = [[_MARKS[key] for key in row if key in _MARKS] for row in rows]
     only_marks = sum(map(len, marks)) == sum(bool(key) for row in rows for key in row)
     return only_marks or 10 * sum(len(set(row)) < len(row) for row in marks) > len(rows)
@@ -48,6 +49,9 @@ def _is_matrix(rows: Sequence[Sequence[str]]) -> bool:
 def _read_matrix(rows: list[list[str]], classes: Sequence[str], places: Sequence[str], notes: Notes) -> list[Label]:
     has_zeros = any(_MARKS.get(key) is False for row in rows for key in row)
     for place, row in zip(places, rows, strict=True):
+        if set(row) == {"-1"}:
+            notes.count("Rows of -1 throughout, left unlabelled", place)
+            row.clear()
         if strays := [key for key in row if key and key not in _MARKS]:
             raise InputError(
                 f"{place} has {quoted(strays[:1])} among labels of 0 and 1; correct it or check --label-column"

@@ -34,7 +34,7 @@ TEXT = [
 ]
 LABEL = [
     _names("label labels étiquette etiqueta etichetta etykieta etiket rótulo метка 标签 標籤 ラベル 레이블 라벨 लेबल"),
-    _names("class classes target y klasse classe clase klasa luokka класс"),
+    _names("class classes target y gold_label klasse classe clase klasa luokka класс"),
     _names(
         "category categories kategorie catégorie categoría kategori kategoria категория κατηγορία 类别 分类 類別 分類 "
         "カテゴリ カテゴリー 분류 فئة الفئة تصنيف التصنيف श्रेणी वर्ग หมวดหมู่ "
@@ -44,6 +44,13 @@ LABEL = [
 OTHER = _names("title subject headline summary type rating score stars date name titel titre título заголовок 标题")
 ID = _names("id ids idx index uid uuid guid key no nr number row unnamed0 file filename path url")
 SPLIT = _names("split splits set subset partition fold dataset usage")
+# The last word of a column that tells who or what handled a row, or when.
+HANDLER = _names("annotator worker rater labeler labeller reviewer assignee reporter user username suggestion version")
+TIME = _names("date time timestamp at created updated modified")
+STATES = _names(  # of a ticket or an annotation
+    "new open reopened backlog todo in_progress in_review on_hold blocked pending draft submitted discarded "
+    "validated completed done resolved solved closed"
+)
 _SPLITS = {
     "train": _names("train training trn unsup unlabeled unlabelled"),
     "val": _names("val valid validation validate dev devel development"),
@@ -51,8 +58,12 @@ _SPLITS = {
 }
 
 
+def last_word(name: str) -> str:
+    return "".join(_words(name[-200:])[-1:])
+
+
 def is_id(name: str) -> bool:
-    return fold(name) in ID or (len(name) <= 200 and _words(name)[-1:] == ("id",))
+    return fold(name) in ID or last_word(name) == "id"
 
 
 def rank(name: str, tiers: list[frozenset[str]]) -> int | None:
@@ -66,6 +77,10 @@ def rank(name: str, tiers: list[frozenset[str]]) -> int | None:
 
 def is_text(name: str) -> bool:
     return rank(name, TEXT) is not None
+
+
+def is_label(name: str) -> bool:
+    return rank(name, LABEL) is not None
 
 
 def is_known(name: str) -> bool:

@@ -6,8 +6,16 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
+from .table import Row, Table
+
+# Where CSV gets an apostrophe, which stops a spreadsheet from running a cell: at the start, and inside the cell
+# wherever an Excel that expects the other delimiter would start a new one.
+FORMULA = r"(?='*(?:[\t\r]|[\s\x00-\x1f]*[=+\-@＝＋－＠]))"
+INNER_FORMULA = r"""(?='*"*[=+\-@])"""
+_GUARD = re.compile(rf"^'{FORMULA}|(?<=[;,\n])'{INNER_FORMULA}")
 _ANSWER = r"(label|probability|probabilities)(_\d+)?"
 _AUDIT = re.compile(r"row|suggested_(label|probability)|label_probability|conflicts_with_rows")
 
@@ -33,3 +41,15 @@ def input_names(names: Sequence[str]) -> dict[str, str]:
             }
         else:
             return own
+
+
+def read_back(table: Table) -> Table:
+    """A table of CSV, without the apostrophes that guard its cells if it is our own output."""
+    if len(input_names(table.names)) == len(table.names):
+        return table
+    names = [_GUARD.sub("", name) for name in table.names]
+    rows = (
+        Row(place, {name: _GUARD.sub("", cell) for name, cell in zip(names, fields.values(), strict=True)})
+        for place, fields in table.rows
+    )
+    return replace(table, rows=rows, names=names)

@@ -1,32 +1,25 @@
 """Bytes to lines: decompression, encodings and line ends, for files and pipes alike."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import re
 import select
 import shutil
 import tempfile
-import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from typing import IO, Any, cast
 
+from .._compression import DAMAGE, Opener, decompressor
 from ..errors import InputError, LimitError
 from . import limits
-from .table import SAMPLE_CHARACTERS, SAMPLE_ROWS, Notes
+from .limits import SAMPLE_CHARACTERS, SAMPLE_ROWS
+from .table import Notes
 
 _CHUNK = 2**16
 _PATIENCE = 0.05  # seconds of silence after which a pipe counts as stalled
-_COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
 _HEAD = 2**20  # bytes by which a file's encoding is told; a live pipe is not kept waiting for more than a chunk
 
 
@@ -80,14 +73,14 @@ class Bytes:
 
 
 class _Unpacked:
-    def __init__(self, packed: Bytes, opener: Callable[[Any], Any]) -> None:
+    def __init__(self, packed: Bytes, opener: Opener) -> None:
         self.packed, self._file = packed, opener(packed)
         self.size = 0
 
     def read(self, size: int) -> bytes:
         try:
             chunk: bytes = self._file.read(size)
-        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        except DAMAGE as error:
             raise InputError(f"the compressed data is damaged or cut short ({error}); fetch it again") from None
         self.size += len(chunk)
         check_expansion(self.packed.delivered, self.size)
@@ -97,8 +90,7 @@ class _Unpacked:
 def open_bytes(stream: Any, live: bool = False) -> Bytes:
     """The content of ``stream``, unpacked if it is gz, bz2 or xz. A ``live`` pipe may report that it has stalled."""
     content = Bytes(stream, live)
-    opener = next((opener for magic, opener in _COMPRESSIONS.items() if re.match(magic, content.head)), None)
-    if opener is None:
+    if (opener := decompressor(content.head)) is None:
         return content
     if stream.seekable():
         # Parsing is far slower than unpacking, so find a bomb or damage now, and not minutes later.
@@ -137,7 +129,8 @@ def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
         start = content.head.decode(encoding, "ignore")
     except (LookupError, ValueError):
         raise InputError(f"--encoding {encoding} is unknown; use a name such as utf-8, cp1252 or gb18030") from None
-    notes.add_encoding(encoding, "" if encoding.startswith("utf") else _example(start))
+    notes.encoding = encoding
+    notes.add(f"Encoding: {encoding}" + ("" if encoding.startswith("utf") else _example(start)))
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     line = 1
     for chunk in chain(iter(content.read, b""), [b""]):
@@ -163,7 +156,7 @@ def read_text(stream: Any, encoding: str | None, notes: Notes) -> str:
     return text.getvalue().lstrip("\ufeff")
 
 
-class Lines:
+class Lines(Iterator[str]):
     """An iterator of lines, each with its ``\\n``, that can look ahead and take lines back."""
 
     def __init__(self, content: Bytes, encoding: str | None, notes: Notes) -> None:
@@ -184,9 +177,6 @@ class Lines:
             if not self._fill():
                 return ""
         return self._pieces.popleft()
-
-    def __iter__(self) -> "Lines":
-        return self
 
     def __next__(self) -> str:
         parts, size = [], 0

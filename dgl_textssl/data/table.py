@@ -4,7 +4,6 @@ import ast
 import json
 import re
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from ..errors import InputError, TextSSLError, UnavailableError
+from .limits import SAMPLE_CHARACTERS, SAMPLE_ROWS
 
-SAMPLE_ROWS = 1000  # how much of a table is looked at to find its header and columns
-SAMPLE_CHARACTERS = 2**20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FORMAT_OPTIONS = ("encoding", "delimiter", "quote", "header", "header_rows", "sheet")
 
@@ -98,23 +96,12 @@ class Table:
     delimiter: str = ","
 
 
-class Export(NamedTuple):
-    """What a labelling tool's format says about its labels."""
-
-    label_columns: Sequence[str]  # one for each question that the annotators answered
-    multilabel: bool = False
-
-
 class Notes:
     """One-line facts for the user. A fact about many rows is told once, with their number and the first."""
 
     def __init__(self) -> None:
         self._facts: dict[str, tuple[int, str] | None] = {}
         self.encoding: str | None = None  # of the last text that was decoded
-
-    def add_encoding(self, name: str, remark: str = "") -> None:
-        self.encoding = name
-        self.add(f"Encoding: {name}{remark}")
 
     def add(self, fact: str) -> None:
         self._facts.setdefault(fact)
@@ -171,12 +158,6 @@ def take_rows(rows: Iterator[Any], stalled: Callable[[], bool], most: int = SAMP
         if len(taken) >= most or size > 8 * SAMPLE_CHARACTERS or stalled():
             break
     return taken
-
-
-def drain(waiting: deque[Any]) -> Iterator[Any]:
-    """Hand out the rows of a sample, so that what is left shows whether the input itself is needed yet."""
-    while waiting:
-        yield waiting.popleft()
 
 
 def quoted(values: Sequence[Any], most: int = 8) -> str:

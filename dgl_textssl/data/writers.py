@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, time
@@ -13,11 +12,11 @@ from typing import IO, Any
 
 from ..errors import LimitError
 from . import limits
+from .predictions import FORMULA, INNER_FORMULA
 from .table import Notes, cell_text, optional
 
 Batches = Iterable[list[dict[str, Any]]]
 
-_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f]*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[-+](\d+([.,]\d*)?([eE][-+]?\d+)?)?")
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNSAFE_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -29,12 +28,6 @@ def _cells(row: dict[str, Any], names: Sequence[str], notes: Notes) -> list[Any]
             f"The field {name!r} first came after the header was written, and is left out; --format jsonl keeps it"
         )
     return [row.get(name) for name in names]
-
-
-def _inert(value: Any) -> str:
-    """A leading apostrophe stops a spreadsheet from running a cell. Signed numbers need none."""
-    text = cell_text(value)
-    return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def write_csv(
@@ -51,17 +44,19 @@ def write_csv(
     line_end = "\r\n" if for_excel else "\n"
 
     def cell(value: Any) -> str:
-        text = escape(_inert(value))
+        text = escape(cell_text(value))
+        if re.match(FORMULA, text) and not _NUMBER.fullmatch(text):  # signed numbers need no guard
+            text = "'" + text
+        if for_excel:
+            text = re.sub(rf"(?<=[;,\n]){INNER_FORMULA}", "'", text)
         # Excel parts cells with semicolons in the countries that write a decimal comma.
         return text.replace(".", ",") if delimiter == ";" and isinstance(value, float) else text
 
     def write(rows: Iterable[Sequence[Any]]) -> None:
-        lines = []
         for row in rows:
             line = io.StringIO()
             csv.writer(line, delimiter=delimiter).writerow(map(cell, row))  # its CRLF has a lone CR quoted too
-            lines.append(line.getvalue()[:-2] + line_end)
-        file.write("".join(lines).encode(errors="replace"))
+            file.write((line.getvalue()[:-2] + line_end).encode(errors="replace"))
         file.flush()
 
     if for_excel:
@@ -71,18 +66,10 @@ def write_csv(
         write(_cells(row, names, notes) for row in batch)
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def write_jsonl(file: IO[bytes], names: Sequence[str], batches: Batches, notes: Notes) -> None:
     for batch in batches:
-        text = "".join(json.dumps(_finite(row), ensure_ascii=False, default=cell_text) + "\n" for row in batch)
+        rows = json.loads(json.dumps(batch, default=cell_text), parse_constant=lambda _: None)  # JSON has no NaN
+        text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         file.write(_UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode())
         file.flush()
 

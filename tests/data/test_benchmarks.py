@@ -146,7 +146,7 @@ def test_an_archive_cannot_touch_other_files(server, tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.rglob("*")} == {"secret", "cache", "corpora", "20ng.jsonl.gz"}
     monkeypatch.setattr(limits, "FREE_EXPANSION", 10**5)
     server.offer("r8", archive({"a.sgm": bytes(10**6)}))
-    with pytest.raises(UnavailableError, match="unpacks to more"):
+    with pytest.raises(UnavailableError, match="unpacks to over"):
         read_corpus("r8")
 
 

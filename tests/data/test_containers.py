@@ -85,6 +85,15 @@ def test_empty_rows_keep_their_place_but_not_at_the_end(tmp_path):
     assert streamed(save(tmp_path, content, "d.xlsx")) == ["one", "", "three"]
 
 
+def test_forms_that_are_not_read_are_named(tmp_path):
+    usual = b"schemas.openxmlformats.org/spreadsheetml/2006/main"
+    with pytest.raises(InputError, match="Strict Open XML"):
+        read(tmp_path, patched(workbook(Data=SHEET), usual, b"purl.oclc.org/ooxml/spreadsheetml/main"))
+    save(tmp_path, as_parquet({"text": ["one"]}), "parts/label=a/part-0.parquet")
+    with pytest.raises(InputError, match="partitioned Parquet"):
+        streamed(tmp_path / "parts")
+
+
 def test_a_workbook_bomb(tmp_path, monkeypatch):
     monkeypatch.setattr("dgl_textssl.data.limits.FREE_EXPANSION", 2**20)
     with pytest.raises(LimitError, match="unpacks"):
@@ -123,7 +132,8 @@ def test_nanoseconds_need_no_pandas(tmp_path):
     times |= {"span": ([1], arrow.duration("ns")), "clock": ([1], arrow.time64("ns"))}
     columns = {"text": ["A text"], "label": ["a"]} | {name: arrow.array(*each) for name, each in times.items()}
     parquet.write_table(arrow.table(columns), tmp_path / "data")
-    program = "import sys; sys.modules['pandas'] = None; from dgl_textssl.data import read_corpus as r"
+    save(tmp_path, "raise ImportError", "pandas.py")
+    program = "import sys; sys.path.insert(0, sys.argv[2]); from dgl_textssl.data import read_corpus as r"
     program += "; c = r(sys.argv[1]).columns; print(*c['fine'], *c['round'])"
-    done = subprocess.run([sys.executable, "-c", program, tmp_path / "data"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", program, tmp_path / "data", tmp_path], capture_output=True, text=True)
     assert done.stdout == "1970-01-01 00:00:00.000000001 1970-01-01 00:00:01\n", done.stderr

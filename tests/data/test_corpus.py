@@ -43,6 +43,60 @@ def test_two_possible_label_columns_need_the_flag(tmp_path):
         read(tmp_path, content, label_column="4")
 
 
+BOOKKEEPING = {
+    "annotator": ["1", "2"],
+    "Assignee": ["Ann Lee", "Bo"],
+    "Status Category": ["To Do", "Done"],
+    "updated_at": ["1700000000", "1700000060"],
+    "Seen": ["01/Mar/24 1:00 PM", "02/Mar/24 2:01 PM"],
+    "day": ["2024-03-01", "March 3, 2024"],
+    "label.suggestion": ["a", "b"],
+    "spans": ['[{"start": 0}]', '[{"start": 1}]'],
+}
+
+
+@pytest.mark.parametrize("name", BOOKKEEPING)
+def test_bookkeeping_is_never_guessed_to_be_the_label(tmp_path, name):
+    rows = [(*row, BOOKKEEPING[name][n % 2]) for n, row in enumerate(ROWS)]
+    assert pairs(read(tmp_path, table(rows, ("text", "team", name)))) == ROWS
+    assert set(read(tmp_path, table([row[::2] for row in rows], ("text", name))).labels) == {None}
+    if name != "spans":
+        assert read(tmp_path, table(rows, ("text", "team", name)), label_column=name).labels[:2] == BOOKKEEPING[name]
+
+
+@pytest.mark.parametrize("name", ["status", "response_time", "author", "user_rating"])
+def test_such_a_name_over_real_classes_is_still_the_label(tmp_path, name):
+    assert pairs(read(tmp_path, table(ROWS, ("text", name)))) == ROWS
+
+
+def test_other_possible_labels_are_named(tmp_path):
+    rows = [(*row, "hi" if n < 3 else "lo", row[1][0]) for n, row in enumerate(ROWS)]
+    content = table(rows, ("text", "category", "urgency", "initial"))
+    assert noted(read(tmp_path, content), "could also be in 'urgency', which --label-column")
+    assert not noted(read(tmp_path, content, label_column="category"), "urgency")
+
+
+def test_a_forms_header_stands_over_times(tmp_path):
+    rows = [(f"2024/03/0{n + 1} 9:00:11 AM GMT+1", *row) for n, row in enumerate(ROWS)]
+    header = ("Timestamp", "What went wrong? Please tell us in your own words.", "Which team should handle it?")
+    assert pairs(read(tmp_path, table(rows, header))) == ROWS
+
+
+@pytest.mark.parametrize(
+    "odd", [{"label": {"a": 1}}, {"label": [["a"]]}, {"label": '[{"a": 1}]'}, {"text": [["a"]]}, {"text": {"a": "b"}}]
+)
+def test_a_structure_is_neither_a_class_nor_text(tmp_path, odd):
+    records = [{"text": text, "label": label} for text, label in ROWS]
+    with pytest.raises(InputError, match=f"{next(iter(odd))}' holds a structure at record 7"):
+        read(tmp_path, json.dumps([*records, records[0] | odd]))
+
+
+@pytest.mark.parametrize(("trained", "meant"), [("0", None), ("-1", "-1")])
+def test_a_split_of_placeholders_is_unlabelled(tmp_path, trained, meant):
+    rows = [("one", trained, "train"), ("two", "1", "train"), ("three", "-1", "test"), ("four", "-1", "test")]
+    assert read(tmp_path, table(rows, ("text", "label", "split"))).labels == [trained, "1", meant, meant]
+
+
 def test_a_sorted_file_does_not_hide_its_label_column(tmp_path):
     rows = [(f"Text number {index}", "ab"[index // 2000], "xy"[index % 2]) for index in range(4000)]
     with pytest.raises(InputError, match="--label-column"):
@@ -84,6 +138,7 @@ def test_ids_are_neither_text_nor_labels(tmp_path):
         (["1.0", "1", "1.0", "2"], ["1", "1", "1", "2"], "1.0 -> 1"),
         (["1.1", "1.10", "1.0"], ["1.1", "1.10", "1.0"], "Labels:"),
         (["Spam", " spam ", "SPAM", "Spam", "ｓｐａｍ"], ["Spam"] * 5, "merged"),
+        (["__label__a", "'+ve", "'-'", "'tis"], ["a", "+ve", "'-'", "'tis"], "Labels:"),
         (["cafe\u0301", "café\xa0"], ["café", "café"], "Labels:"),
         (["spam", "spam.", "C", "C++"], ["spam", "spam.", "C", "C++"], "classes: 'spam', 'spam.'"),
         (["a", "a|b", "b"], ["a", "a|b", "b"], "--label-separator '|'"),
@@ -125,7 +180,10 @@ def test_several_labels(tmp_path, content, options):
 
 def test_an_empty_list_is_a_text_of_no_class(tmp_path):
     content = json.dumps([{"text": "x", "tags": tags} for tags in (["a", "b"], [], None)])
-    assert read(tmp_path, content, "d.json").labels == [["a", "b"], [], None]
+    corpus = read(tmp_path, content, "d.json")
+    assert corpus.labels == [["a", "b"], [], None]
+    assert noted(corpus, "null or empty): 1 (first: record 2)")
+    assert noted(corpus, "without a label: 1 (first: record 3)")
 
 
 @pytest.mark.parametrize("gap", [" ", "\t", " , "])

@@ -73,6 +73,73 @@ def test_label_studios_short_exports(tmp_path, write):
 
 
 @saved
+def test_label_studios_rows_are_settled_by_a_vote(tmp_path, write):
+    votes = [(0, "a"), (1, "a"), (0, "b"), (1, "b"), (0, "b"), (2, "a")]
+    export = [
+        {"id": task, "text": TEXTS[task], "team": [{"taxonomy": [["Help", team]]}], "annotator": n, "annotation_id": n}
+        for n, (task, team) in enumerate(votes)
+    ]
+    corpus = read(tmp_path, write(export), "export")
+    assert (pairs(corpus), corpus.row_numbers) == (
+        list(zip(TEXTS[:3], ["Help > b", None, "Help > a"], strict=True)),
+        [0, 1, 5],
+    )
+
+
+@saved
+def test_argilla(tmp_path, write):
+    votes = [["a"], ["a", "b", "b"], ["a", "b"], []]
+    shared = [{"_server_id": n, "status": "completed" if each else "pending"} for n, each in enumerate(votes)]
+    nested = [
+        {
+            "fields": {"text": TEXTS[n]},
+            "suggestions": {"label": {"value": "guess"}},
+            "responses": {"label": [{"value": vote, "user_id": "u"} for vote in each]} if each else {},
+        }
+        for n, each in enumerate(votes)
+    ]
+    flat = [
+        {
+            "text": TEXTS[n],
+            "label.suggestion": "guess",
+            "label.responses": [*each, "b"],
+            "label.responses.status": ["submitted"] * len(each) + ["draft"],
+        }
+        for n, each in enumerate(votes)
+    ]
+    for form in (nested, flat):
+        corpus = read(tmp_path, write([a | b for a, b in zip(form, shared, strict=True)]), "export")
+        assert (corpus.texts, corpus.labels) == (TEXTS[:4], ["a", "b", None, None])
+
+
+@saved
+def test_doccanos_empty_list_is_unlabelled(tmp_path, write):
+    export = [{"text": TEXTS[n], "label": label, "Comments": []} for n, label in enumerate([["a", "b"], []])]
+    assert read(tmp_path, write(export), "export").labels == [["a", "b"], None]
+
+
+def test_doccanos_fasttext(tmp_path):
+    lines = [[f"__label__{label} {text} " + "__comment__check this" * (n == 1)] for n, (text, label) in enumerate(ROWS)]
+    assert pairs(read(tmp_path, table(lines, None), "all.txt")) == ROWS
+
+
+@saved
+@pytest.mark.parametrize(
+    ("judgements", "meant"),
+    [
+        ([{"label": "A", "answer": answer} for answer in ("accept", "ignore", "reject", "reject")], ["reject"]),
+        ([{"label": "AAB"[n], "answer": ("accept", "reject", "accept")[n]} for n in range(3)], [None, "B"]),
+        ([{"accept": list(choice), "answer": "accept"} for choice in ("A", "AB", "BA")], [["A", "B"]]),
+        ([{"accept": [], "answer": "accept", "config": {"choice_style": "multiple"}}], [[]]),
+        ([{"accept": [], "answer": "accept", "config": {"choice_style": "single"}}], [None]),
+    ],
+)
+def test_prodigys_judgements_of_one_text(tmp_path, write, judgements, meant):
+    export = [{"text": TEXTS[0], "_input_hash": 7, **judgement} for judgement in judgements]
+    assert read(tmp_path, write(export), "export").labels == meant
+
+
+@saved
 @pytest.mark.parametrize(
     ("field", "asked", "meant"),
     [
@@ -98,6 +165,7 @@ def test_prodigy(tmp_path, write, field, asked, meant):
         ([{"a": 1.0, "b": 0.0}, {"a": False, "b": True}, {}], ["a", "b", None]),
         ([{"a": 1, "b": 1}, {"b": 1}], [["a", "b"], ["b"]]),
         ([{"a": 1, "b": 0}, {"a": 0, "b": 0}], [["a"], []]),
+        ([{"a": 1, "b": 1}, {"a": 0}, {"a": 0, "b": 0}], [["a", "b"], None, []]),
         ([{"spam": 1}, {"spam": 0}], ["spam", "not spam"]),
     ],
 )

@@ -27,6 +27,8 @@ FORMS = {
     "pandas index": json.dumps(dict(enumerate(RECORDS))),
     "pandas split": json.dumps({"columns": ["text", "label"], "index": list(range(6)), "data": ROWS}),
     "array of pairs": json.dumps(ROWS),
+    "wrapped pairs": json.dumps({"data": ROWS}),
+    "pairs by split": json.dumps({"train": ROWS[:4], "oos_val": ROWS[4:5], "test": ROWS[5:]}),
     "lines of pairs": lines(ROWS),
     "nested": lines({"id": 1, "data": {"text": text}, "gold": {"label": label}} for text, label in ROWS),
 }
@@ -50,6 +52,9 @@ def test_texts_by_class_and_records_by_split(tmp_path):
     ]
     corpus = read(tmp_path, json.dumps({"train": RECORDS[:5], "dev": RECORDS[5:]}), "d.json")
     assert corpus.splits == ["train"] * 5 + ["val"]
+    corpus = read(tmp_path, '{"train": ["one", "two"], "test": ["x"]}', "d.json")
+    assert (corpus.labels, corpus.splits) == ([None] * 3, ["train", "train", "test"])
+    assert pairs(read(tmp_path, '{"a": [["one"], ["t", "wo"]]}', "d.json")) == [("one", "a"), ("t wo", "a")]
 
 
 @pytest.mark.parametrize("key", ["text", "body"])

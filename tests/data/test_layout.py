@@ -69,12 +69,31 @@ def test_pairs(tmp_path):
     corpus = read(tmp_path, content, pair_column="evidence")
     assert corpus.inputs == [(f"Claim {n}", text) for n, (text, _) in enumerate(ROWS)]
     assert streamed(tmp_path / "data.csv", remembered=remember(corpus)) == corpus.inputs
-    with pytest.raises(InputError, match="line 9 has no second text in 'evidence'"):
-        read(tmp_path, content + "Claim,,billing\n", pair_column="evidence")
+    halves = read(tmp_path, content + "Claim,,billing\n,Evidence,billing\n", pair_column="evidence")
+    assert (halves.inputs, noted(halves, "skipped: 2 ('line 9', 'line 10')")) == (corpus.inputs, True)
+    assert streamed(tmp_path / "data.csv", pair_column="evidence") == [*corpus.inputs, None, None]
     with pytest.raises(InputError, match=r"takes pairs.*--pair-column"):
         read(tmp_path, table(ROWS), remembered=remember(corpus))
     with pytest.raises(InputError, match="two roles"):
         read(tmp_path, content, pair_column="claim", text_columns=["1"])
+
+
+@pytest.mark.parametrize("claim", ["A man waits for parcel {}", "{}日から荷物が届きません"])
+def test_two_columns_of_text_are_a_possible_pair(tmp_path, claim):
+    rows = [(claim.format(n), text, f"(ROOT (S (NN {text * 3!r})))", label) for n, (text, label) in enumerate(ROWS)]
+    content = table(rows, ("sentence1", "sentence2", "sentence2_parse", "gold_label"))
+    corpus = read(tmp_path, content)
+    assert pairs(corpus) == ROWS
+    assert noted(corpus, "--text-column 'sentence1' --pair-column 'sentence2'")
+    assert not noted(corpus, "parse")
+    assert not noted(read(tmp_path, content, pair_column="none"), "--pair-column")
+    assert read(tmp_path, table(rows, ("TEXT", "Text_Pair", "parse", "Label"))).inputs == [row[:2] for row in rows]
+
+
+def test_the_label_is_never_suggested_as_text(tmp_path):
+    rows = [(text, f"a question for the people who handle {label}") for text, label in ROWS]
+    corpus = read(tmp_path, table(rows, ("text", "team")))
+    assert (pairs(corpus), noted(corpus, "--text-column")) == (rows, False)
 
 
 def test_benchmarks_of_pairs_and_of_emoticons(tmp_path, monkeypatch):

@@ -26,6 +26,14 @@ def test_a_column_for_each_label(tmp_path, marks, options):
     assert (corpus.labels, corpus.multilabel, corpus.columns) == (MEANT, True, {})
 
 
+@pytest.mark.parametrize("in_one_cell", [False, True])
+def test_a_row_of_minus_ones_is_unlabelled(tmp_path, in_one_cell):
+    matrix = [[-1, -1, -1], *MATRIX[1:]]
+    corpus = read(tmp_path, beside([[row] for row in matrix], "labels") if in_one_cell else beside(matrix, *"abc"))
+    assert [row and len(row) for row in corpus.labels] == [None, 1, [], 2, 1, 1]
+    assert noted(corpus, "-1 throughout, left unlabelled: 1")
+
+
 def test_crosses_and_nested_marks(tmp_path):
     corpus = read(tmp_path, beside([["x" * x for x in row] for row in MATRIX], *"abc"))
     assert corpus.labels == [labels or None for labels in MEANT]

@@ -7,11 +7,12 @@ import gzip
 import io
 import json
 import lzma
+import re
 import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from dgl_textssl.data import read_corpus
@@ -69,6 +70,16 @@ def test_our_own_output(kind, rows):
     pytest.importorskip("openpyxl")
     WRITERS[kind](file := io.BytesIO(), ["text", "label"], [records(rows)], Notes())
     comes_back(rows, file.getvalue(), "data")
+
+
+@pytest.mark.parametrize("kind", ["csv", "excel-csv"])
+@settings(max_examples=50)
+@given(rows=st.lists(st.tuples(st.text("=+-@a;',", min_size=1), st.sampled_from(["+ve", "@tech", "-1"])), min_size=1))
+def test_our_guards_against_formulas_are_not_read_back(kind, rows):
+    assume(kind == "excel-csv" or not any(re.search("[;,]'", text) for text, _ in rows))
+    audited = [record | {"suggested_label": "=x"} for record in records(rows)]
+    WRITERS[kind](file := io.BytesIO(), ["text", "label", "suggested_label"], [audited], Notes())
+    comes_back(rows, file.getvalue(), "data.csv")
 
 
 @given(CORPORA)

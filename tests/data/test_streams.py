@@ -115,6 +115,9 @@ def test_only_a_corpus_in_memory_has_a_size_limit(tmp_path, monkeypatch):
         (b"%PDF-1.7\n", "PDF"),
         (b"<!DOCTYPE html><html>", "web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b'version: "3.1"\r\nnlu:\r\n- intent: billing\r\n  examples: |\r\n    - Refund me\r\n', "YAML"),
+        (b"---\n# tickets\nbilling:\n  - Refund me\n", "YAML"),
+        (b"SQLite format 3\0", "SQLite"),
         (b"PK\x03\x04 and nothing", "not a readable workbook"),
     ],
 )

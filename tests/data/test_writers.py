@@ -26,6 +26,15 @@ def test_csv_holds_no_formula_but_keeps_numbers():
     assert cells == ["'=x", *("'" + attack for attack in ATTACKS), "-1", "+2.5", "-", "a=b"]
 
 
+@pytest.mark.parametrize("delimiter", ",;")
+def test_an_excel_that_expects_the_other_delimiter_finds_no_formula(delimiter):
+    rows = [{"n": 1, "text": f"hello{mark}{attack};x"} for mark in ",;\n" for attack in ("=1+1", '"=1', "@A", "-2+3")]
+    WRITERS["excel-csv"](file := io.BytesIO(), ["n", "text"], [rows], Notes(), delimiter=delimiter)
+    for split_at in ",;":
+        seen = csv.reader(io.StringIO(file.getvalue().decode(), newline=""), delimiter=split_at)
+        assert not [cell for row in seen for cell in row if cell.startswith(("=", "@", "-"))]
+
+
 def test_a_workbook_holds_no_formula_and_keeps_types():
     openpyxl = pytest.importorskip("openpyxl")
     values = ["=1+1", "#N/A", "01", "\x1b[0m", 7, 10**17 + 1, date(2024, 1, 2), float("nan"), "a" * 40_000]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import arff
 
@@ -22,28 +21,20 @@ def _for_library(line: str) -> str:
     return _DATE_TYPE.sub(r"\1string", line.strip().replace("\t", " ")) if line.lstrip().startswith("@") else line
 
 
-@contextmanager
-def _located(lines: Lines) -> Iterator[None]:
-    try:
-        yield
-    except TextSSLError:  # an InputError is a ValueError too
-        raise
-    except (arff.ArffException, ValueError, OverflowError) as error:
-        raise InputError(
-            f"line {lines.number} is not valid ARFF ({type(error).__name__}); correct it, or save the data as CSV"
-        ) from None
-
-
 def read_arff(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
-    options.allow("ARFF", "encoding")
-    notes.add("Read as ARFF")
-    with _located(lines):
-        relation = arff.load(map(_for_library, lines), return_type=arff.DENSE_GEN)
-    names = [name for name, _ in relation["attributes"]]
-
     def rows() -> Iterator[Row]:
-        with _located(lines):
+        try:
+            relation = arff.load(map(_for_library, lines), return_type=arff.DENSE_GEN)
+            names = [name for name, _ in relation["attributes"]]
             for values in relation["data"]:
                 yield Row(f"line {lines.number}", dict(zip(names, values, strict=True)))
+        except TextSSLError:  # an InputError is a ValueError too
+            raise
+        except (arff.ArffException, ValueError, OverflowError) as error:
+            raise InputError(
+                f"line {lines.number} is not valid ARFF ({type(error).__name__}); correct it, or save the data as CSV"
+            ) from None
 
-    return Table(rows(), names, lambda: lines.stalled(blank_counts=False))
+    options.allow("ARFF", "encoding")
+    notes.add("Read as ARFF")
+    return Table(rows(), stalled=lambda: lines.stalled(blank_counts=False))

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from typing import Any
 
 from ...errors import InputError, LimitError
 from .. import limits
@@ -37,17 +38,10 @@ class Dialect:
                     return
                 yield line
 
-        reader = csv.reader(
-            feed(),
-            delimiter=self.delimiter,
-            quotechar=self.quote,
-            escapechar=escape,
-            skipinitialspace=self.padded,
-            strict=True,
-        )
+        style: Any = {"delimiter": self.delimiter, "quotechar": self.quote, "skipinitialspace": self.padded}
         before = csv.field_size_limit(limits.DOCUMENT_CHARACTERS)  # a global setting, so put it back
         try:
-            return next(reader)
+            return next(csv.reader(feed(), escapechar=escape, strict=True, **style))
         except csv.Error:
             return None
         finally:

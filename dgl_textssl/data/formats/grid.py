@@ -1,15 +1,15 @@
 """Rows of cells, from a delimited file or a sheet, to a table with named columns and rows of one width."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
+from operator import length_hint
 from typing import Any
 
 from ...errors import InputError, LimitError
 from .. import limits, names
-from ..table import Notes, ReadOptions, Row, Table, cell_text, drain, quoted, take_rows
-from .header import Cells, column, find_start, repeats
-from .survey import extra_header_rows
+from ..table import Notes, ReadOptions, Row, Table, cell_text, quoted, take_rows
+from .header import Cells, column, extra_header_rows, find_start, repeats
 
 
 def reach(cells: Sequence[Any]) -> int:
@@ -126,11 +126,9 @@ def grid_table(
     for (place, _), cells in zip(sample[:start], shown, strict=False):
         if any(cells):
             notes.count("Rows above the table, skipped", place)
-    if header is None:
-        notes.add(
-            "No header was found" + ("; if the first row is one, pass --header" if options.header is None else "")
-        )
-    elif options.header is None and not any(map(names.is_known, header)):
+    if header is None and options.header is None:
+        notes.add("No header was found; if the first row is one, pass --header")
+    elif header and options.header is None and not any(map(names.is_known, header)):
         notes.add(f"The header is {quoted(header)}; if that row is data, pass --no-header")
     if header is not None:
         extra = options.header_rows - 1 if options.header_rows else extra_header_rows(header, body)
@@ -145,13 +143,13 @@ def grid_table(
         raise LimitError(f"it has more than the limit of {limits.COLUMNS:,} columns; check --delimiter")
     columns = _unique((header or [""] * width)[:width])
     join = _spill_joiner(header, body, width, delimiter, notes)
-    waiting = deque(sample[len(sample) - len(body) :])
+    waiting = iter(sample[len(sample) - len(body) :])
 
     def is_header(cells: list[Any]) -> bool:
         return header is not None and all(cell_text(a).strip() == b for a, b in zip(cells, header, strict=False))
 
     def rows() -> Iterator[Row]:
-        for place, cells in chain(drain(waiting), grid):
+        for place, cells in chain(waiting, grid):
             if not cells and width > 1:
                 notes.count("Blank lines, skipped", place)
             elif 1 < width <= len(cells) and is_header(cells):
@@ -162,4 +160,4 @@ def grid_table(
                 cells = join(place, cells) if len(cells) > width else cells + [""] * (width - len(cells))
                 yield Row(place, dict(zip(columns, cells, strict=True)))
 
-    return Table(rows(), columns, lambda: not waiting and stalled(), delimiter)
+    return Table(rows(), columns, lambda: not length_hint(waiting) and stalled(), delimiter)

@@ -1,4 +1,4 @@
-"""Where a table starts and whether it has a header, judged from its first rows of stripped cells."""
+"""Where a table starts and which rows are its header, judged from its first rows of stripped cells."""
 
 import re
 from collections import Counter
@@ -12,7 +12,17 @@ Cells = list[str]
 
 _TITLE_ROWS = 30
 _WIDEST = 50  # columns that are compared
-is_number = re.compile(r"[-+]?\d[\d.,:/ -]*").fullmatch  # dates and times count too
+_NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
+_TIME = re.compile(r"\d:\d\d|\b((19|20)\d\d[-/.]\d\d?|\d\d?([-/. ]\w+[-/. ]|, )(19|20)\d\d|\d\d?/\w+/\d\d)\b")
+
+
+def is_time(cell: str) -> bool:
+    """Whether a cell is a date or a time of day. The names of a day and a month are all the words that it may have."""
+    return len(cell) <= 40 and bool(_TIME.search(cell)) and len(re.findall(r"[^\W\d]{4,}", cell)) <= 2
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or is_time(cell)
 
 
 def filled(cells: Cells) -> int:
@@ -58,8 +68,8 @@ def _is_header(row: Cells, below: Sequence[Cells], given: set[str]) -> bool:
         return stands_out and names.is_text(text)
     over_classes = sum(repeats(values) for _, values in pairs)
     over_numbers = any(len(values) > 1 and all(map(is_number, values)) for _, values in pairs)
-    names_labels = any(names.rank(cell, names.LABEL) is not None for cell in row)
-    return bool(known) or over_numbers or stands_out or names_labels or over_classes >= (1 if is_brief else 2)
+    has_names = bool(known) or any(map(names.is_label, row))
+    return has_names or over_numbers or stands_out or over_classes >= (1 if is_brief else 2)
 
 
 def named_header(rows: Sequence[Cells], options: ReadOptions) -> int | None:
@@ -93,3 +103,27 @@ def find_start(rows: Sequence[Cells], options: ReadOptions) -> tuple[int, bool]:
     # Without a header, a narrow first row may be a text that lacks its label. A title is set off or marked.
     is_set_off = start > 0 and (not any(rows[start - 1]) or rows[start - 1][0].startswith("# "))
     return start if is_set_off and usual > 1 else 0, False
+
+
+def _is_questions(header: Cells, row: Cells, below: Sequence[Cells]) -> bool:
+    """Below the header, Qualtrics writes each column's question, and SurveyMonkey the option or kind of answer."""
+    if "Open-Ended Response" in row:
+        return True
+    cells = [(cell, name, column(below, at)) for at, (cell, name) in enumerate(zip(row, header, strict=False)) if cell]
+    if any(row[len(header) :]) or any(is_number(cell) or recurs(cell, values) for cell, _, values in cells):
+        return False
+    restated = sum(names.fold(cell) == names.fold(name) for cell, name, _ in cells)  # "Start Date" below "StartDate"
+    over_numbers = sum(len(cell) > 4 and len(values) > 2 and all(map(is_number, values)) for cell, _, values in cells)
+    asks = any(
+        cell.endswith("?") and " " in cell and repeats(values) and "?" not in "".join(values)
+        for cell, _, values in cells
+    )
+    return asks or restated + over_numbers > 1
+
+
+def extra_header_rows(header: Cells, body: Sequence[Cells]) -> int:
+    """How many rows at the start of ``body`` still belong to the header."""
+    for index, row in enumerate(body[:2]):
+        if any(cell.lstrip("{\"' ").startswith("ImportId") for cell in row):  # the last that Qualtrics writes
+            return index + 1
+    return 1 if body and _is_questions(header, body[0], body[1:]) else 0

@@ -122,6 +122,18 @@ def _check_depth(place: str, value: Any) -> None:
     raise _too_deep(place)
 
 
+def _are_records(items: list[Any], may_be_lists: bool) -> bool:
+    """Lists of one length are rows, such as ``[text, label]``. Those of many lengths are the words of texts."""
+    are_rows = may_be_lists and all(isinstance(item, list) and len(item) == len(items[0]) for item in items)
+    return are_rows or all(isinstance(item, dict) for item in items)
+
+
+def _as_record(item: Any) -> dict[str, Any]:
+    if isinstance(item, list):
+        return {f"column {number}": cell for number, cell in enumerate(item, 1)}
+    return item if isinstance(item, dict) else {"text": item}
+
+
 def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
     """The records inside a file's only object, or None if that object is itself a record."""
     texts = [key for key in whole if key in options.text_columns or names.rank(key, names.TEXT[:1]) == 0]
@@ -133,17 +145,20 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):  # pandas: orient="split"
         return [whole["columns"], *whole["data"]]
     lists = {key: value for key, value in whole.items() if value and isinstance(value, list)}
-    tables = {key: value for key, value in lists.items() if all(isinstance(item, dict) for item in value)}
-    if tables and all(map(names.split_name, tables)):
-        return [{**record, "split": key} for key, records in tables.items() for record in records]
+    are_columns = any(names.is_known(key) or names.is_text(key) or key in texts for key in lists)
+    tables = {key: value for key, value in lists.items() if _are_records(value, may_be_lists=not are_columns)}
+    splits = {key: names.split_in(key) for key in tables or lists}
+    has_texts_by_split = "train" in splits.values() and all(isinstance(lists[key][0], str) for key in splits)
+    if all(splits.values()) and (tables or (has_texts_by_split and not are_columns)):
+        return [{**_as_record(item), "split": split} for key, split in splits.items() for item in lists[key]]
     if len(tables) > 1:
         raise InputError(f"it holds several lists of records ({', '.join(tables)}); save the one to read by itself")
     if tables:
         records = next(iter(tables.values()))
         has_text = any(isinstance(whole[key], str) and names.is_text(key) for key in whole)
-        return None if has_text and not any(map(names.is_text, records[0])) else records
+        return None if has_text and not any(map(names.is_text, _as_record(records[0]))) else records
     if len(lists) == len(whole):
-        if not any(names.is_known(key) or names.is_text(key) or key in texts for key in whole):
+        if not are_columns:
             return [{"text": text, "label": label} for label, members in lists.items() for text in members]
         if len(set(map(len, values))) > 1:
             raise InputError(f"its lists ({', '.join(lists)}) differ in length; give each one entry a record")

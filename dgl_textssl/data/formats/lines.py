@@ -3,20 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..streams import Lines
 from ..table import Notes, ReadOptions, Row, Table
+from .delimited import Dialect, Records
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
-
-
-def _allow_options(kind: str, options: ReadOptions) -> None:
-    """Lines have no header, so ``--no-header`` is honoured."""
-    options.allow(kind, "encoding", *(["header"] if options.header is False else []))
+_OPENING_QUOTE = re.compile(r'^"(?=__label__[^\s"]+ )')  # doccano quotes a line as if it were a cell of CSV
 
 
 def read_lines(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
-    _allow_options("plain lines", options)
+    replace(options, header=options.header or None).allow("plain lines", "encoding")  # --no-header is true of them
     notes.add("Read as plain lines, one text each")
     rows = (Row(f"line {lines.number}", {"text": line.removesuffix("\n")}) for line in lines)
     return Table(rows, ("text",), lines.stalled)
@@ -24,6 +22,7 @@ def read_lines(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
 
 def is_fasttext(sample: Sequence[str]) -> bool:
     """Whether lines carry ``__label__`` words, other than as the cells of a table with a header or commas."""
+    sample = [_OPENING_QUOTE.sub("", line) for line in sample]
     labels = [label for line in sample for label in _FASTTEXT_LABEL.findall(line)]
     first = next((line for line in sample if line.strip()), "")
     has_header = not _FASTTEXT_LABEL.search(first) and re.search(r"(?i)\blabels?\b", first) and len(first) < 60
@@ -34,13 +33,16 @@ def is_fasttext(sample: Sequence[str]) -> bool:
 
 def read_fasttext(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
     def rows() -> Iterator[Row]:
-        for line in lines:
+        texts: Iterator[tuple[str, str]] = ((f"line {lines.number}", line) for line in lines)
+        if any(map(_OPENING_QUOTE.match, lines.sample())):
+            texts = ((place, ",".join(row)) for place, row in Records(lines, Dialect(",", '"', padded=False), notes))
+        for place, line in texts:
             labels = [label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line)]
-            text = _FASTTEXT_LABEL.sub("", line).strip()
+            text = _FASTTEXT_LABEL.sub("", line).partition(" __comment__")[0].strip()
             # fastText's own scripts write "__label__1 , text".
-            yield Row(f"line {lines.number}", {"text": text.removeprefix(", "), "label": labels or None})
+            yield Row(place, {"text": text.removeprefix(", "), "label": labels or None})
 
-    _allow_options("fastText lines", options)
+    replace(options, header=options.header or None).allow("fastText lines", "encoding")
     notes.add("Read as fastText lines")
     return Table(rows(), ("text", "label"), lines.stalled)
 

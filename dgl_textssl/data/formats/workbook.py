@@ -117,10 +117,12 @@ def read_workbook(file: IO[bytes], options: ReadOptions, notes: Notes, stack: Ex
     """One sheet, or those that are named after the splits."""
     options.allow("a workbook", "sheet", "header", "header_rows")
     with parsing("workbook"):
-        members = zipfile.ZipFile(file).infolist()
-        if not any(re.fullmatch(r"xl/workbook\d*\.xml", member.filename) for member in members):
+        archive = zipfile.ZipFile(file)
+        if not (books := [name for name in archive.namelist() if re.fullmatch(r"xl/workbook\d*\.xml", name)]):
             raise InputError("it is a zip archive but no xlsx workbook; unpack it, or save it as xlsx or CSV")
-        check_expansion(file.seek(0, 2), sum(member.file_size for member in members))
+        if b"purl.oclc.org/ooxml/spreadsheetml" in archive.open(books[0]).read(2048):
+            raise InputError("it is a Strict Open XML workbook, which is not read; save it as a plain Excel workbook")
+        check_expansion(file.seek(0, 2), sum(member.file_size for member in archive.infolist()))
         workbook = _Workbook(file, stack, notes)
         sheets = workbook.choose(options)
     tables = {sheet.title: grid_table(workbook.grid(sheet), options, notes) for sheet in sheets}
