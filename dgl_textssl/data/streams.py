@@ -130,7 +130,8 @@ def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
     except (LookupError, ValueError):
         raise InputError(f"--encoding {encoding} is unknown; use a name such as utf-8, cp1252 or gb18030") from None
     notes.encoding = encoding
-    notes.add(f"Encoding: {encoding}" + ("" if encoding.startswith("utf") else _example(start)))
+    if found != "ascii":
+        notes.add(f"Encoding: {encoding}" + ("" if encoding.startswith("utf") else _example(start)))
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     line = 1
     for chunk in chain(iter(content.read, b""), [b""]):
