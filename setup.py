@@ -34,6 +34,7 @@ DEPENDENCIES = [  # scripts/check-oldest trains on these floors
     "markupsafe>=2.0.1",
     "nltk>=3.9.1",
     "numpy>=1.26",
+    "onnxruntime>=1.19.2",
     "openpyxl>=3.1",
     "packaging>=21",  # DGL imports it without declaring it
     "regex>=2022.1.18",

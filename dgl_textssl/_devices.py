@@ -1,18 +1,54 @@
 """Which device to compute on, and why a GPU cannot be used."""
 
+from __future__ import annotations
+
 import ctypes
 import os
+import sys
 import warnings
+from importlib import util
+from typing import TYPE_CHECKING
 
-import torch
-
+from ._forks import FIRST_PROCESS
+from ._install import needing_full
 from .errors import InputError, UnavailableError
 
+if TYPE_CHECKING:
+    import torch
+
 _CHOICES = "Use auto, cpu, cuda or cuda:N."
+_MOST_THREADS = 8  # unless asked for more, since a container may see all of a large host's cores
+
+
+def cpu_threads() -> int:
+    """How many threads an encoder may take: torch's number where it is loaded, and one in a forked worker."""
+    if os.getpid() != FIRST_PROCESS:
+        return 1
+    if hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
+        return torch.get_num_threads()  # type: ignore[union-attr]
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(asked), 1) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
+
+
+def prediction_device(name: str | torch.device | None) -> str:
+    """As :func:`resolve_device`, but without importing torch where the answer must be the CPU."""
+    if name == "cpu" or (name in (None, "auto") and not _may_find_gpu()):
+        return "cpu"
+    with needing_full(f"The device {name}"):
+        return str(resolve_device(name))
+
+
+def _may_find_gpu() -> bool:
+    if sys.modules.get("torch"):
+        return True
+    has_driver = driver_cuda() is not None or os.path.exists("/dev/kfd")  # the second is ROCm's
+    return has_driver and util.find_spec("torch") is not None
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:
     """``"auto"`` is a GPU where one works. Under ``torchrun`` a bare ``"cuda"`` is this process's own."""
+    import torch
+
     automatic = name is None or name == "auto"
     if automatic:
         name = "cuda" if torch.cuda.device_count() else "cpu"
@@ -66,10 +102,14 @@ def gpu_problem(index: int) -> str | None:
 
 
 def _run_a_kernel(index: int) -> None:
+    import torch
+
     torch.ones(1, device=torch.device("cuda", index)).item()
 
 
 def _diagnose(index: int, message: str) -> str:
+    import torch
+
     build, driver = f"torch {torch.__version__} is built for CUDA {torch.version.cuda}", driver_cuda()
     # Within one major version, a newer CUDA runs on an older driver.
     if driver and torch.version.cuda and driver[0] < int(torch.version.cuda.split(".")[0]):

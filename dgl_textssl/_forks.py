@@ -21,6 +21,7 @@ else:
             return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
+FIRST_PROCESS = os.getpid()
 # A fork waits until no other thread holds this. Hold it around a late import, which locks the module meanwhile.
 no_fork = threading.RLock()
 # Later hooks run first. Those of logging and thread pools must follow ours, as they take locks that a holder may need.

@@ -6,13 +6,21 @@ from contextlib import contextmanager
 
 import torch
 
-_FIRST_PROCESS = os.getpid()
+from ._forks import FIRST_PROCESS
 
 
 def survive_fork() -> None:
     """OpenMP's threads do not survive a fork, and a child that waited for them would hang. So it uses one thread."""
-    if os.getpid() != _FIRST_PROCESS and torch.get_num_threads() > 1:
+    if os.getpid() != FIRST_PROCESS and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
+
+
+@contextmanager
+def inference(device: str) -> Iterator[None]:
+    """No gradients, and full precision even inside the caller's autocast."""
+    survive_fork()
+    with torch.no_grad(), torch.autocast(torch.device(device).type, enabled=False):
+        yield
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""BERT's forward pass (Devlin et al., 2019), for inference.
+"""BERT's forward pass (Devlin et al., 2019) on torch, for inference.
 
-Importing transformers' BERT takes 3.5 s on an AMD EPYC core, longer than all the rest of a prediction. HGAT's default
-encoder and the multilingual one are plain BERTs, so they run here instead.
+Importing transformers' BERT takes seconds, longer than all the rest of a prediction. So on a GPU a plain BERT runs
+here, and on a CPU in ``onnx_bert.py``.
 """
 
 from __future__ import annotations
@@ -43,19 +43,6 @@ class Bert:
             [affine(f"encoder.layer.{layer}.{part}") for part in _LAYER_PARTS]
             for layer in range(config["num_hidden_layers"])
         ]
-
-    @classmethod
-    def load(cls, config: dict[str, Any], weights: dict[str, Tensor], device: str) -> Bert | None:
-        """The model, or None if it is anything but a plain BERT."""
-        kind = config.get("model_type"), config.get("hidden_act"), config.get("position_embedding_type", "absolute")
-        if kind != ("bert", "gelu", "absolute"):
-            return None
-        if any(config.get(key) for key in ("is_decoder", "auto_map", "quantization_config")):
-            return None
-        try:
-            return cls(config, {name.removeprefix("bert."): tensor for name, tensor in weights.items()}, device)
-        except KeyError:  # older names, which transformers knows
-            return None
 
     def __call__(self, ids: Tensor) -> Tensor:
         batch, length = ids.shape

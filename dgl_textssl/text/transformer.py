@@ -9,23 +9,26 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from importlib import metadata
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._devices import cpu_threads
 from .._forks import cached_property, no_fork
+from .._install import needing_full
 from ..errors import InputError, ModelError, UnavailableError
 from . import hub
+from .onnx_bert import OnnxBert
 from .pieces import PieceTokenizer
 from .words import TEXT_VERSION
 
 Progress = Callable[[int, int], None]
 Arrays = dict[str, np.ndarray]
 
-_CPU_BATCH_PIECES = 1024
+_CPU_BATCH_PIECES = 256
 _GPU_BATCH_PIECES = 16384
 _LONGEST_WINDOW = 256  # sentence encoders are seldom trained on more, whatever their tables of positions hold
 _HEADS = re.compile(r"(?:^|\.)pooler\.|^(?:cls|lm_head)\.")
@@ -213,11 +216,19 @@ class Transformer:
         return (network.get_encoder() if config.is_encoder_decoder else network).float().eval()
 
     @cached_property
-    def _network(self) -> Callable[[Any], Any]:
+    def _network(self) -> Callable[[np.ndarray], np.ndarray]:
         """From piece ids to last hidden states."""
-        with no_fork:
+        if self.device == "cpu" and _is_plain_bert(self.config):
+            stored = self._contents.weights if self._contents else self._weights()
+            with no_fork, self._loading(), suppress(KeyError):  # older names, which transformers knows
+                return OnnxBert(self.config, _without_prefix(stored))
+        return self._torch_network()
+
+    def _torch_network(self) -> Callable[[np.ndarray], np.ndarray]:
+        with no_fork, self._loading():
             import torch
 
+            from .._torch_state import inference
             from .bert import Bert
 
         try:
@@ -227,15 +238,25 @@ class Transformer:
                 f"Cannot use device {self.device!r} ({hub.first_line(error)}). Use 'cpu'."
             ) from error
         weights = self._weights()
-        if bert := Bert.load(self.config, _to_torch(weights), self.device):
-            return bert
-        network = self._transformers_model(weights).to(self.device)
-        return lambda ids: network(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
+        bert = None
+        if _is_plain_bert(self.config):
+            with suppress(KeyError):
+                bert = Bert(self.config, _to_torch(_without_prefix(weights)), self.device)
+        model = bert or self._transformers_model(weights).to(self.device)
+
+        def network(pieces: np.ndarray) -> np.ndarray:
+            ids = torch.tensor(pieces, device=self.device)
+            with inference(self.device):  # what is cached must not depend on the caller's autocast
+                states = bert(ids) if bert else model(ids, attention_mask=torch.ones_like(ids)).last_hidden_state
+            return states.cpu().numpy()
+
+        return network
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
         try:
-            yield
+            with needing_full(f"The encoder {self.name}"):
+                yield
         except UnavailableError:
             raise
         except ImportError as error:
@@ -261,23 +282,38 @@ class Transformer:
 
         A batch holds sequences of one length, so nothing is padded.
         """
-        import torch
-
         before, after = self.tokenizer.frame
         by_length = defaultdict(list)
         for index, sequence in enumerate(sequences):
             by_length[len(before) + len(sequence) + len(after)].append(index)
         by_length.pop(0, None)
+        batches = []
         for length, indices in sorted(by_length.items()):
             size = max(1, (_CPU_BATCH_PIECES if self.device == "cpu" else _GPU_BATCH_PIECES) // length)
-            for start in range(0, len(indices), size):
-                batch = indices[start : start + size]
-                network = self._network
-                ids = torch.tensor([[*before, *sequences[index], *after] for index in batch], device=self.device)
-                # What is cached must not depend on the caller's autocast.
-                with torch.inference_mode(), torch.autocast(ids.device.type, enabled=False):
-                    states = network(ids)
-                yield batch, states.cpu().numpy()
+            batches += [indices[start : start + size] for start in range(0, len(indices), size)]
+        if not batches:
+            return
+        network = self._network
+
+        def encode(batch: list[int]) -> tuple[list[int], np.ndarray]:
+            return batch, network(np.array([[*before, *sequences[index], *after] for index in batch]))
+
+        threads = min(cpu_threads(), len(batches)) if isinstance(network, OnnxBert) else 1  # torch has its own
+        if threads == 1:
+            yield from map(encode, batches)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                yield from pool.map(encode, batches)
+
+
+def _is_plain_bert(config: Mapping[str, Any]) -> bool:
+    kind = config.get("model_type"), config.get("hidden_act"), config.get("position_embedding_type", "absolute")
+    unusual = any(config.get(key) for key in ("is_decoder", "auto_map", "quantization_config"))
+    return kind == ("bert", "gelu", "absolute") and not unusual
+
+
+def _without_prefix(weights: Arrays) -> Arrays:
+    return {name.removeprefix("bert."): array for name, array in weights.items()}
 
 
 def _with_normalizer(text: str, settings: dict[str, bool]) -> str:
@@ -333,7 +369,7 @@ def transformers_problem() -> str | None:
         if transformers.is_torch_available():
             return None
     return (
-        f"transformers {metadata.version('transformers')} does not work with torch {torch.__version__}, "
+        f"transformers {transformers.__version__} does not work with torch {torch.__version__}, "
         "so only BERT encoders run. Run: pip install 'transformers<5'"
     )
 

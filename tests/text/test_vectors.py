@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 
 from dgl_textssl.errors import InputError, ModelError, UnavailableError
 from dgl_textssl.text import check_vectors, open_vectors, restore_vectors, store, unsuited
-from dgl_textssl.text.bert import Bert
+from dgl_textssl.text.onnx_bert import OnnxBert
 from dgl_textssl.text.transformer import Transformer
 
 WORDS = ["oil", "refinery", "n't", "oil", "中", "bank"]
@@ -39,7 +39,7 @@ def test_vectors_match_transformers_in_any_batch_and_cache_state(tiny_bert, expe
     assert_close(vectors.lookup(WORDS, lambda *call: calls.append(call), cache=True), expected)
     assert_close(vectors.lookup(WORDS[::-1], lambda *call: calls.append(call), cache=True), expected[::-1])
     assert calls == [(0, 4), (4, 4)]
-    assert isinstance(vectors._model._network, Bert)
+    assert isinstance(vectors._model._network, OnnxBert)
     assert vectors.lookup([]).shape == (0, 16)
 
 
