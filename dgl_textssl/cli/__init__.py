@@ -39,13 +39,15 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(argv: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
+    """It imports only the commands that ``argv`` names, so that ``doctor`` runs whatever is missing."""
     parser = _Parser(prog="textssl", description="Train and use graph-based text classifiers.")
     parser.add_argument("--version", action="version", version=f"textssl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
-        import_module(f"{__name__}.{name}").add_arguments(command)
+        if name in argv:
+            import_module(f"{__name__}.{name}").add_arguments(command)
     return parser
 
 
@@ -99,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), _interrupting(signals):
             warnings.showwarning = _show_warning
             warnings.simplefilter("ignore", SyntaxWarning)  # from DGL's source, if it was installed uncompiled
-            args = _parser().parse_args(argv)
+            args = _parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
             check_flags(args)
             status = import_module(f"{__name__}.{args.command}").run(args)
             sys.stdout.flush()

@@ -9,10 +9,7 @@ from collections import Counter
 from dataclasses import fields
 from typing import Any
 
-from ...data import ReadOptions
 from ...errors import InputError
-
-_READER_FLAGS = {option.name for option in fields(ReadOptions)}
 
 
 def flag(name: str) -> str:
@@ -34,7 +31,9 @@ class OnceOnly(argparse.Namespace):
     def __setattr__(self, name: str, value: Any) -> None:
         self._assignments[name] += 1  # the first assignment is the default
         if self._assignments[name] > 2 and not isinstance(value, list) and value != getattr(self, name):
-            if name in _READER_FLAGS:
+            from ...data import ReadOptions  # not at the top, since doctor must start without any dependency
+
+            if name in {option.name for option in fields(ReadOptions)}:
                 raise argparse.ArgumentError(None, f"{flag(name)} is given twice with different values; keep one")
             vars(self).setdefault("overridden", []).append(name)
         if name != "text" and "" in (value if isinstance(value, list) else [value]):
