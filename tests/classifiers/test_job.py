@@ -50,3 +50,9 @@ def test_a_run_that_an_earlier_release_began_on_an_array_resumes(tmp_path, monke
         patch.setattr(Job, "digest", lambda job, _: job.data.digest(job.request, lambda text: text))
         interrupt(model, state, np.array(TEXTS))
     assert len(model.fit(np.array(TEXTS), LABELS, checkpoint=state, resume=True).history_) == 2
+
+
+def test_a_run_keeps_a_default_that_has_changed_since_it_began(tmp_path):
+    interrupt(TextSSLClassifier(**OPTIONS, text_version=2), tmp_path / "state")
+    model = TextSSLClassifier(**OPTIONS).fit(TEXTS, LABELS, checkpoint=tmp_path / "state", resume=True)
+    assert model.settings_["text_version"] == 2 < model.fit(TEXTS, LABELS).settings_["text_version"]

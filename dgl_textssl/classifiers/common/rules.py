@@ -58,8 +58,9 @@ def check(
 
     ``validated`` says whether there is a validation set, once that is known. With ``flag``, they came as flags.
     """
-    settings, messages = with_preset(model, preset, given, pairs), {}
+    settings = with_preset(model, preset, given, pairs)
     _check_contradictions(settings, validated)
+    messages = {}
     for rule, name in product(_rules(validated), given):
         if name not in rule.names or (name in _OFF_AT_ZERO and not given[name]) or not rule.holds(settings):
             continue

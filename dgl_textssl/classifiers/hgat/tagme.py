@@ -42,7 +42,9 @@ class _Client:
         self.address, self.language = os.environ.get("TAGME_URL") or ADDRESS, language
         if not self.address.startswith(("https://", "http://")):
             raise InputError(f"TAGME_URL must start with https:// or http://. Unset it to use {ADDRESS}.")
-        self.store, self.stop, self.opener = Store("tagme"), threading.Event(), build_opener(_NoRedirects)
+        self.store = Store("tagme")
+        self.stop = threading.Event()
+        self.opener = build_opener(_NoRedirects)
         self.failure: UnavailableError | None = None
 
     def key(self, text: str) -> bytes:

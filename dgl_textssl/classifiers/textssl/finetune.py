@@ -62,7 +62,8 @@ class Windows:
         nodes = token_nodes(tokens, np.isin(tokens.ids, documents.corpus.word), by_sentence)
         share = (nodes >= 0) / np.bincount(nodes + 1)[nodes + 1]  # a node is the mean of its tokens
         spools = pieces, position, node, weight = Spool(np.int32), Spool(np.int32), Spool(np.int32), Spool(np.float32)
-        per_document, per_window, token = np.zeros(len(texts), np.int64), [], 0
+        per_document = np.zeros(len(texts), np.int64)
+        per_window, token = [], 0
         for document, text in enumerate(texts):
             for spans in filter(None, predictor.tokenizer.spans(text)):
                 own = np.arange(token, token + len(spans))
@@ -88,7 +89,8 @@ class EncoderAndNetwork(nn.Module):
 
     def __init__(self, encoder: Encoder, network: TextSSL) -> None:
         super().__init__()
-        self.network, self.encoder, self.dim = network, encoder.transformer.module(), encoder.dim
+        self.network, self.dim = network, encoder.dim
+        self.encoder = encoder.transformer.module()
         self.padding = self.encoder.config.pad_token_id or 0
         # The pieces' own vectors stay fixed, so that those which training never sees still fit the others.
         self.encoder.get_input_embeddings().requires_grad_(False)
@@ -118,7 +120,8 @@ class EncodedDocuments(Documents):
         node_ptr = offsets(self.corpus.sizes(documents))
         first_node = np.repeat(node_ptr[:-1], counts)
         lengths = all_windows.piece_ptr[windows + 1] - all_windows.piece_ptr[windows]
-        context, done = torch.zeros(node_ptr[-1], self.model.dim, device=device), 0
+        context = torch.zeros(node_ptr[-1], self.model.dim, device=device)
+        done = 0
         waiting = np.argsort(-lengths, kind="stable")  # windows of like length share a pass
         while len(waiting):
             width = lengths[waiting[0]]
@@ -148,13 +151,11 @@ class EncodedDocuments(Documents):
 
     def seconds_for(self, rows: np.ndarray, precision: str) -> float:
         """An estimate of one epoch on ``rows``, from the encoder's forward and backward pass on a sample."""
-        device, parameters = (
-            self.inputs.device,
-            [each for each in self.model.encoder.parameters() if each.requires_grad],
-        )
-        sample, seconds = self._sample_documents(rows, 2 * PASS_PIECES[device.type]), 0.0
+        device = self.inputs.device
+        parameters = [each for each in self.model.encoder.parameters() if each.requires_grad]
+        sample = self._sample_documents(rows, 2 * PASS_PIECES[device.type])
         if not (nodes := self.corpus.sizes(sample).sum()):
-            return seconds
+            return 0.0
         for _ in range(2):  # the first pass loads kernels
             start = time.perf_counter()
             with torch.enable_grad(), torch.autocast(device.type, PRECISIONS[precision], enabled=precision != "fp32"):
