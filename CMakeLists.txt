@@ -37,6 +37,7 @@ if(TEXTSSL_CPU)
     csrc/cpu/sorted.cpp
     csrc/cpu/topk_backward.cpp
     csrc/cpu/topk_forward.cpp
+    csrc/cpu/topk_tree.cpp
     csrc/text/binding.cpp
     csrc/text/graphs.cpp
     csrc/text/sentences.cpp

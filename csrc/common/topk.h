@@ -1,8 +1,8 @@
 // What the top-k kernels take and return, and their noise. dgl_textssl/ops/topk/problem.py has the same records.
-//   score[v, j] = query[v] . key[j]
+//   score[v, j] = query[v] . key[j], or with `distance`, -|query[v] - key[j]|^2
 //   index[v]    = the k candidates j with the largest score[v, j] + noise * gumbel(v, j), ties going to the lower j
 //   weight[v]   = softmax(score[v, index[v]])
-// N counts nodes, d features, E existing edges and B graphs. Matrices are row-major.
+// N counts queries, M keys, d features, E existing edges and B graphs. Matrices are row-major.
 #pragma once
 
 #include "philox.h"
@@ -13,9 +13,19 @@ namespace textssl::topk {
 constexpr int kMaxK = 64;
 constexpr float kMaxValue = 1e15f;  // of an entry of query or key, so that no score overflows
 
-// The batch's query and key are [N, d]. Its group is null where each node is its own, and it may be padded.
+// The sources' side of a batch. With one set of nodes it repeats the batch's own fields.
+struct Keys {
+  int64_t count;
+  const int64_t *ptr, *group;  // [B + 1], [M]
+  bool separate;               // they are a second set of nodes, so none is a query's own
+};
+
+// The batch's query is [N, d] and its key [M, d]. Both groups are null where each node is its own, and either side
+// may be padded.
 struct Forward {
   Batch batch;
+  Keys keys;
+  bool distance;
   int64_t width;
   int k;
   float noise;
@@ -25,17 +35,18 @@ struct Forward {
 };
 
 struct Backward {
-  int64_t nodes, width;
+  int64_t nodes, keys, width;
   int k;
-  const float *query, *key;            // [N, d]
+  bool distance;
+  const float *query, *key;            // [N, d], [M, d]
   const int64_t* index;                // [N, k]
   const float* weight;                 // [N, k]
   OutputGrad grad_score, grad_weight;  // [N, k]
-  float *grad_query, *grad_key;        // [N, d]
+  float *grad_query, *grad_key;        // [N, d], [M, d]
 
   // False for -1. The forward pass writes no other id out of range, but a caller could.
   TEXTSSL_INLINE bool has_source(int64_t slot) const {
-    return static_cast<uint64_t>(index[slot]) < static_cast<uint64_t>(nodes);
+    return static_cast<uint64_t>(index[slot]) < static_cast<uint64_t>(keys);
   }
 
   TEXTSSL_INLINE float weighted_grad(int64_t slot) const {
@@ -47,6 +58,9 @@ struct Backward {
   TEXTSSL_INLINE float score_grad(int64_t slot, float row_sum) const {
     return has_source(slot) ? grad_score[slot] + weight[slot] * (grad_weight[slot] - row_sum) : 0.0f;
   }
+
+  // A score's derivative by one feature of either end, given that feature at both.
+  TEXTSSL_INLINE float slope(float own, float other) const { return distance ? 2.0f * (other - own) : other; }
 };
 
 // -log u, of which the Gumbel noise is minus the logarithm.

@@ -14,13 +14,18 @@ inline int read_k(py::handle index) {
   return static_cast<int>(k);
 }
 
-inline Forward read_forward(const py::tuple& batch, float noise, const py::tuple& top) {
-  const int64_t nodes = extent(batch[0], 0), width = extent(batch[0], 1);
+inline Forward read_forward(const py::tuple& batch, float noise, bool distance, const py::tuple& top) {
+  const int64_t nodes = extent(batch[0], 0), keys = extent(batch[1], 0), width = extent(batch[0], 1);
   const int64_t graphs = length(batch[2]) - 1, edges = length(batch[4]);
   const int k = read_k(top[0]);
-  return {{nodes, graphs, edges, data<float>(batch[0], nodes * width), data<float>(batch[1], nodes * width),
-           data<int64_t>(batch[2], graphs + 1), batch[3].is_none() ? nullptr : data<int64_t>(batch[3], nodes),
+  const bool separate = !batch[7].is_none(), grouped = !batch[3].is_none();
+  if (!separate && keys != nodes) throw std::invalid_argument("keys without offsets reached the kernel");
+  return {{nodes, graphs, edges, data<float>(batch[0], nodes * width), data<float>(batch[1], keys * width),
+           data<int64_t>(batch[2], graphs + 1), grouped ? data<int64_t>(batch[3], nodes) : nullptr,
            data<int64_t>(batch[4], edges), data<int64_t>(batch[5], edges)},
+          {keys, data<int64_t>(batch[separate ? 7 : 2], graphs + 1),
+           grouped ? data<int64_t>(batch[separate ? 8 : 3], keys) : nullptr, separate},
+          distance,
           width,
           k,
           noise,
@@ -30,23 +35,25 @@ inline Forward read_forward(const py::tuple& batch, float noise, const py::tuple
           data<float>(top[2], nodes * k)};
 }
 
-inline Backward read_backward(const py::tuple& kept, const py::tuple& gradients) {
-  const int64_t nodes = extent(kept[0], 0), width = extent(kept[0], 1);
+inline Backward read_backward(const py::tuple& kept, bool distance, const py::tuple& gradients) {
+  const int64_t nodes = extent(kept[0], 0), keys = extent(kept[1], 0), width = extent(kept[0], 1);
   const int k = read_k(kept[2]);
   const auto upstream = [&](py::handle grad) {
     return OutputGrad{grad.is_none() ? nullptr : data<float>(grad, nodes * k)};
   };
   return {nodes,
+          keys,
           width,
           k,
+          distance,
           data<float>(kept[0], nodes * width),
-          data<float>(kept[1], nodes * width),
+          data<float>(kept[1], keys * width),
           data<int64_t>(kept[2], nodes * k),
           data<float>(kept[3], nodes * k),
           upstream(kept[4]),
           upstream(kept[5]),
           data<float>(gradients[0], nodes * width),
-          data<float>(gradients[1], nodes * width)};
+          data<float>(gradients[1], keys * width)};
 }
 
 }  // namespace textssl::topk

@@ -48,14 +48,14 @@ void bound_backward(const py::tuple& py_batch, const py::tuple& py_picked, const
   backward(batch, picked, saved, upstream, settings, threads, gradients);
 }
 
-void bound_topk_forward(const py::tuple& batch, float noise, const py::tuple& top, int threads) {
-  const topk::Forward call = topk::read_forward(batch, noise, top);
+void bound_topk_forward(const py::tuple& batch, float noise, bool distance, const py::tuple& top, int threads) {
+  const topk::Forward call = topk::read_forward(batch, noise, distance, top);
   py::gil_scoped_release unlocked;
   topk_forward(call, threads);
 }
 
-void bound_topk_backward(const py::tuple& kept, const py::tuple& gradients, int threads) {
-  const topk::Backward call = topk::read_backward(kept, gradients);
+void bound_topk_backward(const py::tuple& kept, bool distance, const py::tuple& gradients, int threads) {
+  const topk::Backward call = topk::read_backward(kept, distance, gradients);
   py::gil_scoped_release unlocked;
   topk_backward(call, threads);
 }

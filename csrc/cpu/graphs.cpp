@@ -5,8 +5,7 @@ namespace {
 
 constexpr int64_t kParallelFrom = 512;  // nodes
 
-}  // namespace
-
+// Renumbers the groups of a graph with nodes from 0, in ascending order, and returns how many there are.
 int32_t renumber(const int64_t* group, int32_t size, int32_t* label) {
   bool ascending = true;
   int32_t last = label[0] = 0;
@@ -21,6 +20,8 @@ int32_t renumber(const int64_t* group, int32_t size, int32_t* label) {
   for (int32_t node = 0; node < size; ++node) label[node] = count_up_to(distinct.data(), labels, group[node]) - 1;
   return labels;
 }
+
+}  // namespace
 
 Graphs::Graphs(const Batch& batch, const Saved& saved, const Settings& settings, int threads)
     : batch_(batch),

@@ -42,9 +42,6 @@ class Graphs {
   Buffer<float> upper_, lower_;
 };
 
-// Renumbers the groups of a graph with nodes from 0, in ascending order, and returns how many there are.
-int32_t renumber(const int64_t* group, int32_t size, int32_t* label);
-
 // A node's number within its graph.
 inline int32_t local_id(const Graph& graph, int64_t node) {
   const uint64_t local = static_cast<uint64_t>(node) - static_cast<uint64_t>(graph.first);

@@ -1,17 +1,19 @@
-// index[v] = the k candidates j with the largest query[v] . key[j] + noise * gumbel(v, j); weight = softmax(score).
-//   reads   query, key [N, d]; graph_ptr [B + 1]; group [N]; src, dst [E]; seed [B]
+// index[v] = the k candidates j with the largest score[v, j] + noise * gumbel(v, j); weight = softmax(score).
+//   reads   query [N, d]; key [M, d]; their offsets [B + 1] and groups [N], [M]; src, dst [E]; seed [B]
 //   writes  index, score, weight [N, k]
 // This file checks the batch and shares it out in pieces of 64 rows. topk_lanes.cpp does the arithmetic.
 #include <numeric>
 
-#include "graphs.h"
+#include "lanes.h"
 #include "parallel.h"
-#include "topk.h"
+#include "topk_tree.h"
 
 namespace textssl::cpu {
 namespace {
 
 constexpr double kParallelFrom = 1 << 14;  // pairs
+constexpr int kPiecesPerThread = 4;        // where rows give fewer, a piece's columns are cut into parts
+constexpr int64_t kLeastColumns = 2048;    // of a part, which starts with empty lists
 
 struct alignas(64) FeatureOfRows {
   float values[kTopkRows];
@@ -36,56 +38,128 @@ struct InEdges {
                    [&](int64_t edge, int64_t place) { src[place] = batch.src[edge]; });
   }
 
-  // Calls visit(column, row within the piece) for each edge into the piece.
+  // Calls visit(column, row within the piece) for each edge into the piece, whose graph has `keys` keys.
   template <class Visit>
-  void each(const TopkPiece& piece, Visit visit) const {
+  void each(const TopkPiece& piece, int64_t keys, Visit visit) const {
     for (int32_t row = piece.begin; row < piece.end; ++row) {
-      for (int64_t at = start[piece.first + row]; at < start[piece.first + row + 1]; ++at) {
-        if (src[at] < piece.first || src[at] >= piece.first + piece.size) throw Refused{};
-        visit(src[at] - piece.first, row - piece.begin);
+      const int64_t node = piece.first + piece.row(row);
+      for (int64_t at = start[node]; at < start[node + 1]; ++at) {
+        if (src[at] < piece.first_key || src[at] >= piece.first_key + keys) throw Refused{};
+        visit(src[at] - piece.first_key, row - piece.begin);
       }
     }
   }
+};
+
+// 32-bit labels that are equal where a query and a key are of one group.
+struct Labels {
+  Buffer<int32_t> query, key;
+
+  Labels(const topk::Forward& call, int64_t nodes, int64_t keys) : query(nodes), key(keys) {
+    const int64_t *group = call.batch.group, *key_group = call.keys.group;
+    const auto fits = [](int64_t value) { return value == static_cast<int32_t>(value); };
+    if (!group) {
+      std::iota(query.begin(), query.end(), call.keys.separate ? INT32_MIN : 0);
+      std::iota(key.begin(), key.end(), 0);
+    } else if (std::all_of(group, group + nodes, fits) && std::all_of(key_group, key_group + keys, fits)) {
+      std::copy_n(group, nodes, query.begin());
+      std::copy_n(key_group, keys, key.begin());
+    } else {
+      std::vector<int64_t> sorted(key_group, key_group + keys);
+      std::sort(sorted.begin(), sorted.end());
+      const auto label = [&](int64_t value) {
+        const int64_t rank = count_up_to(sorted.data(), keys, value);
+        return static_cast<int32_t>(rank > 0 && sorted[rank - 1] == value ? rank : 0);
+      };
+      std::transform(group, group + nodes, query.begin(), label);
+      std::transform(key_group, key_group + keys, key.begin(), label);
+    }
+  }
+};
+
+// How many of `count` rows lie in graphs.
+int64_t checked_end(const int64_t* ptr, int64_t graphs, int64_t count) {
+  if (ptr[0] != 0 || ptr[graphs] > count || !std::is_sorted(ptr, ptr + graphs + 1)) throw Refused{};
+  return ptr[graphs];
+}
+
+struct Task {
+  TopkPiece piece;
+  int32_t keys, parts;  // of its graph, and of its rows
+  int64_t lists;        // where there are several parts, which lists keep its result
 };
 
 }  // namespace
 
 void topk_forward(const topk::Forward& call, int threads) {
   const Batch& batch = call.batch;
-  const int64_t* ptr = batch.graph_ptr;
-  if (ptr[0] != 0 || !batch.ends_well(true) || !std::is_sorted(ptr, ptr + batch.graphs + 1)) throw Refused{};
-  const int64_t nodes = ptr[batch.graphs];
+  const int64_t *ptr = batch.graph_ptr, *key_ptr = call.keys.ptr;
+  const int64_t nodes = checked_end(ptr, batch.graphs, batch.nodes);
+  const Labels labels(call, nodes, checked_end(key_ptr, batch.graphs, call.keys.count));
   const InEdges existing(batch, nodes);
 
-  Buffer<int32_t> label(nodes);
-  if (!batch.group) std::iota(label.begin(), label.end(), 0);
-  std::vector<TopkPiece> pieces;
   double pairs = 0;
+  std::vector<int64_t> with_tree;
   for (int64_t graph = 0; graph < batch.graphs; ++graph) {
-    const int64_t first = ptr[graph];
-    const auto size = static_cast<int32_t>(ptr[graph + 1] - first);
-    if (batch.group && size > 0) renumber(batch.group + first, size, label.data() + first);
-    const uint64_t seed = call.noise > 0.0f ? call.seed.of(graph) : 0;
-    for (int32_t begin = 0, end; begin < size; begin = end) {
-      end = begin + std::min(kTopkRows, size - begin);
-      pieces.push_back({first, size, begin, end, seed, label.data() + first, nullptr, nullptr});
-    }
-    pairs += static_cast<double>(size) * size;
+    pairs += static_cast<double>(ptr[graph + 1] - ptr[graph]) * (key_ptr[graph + 1] - key_ptr[graph]);
+    if (KeyTree::pays(call, graph)) with_tree.push_back(graph);
+  }
+  threads = pairs < kParallelFrom ? 1 : std::max(threads, 1);
+  std::vector<std::unique_ptr<KeyTree>> trees(batch.graphs);
+  parallel_for(with_tree.size(), threads,
+               [&](int64_t at, int) { trees[with_tree[at]] = std::make_unique<KeyTree>(call, with_tree[at]); });
+
+  std::vector<Task> tasks;
+  int64_t kept_lists = 0;
+  for (int64_t graph = 0; graph < batch.graphs; ++graph) {
+    const int64_t rows = ptr[graph + 1] - ptr[graph], keys = key_ptr[graph + 1] - key_ptr[graph];
+    TopkPiece piece{};
+    piece.first = ptr[graph];
+    piece.first_key = key_ptr[graph];
+    piece.seed = call.noise > 0.0f ? call.seed.of(graph) : 0;
+    piece.label = labels.query.data() + piece.first;
+    piece.key_label = labels.key.data() + piece.first_key;
+    piece.tree = trees[graph] ? &trees[graph]->view() : nullptr;
+    do {  // a graph without queries has a piece too, which checks its keys
+      piece.begin = piece.end;
+      piece.end += std::min<int64_t>(kTopkRows, rows - piece.begin);
+      int64_t parts = 1;
+      if (threads > 1 && !piece.tree) {
+        const double share = static_cast<double>(piece.end - piece.begin) * keys / pairs;
+        parts = std::max<int64_t>(std::min<int64_t>(share * threads * kPiecesPerThread, keys / kLeastColumns), 1);
+      }
+      for (int64_t part = 0; part < parts; ++part) {
+        piece.from = keys * part / parts / 4 * 4;  // four columns share their noise's counter
+        piece.to = part + 1 < parts ? keys * (part + 1) / parts / 4 * 4 : keys;
+        tasks.push_back({piece, static_cast<int32_t>(keys), static_cast<int32_t>(parts), parts > 1 ? kept_lists++ : 0});
+      }
+    } while (piece.end < rows);
   }
 
-  threads = pairs < kParallelFrom ? 1 : std::max(threads, 1);
+  const TopkLanes& loops = *lanes().topk;
+  Buffer<TopkLists> kept(kept_lists);
   std::vector<Worker> workers(threads);
-  parallel_for(pieces.size(), threads, [&](int64_t number, int thread) {
+  parallel_for(tasks.size(), threads, [&](int64_t number, int thread) {
     Worker& worker = workers[thread];
-    TopkPiece piece = pieces[number];
+    auto [piece, keys, parts, lists] = tasks[number];
+    TopkLists own;
     worker.queries.resize(call.width);
-    worker.adjacency.resize(std::max<size_t>(worker.adjacency.size(), piece.size));
     piece.queries = worker.queries.data()->values;
-    piece.adjacency = worker.adjacency.data();
-    existing.each(piece, [&](int64_t column, int row) { worker.adjacency[column] |= uint64_t{1} << row; });
-    if (!lanes().topk->select_rows(call, piece)) throw Refused{};
-    existing.each(piece, [&](int64_t column, int) { worker.adjacency[column] = 0; });
+    piece.lists = parts > 1 ? &kept[lists] : &own;
+    if (batch.edges > 0) {
+      worker.adjacency.resize(std::max<size_t>(worker.adjacency.size(), keys));
+      piece.adjacency = worker.adjacency.data();
+      existing.each(piece, keys, [&](int64_t column, int row) { worker.adjacency[column] |= uint64_t{1} << row; });
+    }
+    if (!loops.select_rows(call, piece)) throw Refused{};
+    if (parts == 1) loops.write_rows(call, piece, 1);
+    if (batch.edges > 0) existing.each(piece, keys, [&](int64_t column, int) { worker.adjacency[column] = 0; });
   });
+  for (Task& task : tasks) {
+    if (task.parts == 1 || task.piece.from > 0) continue;
+    task.piece.lists = &kept[task.lists];
+    loops.write_rows(call, task.piece, task.parts);
+  }
 
   for (int64_t slot = nodes * call.k; slot < batch.nodes * call.k; ++slot) {
     call.index[slot] = -1;

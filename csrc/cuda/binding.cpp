@@ -71,16 +71,18 @@ void backward(Call& call, const py::tuple& picked, const py::tuple& upstream, co
   write_gradients(call);
 }
 
-void bound_topk_forward(const py::tuple& batch, float noise, const py::tuple& top, py::handle valid, py::handle memory,
-                        Queue queue) {
-  const topk::Forward call = topk::read_forward(batch, noise, top);
-  const int64_t bytes = topk_forward_bytes(call.batch.nodes, call.batch.graphs, call.batch.edges, call.k);
+void bound_topk_forward(const py::tuple& batch, float noise, bool distance, const py::tuple& top, py::handle valid,
+                        py::handle memory, Queue queue) {
+  const topk::Forward call = topk::read_forward(batch, noise, distance, top);
+  const Batch& sizes = call.batch;
+  const int64_t bytes = topk_forward_bytes(sizes.nodes, call.keys.count, sizes.graphs, sizes.edges, call.k);
   topk_forward(call, data<bool>(valid, 1), data<char>(memory, bytes), queue);
 }
 
-void bound_topk_backward(const py::tuple& kept, const py::tuple& gradients, py::handle memory, Queue queue) {
-  const topk::Backward call = topk::read_backward(kept, gradients);
-  topk_backward(call, data<char>(memory, topk_backward_bytes(call.nodes, call.width, call.k)), queue);
+void bound_topk_backward(const py::tuple& kept, bool distance, const py::tuple& gradients, py::handle memory,
+                         Queue queue) {
+  const topk::Backward call = topk::read_backward(kept, distance, gradients);
+  topk_backward(call, data<char>(memory, topk_backward_bytes(call.nodes, call.keys, call.width, call.k)), queue);
 }
 
 }  // namespace

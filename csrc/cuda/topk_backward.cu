@@ -1,8 +1,9 @@
 // g[v, i]       = grad_score[v, i] + weight[v, i] (grad_weight[v, i] - sum over i' of weight[v, i'] grad_weight[v, i'])
 // grad_query[v] = the sum over i of g[v, i] key[index[v, i]]
 // grad_key[j]   = the sum of g[v, i] query[v] over index[v, i] = j
-//   reads   query, key [N, d]; index, weight, grad_score, grad_weight [N, k]
-//   writes  grad_query, grad_key [N, d]
+// With `distance`, twice the difference from the node's own row stands for the other end's row.
+//   reads   query [N, d]; key [M, d]; index, weight, grad_score, grad_weight [N, k]
+//   writes  grad_query [N, d]; grad_key [M, d]
 //
 // Many rows add to one key. Atomic sums of floats would vary with their order, and a sort by key would cost launches
 // and leave a hub to one warp. So each key's terms are added as 64-bit integers, whose sum has no order, in a unit
@@ -25,23 +26,36 @@ struct Terms {
 };
 
 struct Work : topk::Backward {
-  Terms* terms;             // [N] of each key
-  unsigned long long* sum;  // [N, d]
+  Terms* terms;             // [M] of each key
+  unsigned long long* sum;  // [M, d]
   float* grad;              // [N, k] g
 };
 
-// Writes g and grad_query, measures each key's terms and clears the sums.
+// Writes g and grad_query, and measures each key's terms.
 __global__ void __launch_bounds__(kBlock) rows_kernel(Queue, Work work) {
   __shared__ float grads[kBlock / 32][topk::kMaxK];
   const Tile<32> tile;
   const int64_t node = tile.number(), width = work.width, first = node * work.k;
   if (node >= work.nodes) return;
-  float row_sum = 0.0f, largest = 0.0f, *grad = grads[threadIdx.x / 32];
+  const float* query = work.query + node * width;
+  float row_sum = 0.0f, *grad = grads[threadIdx.x / 32];
   for (int place = tile.lane; place < work.k; place += 32) row_sum += work.weighted_grad(first + place);
-  for (int64_t i = tile.lane; i < width; i += 32) largest = larger(largest, fabsf(work.query[node * width + i]));
   row_sum = tile.sum(row_sum);
-  largest = tile.max(largest);
+  // The largest magnitude that a key's gradient gets from this query, before g. A product's is the same for all keys.
+  const auto largest_slope = [&](int64_t source) {
+    float largest = 0.0f;
+    for (int64_t i = tile.lane; i < width; i += 32) {
+      largest = larger(largest, fabsf(work.slope(work.distance ? work.key[source * width + i] : 0.0f, query[i])));
+    }
+    return tile.max(largest);
+  };
+  const float shared = work.distance ? 0.0f : largest_slope(0);
+  for (int place = 0; work.distance && place < work.k; ++place) {
+    const float largest = work.has_source(first + place) ? largest_slope(work.index[first + place]) : 0.0f;
+    if (tile.lane == place % 32) grad[place] = largest;  // the same lane reads it below
+  }
   for (int place = tile.lane; place < work.k; place += 32) {
+    const float largest = work.distance ? grad[place] : shared;
     work.grad[first + place] = grad[place] = work.score_grad(first + place, row_sum);
     if (!work.has_source(first + place)) continue;
     Terms& terms = work.terms[work.index[first + place]];
@@ -52,10 +66,10 @@ __global__ void __launch_bounds__(kBlock) rows_kernel(Queue, Work work) {
   for (int64_t i = tile.lane; i < width; i += 32) {
     float sum = 0.0f;
     for (int place = 0; place < work.k; ++place) {
-      if (work.has_source(first + place)) sum = fmaf(grad[place], work.key[work.index[first + place] * width + i], sum);
+      if (!work.has_source(first + place)) continue;
+      sum = fmaf(grad[place], work.slope(query[i], work.key[work.index[first + place] * width + i]), sum);
     }
     work.grad_query[node * width + i] = sum;
-    work.sum[node * width + i] = 0;
   }
 }
 
@@ -69,7 +83,8 @@ __global__ void __launch_bounds__(kBlock) scatter_kernel(Queue, Work work) {
     const Terms terms = work.terms[source];
     const float grad = work.grad[slot];
     for (int64_t i = tile.lane; i < width && terms.finite(); i += 32) {
-      const auto term = static_cast<long long>(ldexpf(grad * work.query[node * width + i], terms.shift()));
+      const float slope = work.slope(work.distance ? work.key[source * width + i] : 0.0f, work.query[node * width + i]);
+      const auto term = static_cast<long long>(ldexpf(grad * slope, terms.shift()));
       atomicAdd(work.sum + source * width + i, static_cast<unsigned long long>(term));
     }
   }
@@ -78,7 +93,7 @@ __global__ void __launch_bounds__(kBlock) scatter_kernel(Queue, Work work) {
 __global__ void __launch_bounds__(kBlock) keys_kernel(Queue, Work work) {
   const Tile<32> tile;
   const int64_t node = tile.number(), width = work.width;
-  if (node >= work.nodes) return;
+  if (node >= work.keys) return;
   const Terms terms = work.terms[node];
   for (int64_t at = node * width + tile.lane; at < (node + 1) * width; at += 32) {
     const auto sum = static_cast<float>(static_cast<long long>(work.sum[at]));
@@ -88,19 +103,19 @@ __global__ void __launch_bounds__(kBlock) keys_kernel(Queue, Work work) {
 
 }  // namespace
 
-int64_t topk_backward_bytes(int64_t nodes, int64_t width, int k) {
+int64_t topk_backward_bytes(int64_t nodes, int64_t keys, int64_t width, int k) {
   static_assert(sizeof(Terms) == 8);
-  return 8 * nodes * (1 + width + (k + 1) / 2);
+  return 8 * (keys * (1 + width) + nodes * ((k + 1) / 2));
 }
 
 void topk_backward(const topk::Backward& call, char* memory, const Queue& queue) {
   Terms* terms = reinterpret_cast<Terms*>(memory);
-  auto* sum = reinterpret_cast<unsigned long long*>(terms + call.nodes);
-  const Work work{call, terms, sum, reinterpret_cast<float*>(sum + call.nodes * call.width)};
-  begin_pass(queue, terms, call.nodes * sizeof(Terms));
+  auto* sum = reinterpret_cast<unsigned long long*>(terms + call.keys);
+  const Work work{call, terms, sum, reinterpret_cast<float*>(sum + call.keys * call.width)};
+  begin_pass(queue, terms, 8 * call.keys * (1 + call.width));
   launch(rows_kernel, call.nodes * 32, queue, work);
   launch(scatter_kernel, call.nodes * 32, queue, work);
-  launch(keys_kernel, call.nodes * 32, queue, work);
+  launch(keys_kernel, call.keys * 32, queue, work);
 }
 
 }  // namespace textssl::cuda

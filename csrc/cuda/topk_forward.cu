@@ -1,5 +1,5 @@
-// index[v] = the k candidates j with the largest query[v] . key[j] + noise * gumbel(v, j); weight = softmax(score).
-//   reads   query, key [N, d]; graph_ptr [B + 1]; group [N]; src, dst [E]; seed [B]
+// index[v] = the k candidates j with the largest score[v, j] + noise * gumbel(v, j); weight = softmax(score).
+//   reads   query [N, d]; key [M, d]; their offsets [B + 1] and groups [N], [M]; src, dst [E]; seed [B]
 //   writes  index, score, weight [N, k]; valid [1]
 //
 // A block takes 64 rows of one graph and streams its keys through shared memory, 64 columns at a time. A thread sums
@@ -19,10 +19,9 @@ static_assert(kBlock == kSide / 4 * kListLanes && kSide == 4 * kListLanes && top
 
 // Few, large graphs have too few tiles of rows to fill a GPU, so several blocks share out each tile's columns.
 // The result does not depend on this number.
-int splits_for(int64_t nodes, int64_t graphs) {
+int splits_for(int64_t nodes, int64_t keys, int64_t graphs) {
   constexpr int64_t kEnoughBlocks = 1024, kLeastColumns = 512;
-  const int64_t wanted = kEnoughBlocks / (nodes / kSide + 1),
-                allowed = nodes / (graphs + (graphs == 0)) / kLeastColumns;
+  const int64_t wanted = kEnoughBlocks / (nodes / kSide + 1), allowed = keys / (graphs + (graphs == 0)) / kLeastColumns;
   const int64_t splits = wanted < allowed ? wanted : allowed;
   return splits > 1 ? static_cast<int>(splits) : 1;
 }
@@ -42,7 +41,7 @@ struct Work : topk::Forward {
   int64_t slots;
   int bits, splits;
 
-  TEXTSSL_DEVICE Code edge_code(int64_t src, int64_t dst) const { return dst * batch.nodes + src + 1; }
+  TEXTSSL_DEVICE Code edge_code(int64_t src, int64_t dst) const { return dst * keys.count + src + 1; }
   TEXTSSL_DEVICE int64_t home(Code edge) const { return edge * 0x9E3779B97F4A7C15ull >> (64 - bits); }
 
   TEXTSSL_DEVICE void add_edge(int64_t src, int64_t dst) const {
@@ -53,8 +52,8 @@ struct Work : topk::Forward {
     }
   }
 
-  TEXTSSL_DEVICE bool is_candidate(int64_t src, int64_t dst) const {
-    if (batch.group ? batch.group[src] == batch.group[dst] : src == dst) return false;
+  TEXTSSL_DEVICE bool is_candidate(uint32_t src, uint32_t dst) const {
+    if (batch.group ? keys.group[src] == batch.group[dst] : !keys.separate && src == dst) return false;
     if (batch.edges == 0) return true;
     const Code edge = edge_code(src, dst);
     for (int64_t at = home(edge);; at = (at + 1) & (slots - 1)) {
@@ -64,26 +63,38 @@ struct Work : topk::Forward {
   }
 };
 
+// Adds one feature's part to a score.
+TEXTSSL_DEVICE float add_feature(bool distance, float query, float key, float score) {
+  return distance ? fmaf(key - query, query - key, score) : fmaf(query, key, score);
+}
+
+// Checks thread `at`'s share of the queries or the keys, and returns how many of them lie in graphs.
+TEXTSSL_DEVICE int64_t check_side(const Work& work, const float* values, const int64_t* ptr, int64_t count, int64_t at,
+                                  bool& good) {
+  const int64_t graphs = work.batch.graphs, end = ptr[graphs], used = end < 0 ? 0 : end < count ? end : count;
+  if (at < used * work.width) good &= fabsf(values[at]) <= topk::kMaxValue;
+  if (at == 0) good &= ptr[0] == 0 && end <= count;
+  if (at < graphs) good &= ptr[at] <= ptr[at + 1];
+  return used;
+}
+
 // Checks every input value, trusting none, and enters the edges in their table.
 __global__ void __launch_bounds__(kBlock) check_kernel(Queue, Work work) {
   const Batch& batch = work.batch;
-  const int64_t at = thread_number(), end = batch.graph_ptr[batch.graphs];
-  const int64_t nodes = end < 0 ? 0 : end < batch.nodes ? end : batch.nodes;
+  const int64_t at = thread_number();
   bool good = true;
-  if (at < nodes * work.width)
-    good = fabsf(batch.query[at]) <= topk::kMaxValue && fabsf(batch.key[at]) <= topk::kMaxValue;
-  if (at == 0) good &= batch.graph_ptr[0] == 0 && batch.ends_well(true);
-  if (at < batch.graphs) good &= batch.graph_ptr[at] <= batch.graph_ptr[at + 1];
+  const int64_t nodes = check_side(work, batch.query, batch.graph_ptr, batch.nodes, at, good);
+  const int64_t keys = check_side(work, batch.key, work.keys.ptr, work.keys.count, at, good);
   if (at < batch.edges && !batch.is_padding(at)) {
     const int64_t src = batch.src[at], dst = batch.dst[at];
-    good &= src >= 0 && src < nodes && dst >= 0 && dst < nodes &&
-            count_up_to(batch.graph_ptr, batch.graphs, src) == count_up_to(batch.graph_ptr, batch.graphs, dst);
+    good &= src >= 0 && src < keys && dst >= 0 && dst < nodes &&
+            count_up_to(work.keys.ptr, batch.graphs, src) == count_up_to(batch.graph_ptr, batch.graphs, dst);
     if (good) work.add_edge(src, dst);
   }
   if (!good) *work.refused = 1;
 }
 
-// Writes one node's row of the result from its list. `first` is the first node of its graph.
+// Writes one node's row of the result from its list. `first` is the first key of its graph.
 template <int Slots>
 TEXTSSL_DEVICE void write_row(const Work& work, const Tile<kListLanes>& tile, const List<Slots>& list, int64_t node,
                               int64_t first) {
@@ -96,7 +107,7 @@ TEXTSSL_DEVICE void write_row(const Work& work, const Tile<kListLanes>& tile, co
       const float* query = work.batch.query + node * work.width;
       const float* key = work.batch.key + (first + column_of(code)) * work.width;
       score[slot] = 0.0f;
-      for (int64_t i = 0; i < work.width; ++i) score[slot] = fmaf(query[i], key[i], score[slot]);
+      for (int64_t i = 0; i < work.width; ++i) score[slot] = add_feature(work.distance, query[i], key[i], score[slot]);
     }
     top = larger(top, score[slot]);
   }
@@ -131,9 +142,15 @@ TEXTSSL_DEVICE void stage(Staged& to, const float* matrix, int32_t rows, int64_t
   }
 }
 
+// Where a graph's queries and keys begin, and how many keys it has. Node numbers are below 2^31, so 32 bits hold them
+// with room for a step, and spare registers.
+struct Place {
+  uint32_t first, first_key, size;
+};
+
 // Offers one row's list this thread's four columns, which begin at `column`.
 template <int Slots>
-TEXTSSL_DEVICE void offer_row(const Work& work, const Tile<kListLanes>& tile, Graph graph, uint64_t seed, uint32_t row,
+TEXTSSL_DEVICE void offer_row(const Work& work, const Tile<kListLanes>& tile, Place graph, uint64_t seed, uint32_t row,
                               uint32_t column, const float (&score)[4], List<Slots>& list) {
   const bool noisy = work.noise > 0.0f;
   const float floor = value_of(list.floor);
@@ -143,8 +160,8 @@ TEXTSSL_DEVICE void offer_row(const Work& work, const Tile<kListLanes>& tile, Gr
 #pragma unroll
   for (int c = 0; c < 4; ++c) {
     const float bound = noisy ? score[c] + work.noise * topk::gumbel_bound<float>(words.pick(c)) : score[c];
-    if (bound < floor || column + c >= static_cast<uint32_t>(graph.size) ||
-        !work.is_candidate(graph.first + column + c, graph.first + row)) {
+    if (bound < floor || column + c >= graph.size ||
+        !work.is_candidate(graph.first_key + column + c, graph.first + row)) {
       continue;
     }
     const float value = noisy ? score[c] - work.noise * logf(topk::exponential<float>(words.pick(c))) : score[c];
@@ -155,37 +172,39 @@ TEXTSSL_DEVICE void offer_row(const Work& work, const Tile<kListLanes>& tile, Gr
 
 // Graph b owns the tiles from graph_ptr[b] / 64 + b, which leaves it enough without a count on the host.
 // The padding nodes count as graph B, with no columns.
-template <int Slots>
+template <int Slots, bool Distance>
 __global__ void __launch_bounds__(kBlock, Slots == 1 ? 2 : 1) select_kernel(Queue, Work work) {
   __shared__ Staged queries, keys;
   const Batch& batch = work.batch;
   if (thread_number() == 0) *work.valid = *work.refused == 0;
   if (*work.refused != 0) {
     for (int64_t at = thread_number(); at < batch.nodes * work.k; at += static_cast<int64_t>(gridDim.x) * kBlock) {
-      work.index[at] = at / work.k;
+      work.index[at] = at / work.k < work.keys.count ? at / work.k : work.keys.count - 1;
       work.score[at] = work.weight[at] = NAN;
     }
     return;
   }
-  const int64_t number = blockIdx.x / work.splits, split = blockIdx.x % work.splits, *ptr = batch.graph_ptr;
+  const uint32_t number = blockIdx.x / work.splits, split = blockIdx.x % work.splits;
+  const int64_t* ptr = batch.graph_ptr;
   const int64_t index = count_while(batch.graphs + 1, [=](int64_t b) { return ptr[b] / kSide + b <= number; }) - 1;
-  const Graph graph = index < batch.graphs ? graph_at(batch, index) : Graph{index, ptr[index], 0};
-  // Numbers within a graph are below 2^31, so 32 bits hold them with room for a step, and spare registers.
-  const uint32_t size = graph.size, rows = index < batch.graphs ? size : batch.nodes - graph.first;
-  const uint32_t begin = (number - graph.first / kSide - index) * kSide;
+  const bool real = index < batch.graphs;
+  const uint32_t first = ptr[index], rows = (real ? ptr[index + 1] : batch.nodes) - first;
+  const uint32_t first_key = work.keys.ptr[index], size = real ? work.keys.ptr[index + 1] - first_key : 0;
+  const uint32_t begin = (number - first / kSide - index) * kSide;
   if (begin >= rows) return;
 
   const Tile<kListLanes> tile;
   const int quad = threadIdx.x / kListLanes;
   const uint32_t row = begin + 4 * quad;
-  const uint64_t seed = work.noise > 0.0f && graph.size > 0 ? work.seed.of(index) : 0;
+  __shared__ uint64_t seed;  // in registers it would spill; it is read only after a barrier
+  if (threadIdx.x == 0) seed = work.noise > 0.0f && size > 0 ? work.seed.of(index) : 0;
   List<Slots> lists[4];
   for (uint32_t column = split * kSide; column < size; column += work.splits * kSide) {
     float score[4][4] = {};
     for (int64_t start = 0; start < work.width; start += kDepth) {
       __syncthreads();
-      stage(queries, batch.query + (graph.first + begin) * work.width, rows - begin, work.width, start);
-      stage(keys, batch.key + (graph.first + column) * work.width, size - column, work.width, start);
+      stage(queries, batch.query + (first + begin) * work.width, rows - begin, work.width, start);
+      stage(keys, batch.key + (first_key + column) * work.width, size - column, work.width, start);
       __syncthreads();
       if (row >= rows) continue;
 #pragma unroll 8
@@ -193,19 +212,20 @@ __global__ void __launch_bounds__(kBlock, Slots == 1 ? 2 : 1) select_kernel(Queu
         const Four query = queries[i][quad], key = keys[i][tile.lane];
 #pragma unroll
         for (int at = 0; at < 16; ++at)
-          score[at / 4][at % 4] = fmaf(query.at[at / 4], key.at[at % 4], score[at / 4][at % 4]);
+          score[at / 4][at % 4] = add_feature(Distance, query.at[at / 4], key.at[at % 4], score[at / 4][at % 4]);
       }
     }
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
-      if (row + r < rows) offer_row(work, tile, graph, seed, row + r, column + 4 * tile.lane, score[r], lists[r]);
+      if (row + r >= rows) continue;
+      offer_row(work, tile, {first, first_key, size}, seed, row + r, column + 4 * tile.lane, score[r], lists[r]);
     }
   }
 #pragma unroll
   for (int r = 0; r < 4; ++r) {
     if (row + r >= rows) continue;
-    const int64_t node = graph.first + row + r;
-    if (work.splits == 1) write_row(work, tile, lists[r], node, graph.first);
+    const int64_t node = first + row + r;
+    if (work.splits == 1) write_row(work, tile, lists[r], node, first_key);
 #pragma unroll
     for (int slot = 0; slot < Slots; ++slot) {
       const int place = tile.lane * Slots + slot;
@@ -226,27 +246,30 @@ __global__ void __launch_bounds__(kBlock) merge_kernel(Queue, Work work) {
     Code codes[1] = {start + tile.lane < count ? work.partial[node * count + start + tile.lane] : 0};
     list.offer(tile, codes, work.k);
   }
-  write_row(work, tile, list, node, graph_of(work.batch, node).first);
+  write_row(work, tile, list, node, work.keys.ptr[graph_of(work.batch, node).index]);
 }
 
 }  // namespace
 
-int64_t topk_forward_bytes(int64_t nodes, int64_t graphs, int64_t edges, int k) {
-  const int splits = splits_for(nodes, graphs);
+int64_t topk_forward_bytes(int64_t nodes, int64_t keys, int64_t graphs, int64_t edges, int k) {
+  const int splits = splits_for(nodes, keys, graphs);
   return (1 + (int64_t{1} << table_bits(edges)) + (splits > 1 ? nodes * splits * k : 0)) * sizeof(Code);
 }
 
 void topk_forward(const topk::Forward& call, bool* valid, char* memory, const Queue& queue) {
   const Batch& batch = call.batch;
-  const int bits = table_bits(batch.edges);
+  const int bits = table_bits(batch.edges), splits = splits_for(batch.nodes, call.keys.count, batch.graphs);
   const int64_t slots = int64_t{1} << bits;
   Code* codes = reinterpret_cast<Code*>(memory);
-  const Work work{call, codes, codes + 1, codes + 1 + slots, valid, slots, bits, splits_for(batch.nodes, batch.graphs)};
+  const Work work{call, codes, codes + 1, codes + 1 + slots, valid, slots, bits, splits};
   const bool small = call.k <= kListLanes;
   begin_pass(queue, memory, (1 + slots) * sizeof(Code));
-  launch(check_kernel, std::max({batch.nodes * call.width, batch.edges, batch.graphs + 1}), queue, work);
+  const int64_t entries = std::max(batch.nodes, call.keys.count) * call.width;
+  launch(check_kernel, std::max({entries, batch.edges, batch.graphs + 1}), queue, work);
   const int64_t tiles = batch.nodes / kSide + batch.graphs + 1;
-  launch_blocks(small ? select_kernel<1> : select_kernel<4>, tiles * work.splits, kBlock, queue, work);
+  const auto by_product = small ? select_kernel<1, false> : select_kernel<4, false>;
+  const auto by_distance = small ? select_kernel<1, true> : select_kernel<4, true>;
+  launch_blocks(call.distance ? by_distance : by_product, tiles * work.splits, kBlock, queue, work);
   if (work.splits > 1) launch(small ? merge_kernel<1> : merge_kernel<4>, batch.nodes * kListLanes, queue, work);
 }
 

@@ -3,8 +3,8 @@
 from . import backends, self_check
 from .selection import Selection
 from .threshold import SKIP_FROM, select_edges
-from .topk import TopK, select_topk
+from .topk import TopK, knn, knn_graph, select_topk
 
-__all__ = ["SKIP_FROM", "Selection", "TopK", "select_edges", "select_topk"]
+__all__ = ["SKIP_FROM", "Selection", "TopK", "knn", "knn_graph", "select_edges", "select_topk"]
 
 backends.check_with(self_check.fault)

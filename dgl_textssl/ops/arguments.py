@@ -1,7 +1,10 @@
 """Checks the arguments that edge selectors share, and brings them to the device."""
 
+import contextlib
 import math
 import numbers
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +13,8 @@ from torch import Tensor
 from ..errors import InputError, LimitError
 
 MAX_NODES = 2**31 - 1  # node numbers are 32-bit words of Philox's counter
+MAX_COUNT = 2**48
+ALWAYS_FITS = 2**28  # bytes
 _INTEGERS = frozenset({torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8})
 
 
@@ -38,8 +43,9 @@ def as_ids(ids: Tensor, device: torch.device) -> Tensor:
 
 def as_floats(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
     """Both as float32, or as float64 if either is."""
-    if query.shape[0] > MAX_NODES:
-        raise LimitError(f"One call takes at most {MAX_NODES:,} nodes, not {query.shape[0]:,}. Split the batch.")
+    for nodes in query.shape[0], key.shape[0]:
+        if nodes > MAX_NODES:
+            raise LimitError(f"One call takes at most {MAX_NODES:,} nodes, not {nodes:,}. Split the batch.")
     if query.dtype is key.dtype is torch.float32:
         return query, key
     dtype = torch.float64 if torch.float64 in (query.dtype, key.dtype) else torch.float32
@@ -61,10 +67,10 @@ def read_integers(name: str, value: Any) -> Tensor:
     return value
 
 
-def read_offsets(graph_ptr: Any) -> Tensor:
-    graph_ptr = read_integers("graph_ptr", graph_ptr)
+def read_offsets(graph_ptr: Any, name: str = "graph_ptr") -> Tensor:
+    graph_ptr = read_integers(name, graph_ptr)
     if graph_ptr.shape[0] == 0:
-        raise InputError("graph_ptr is empty. Give B + 1 offsets for B graphs, the first being 0.")
+        raise InputError(f"{name} is empty. Give B + 1 offsets for B graphs, the first being 0.")
     return graph_ptr
 
 
@@ -79,6 +85,20 @@ def read_backend(backend: str) -> str:
     if backend not in ("auto", "fused", "torch"):
         raise InputError(f"backend must be 'auto', 'fused' or 'torch', not {backend!r}.")
     return backend
+
+
+def read_search(search: str) -> str:
+    if search not in ("exact", "approximate"):
+        raise InputError(f"search must be 'exact' or 'approximate', not {search!r}.")
+    return search
+
+
+def read_count(name: str, value: Any, things: str, least: int, most: float = MAX_COUNT) -> Any:
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral, torch.SymInt)) or value < least:
+        raise InputError(f"{name} must be a number of {things}, whole and {least} or more, not {value!r}.")
+    if not isinstance(value, torch.SymInt) and value > most:
+        raise LimitError(f"{name} is over {most:,}, and no memory holds so many {things}. Lower it.")
+    return value if isinstance(value, (int, torch.SymInt)) else int(value)
 
 
 def read_edges(edges: Any, query: Tensor) -> tuple[Tensor, Tensor]:
@@ -119,34 +139,69 @@ def read_seed(seed: Any, graphs: int, device: torch.device | str) -> Tensor:
     return seed
 
 
-def check_offsets(graph_ptr: Tensor, nodes: int, padded: bool) -> int:
+def refuse_batch_vector(name: str, offsets: Tensor, nodes: int) -> None:
+    """Read as offsets, each node's graph number would make most nodes padding. Only a suspect length costs a wait."""
+    if len(offsets) == nodes > 2 and not is_capturing(offsets) and offsets[-1] < nodes:
+        raise InputError(
+            f"{name} has an entry for each of the {nodes} nodes, as PyG's batch vector has, but it takes B + 1 offsets "
+            "for B graphs. Pass data.ptr, or 0 followed by batch.bincount().cumsum(0)."
+        )
+
+
+def check_offsets(graph_ptr: Tensor, nodes: int, padded: bool, name: str = "graph_ptr") -> int:
     """Check the values of ``graph_ptr``, which waits for a GPU, and return the number of nodes in its graphs."""
     end = int(graph_ptr[-1])
     ends_well = end <= nodes if padded else end == nodes
     if graph_ptr[0] != 0 or not ends_well or (graph_ptr[1:] < graph_ptr[:-1]).any():
         raise InputError(
-            f"graph_ptr must start at 0, never decrease and end at {'or before ' * padded}the number of nodes, "
+            f"{name} must start at 0, never decrease and end at {'or before ' * padded}the number of nodes, "
             f"{nodes}; it is {graph_ptr.cpu().numpy()}. Use 0 followed by the cumulative sum of the graphs' sizes."
         )
     return end
 
 
-def check_edges(src: Tensor, dst: Tensor, graph_ptr: Tensor, padded: bool) -> None:
+def check_edges(src: Tensor, dst: Tensor, src_ptr: Tensor, dst_ptr: Tensor, padded: bool) -> None:
     """Check that each edge lies within one graph, or is padding. This waits for a GPU."""
 
     def first(bad: Tensor) -> str:
         edge = int(bad.nonzero()[0])
         return f"Edge {edge} ({int(src[edge])} -> {int(dst[edge])})"
 
-    nodes = int(graph_ptr[-1])
-    bad = (src < 0) | (src >= nodes) | (dst < 0) | (dst >= nodes)
+    sources, nodes = int(src_ptr[-1]), int(dst_ptr[-1])
+    bad = (src < 0) | (src >= sources) | (dst < 0) | (dst >= nodes)
     if padded:
         bad &= (src != -1) | (dst != -1)
     if bad.any():
-        raise InputError(f"{first(bad)} is out of range: node ids must be at least 0 and below {nodes}.")
-    bad = torch.bucketize(src, graph_ptr, right=True) != torch.bucketize(dst, graph_ptr, right=True)
+        limit = nodes if sources == nodes else f"{sources} in src and {nodes} in dst"
+        raise InputError(f"{first(bad)} is out of range: node ids must be at least 0 and below {limit}.")
+    bad = torch.bucketize(src, src_ptr, right=True) != torch.bucketize(dst, dst_ptr, right=True)
     if bad.any():
         raise InputError(
             f"{first(bad)} crosses from one graph to another. "
             "Number the nodes through the whole batch, in the order of graph_ptr."
         )
+
+
+def fits(size: float, device: torch.device) -> bool:
+    return size <= ALWAYS_FITS or size <= _memory(device)
+
+
+def check_fits(size: int, device: torch.device, cause: str, remedy: str) -> None:
+    """Refuse a result of ``size`` bytes that is larger than the device's memory."""
+    if not fits(size, device):
+        raise LimitError(
+            f"{cause}, which need {size / 1e9:,.1f} GB of memory where there is {_memory(device) / 1e9:,.1f} GB. "
+            f"{remedy}"
+        )
+
+
+def _memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for container_limit in "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes":
+        with contextlib.suppress(ValueError, OSError):
+            limits.append(int(Path(container_limit).read_text()))
+    return min(limits, default=2**36)

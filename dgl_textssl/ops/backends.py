@@ -18,7 +18,7 @@ from .cuda import CudaKernel
 
 Kernel = CpuKernel | CudaKernel
 
-ABI = 7  # kAbi of csrc/common/problem.h
+ABI = 8  # kAbi of csrc/common/problem.h
 REBUILD = "run `pip install -e .` again in the source folder, or reinstall dgl_textssl"
 
 _warned: set[str] = set()

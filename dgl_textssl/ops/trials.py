@@ -16,7 +16,7 @@ from .entropy import mean_entropy
 from .messages import gather_messages
 from .readout import readout
 from .threshold import select_edges, select_padded
-from .topk import select_topk_unchecked
+from .topk import select_nearest, select_topk_unchecked
 
 Results = Iterator[tuple[str, Tensor]]
 
@@ -97,6 +97,13 @@ def _select_topk(device: torch.device, drops: bool) -> Results:
         group = graphs.group if k == 3 else None
         edges = graphs.src, graphs.dst
         top = select_topk_unchecked(query, key, graphs.ptr, k, group=group, edges=edges, noise=noise, seed=graphs.seed)
+        yield from graphs.results(top._asdict(), query=query, key=key)
+
+    graphs = _Graphs(SMALL, device)
+    key_ptr = graphs.tensor(np.array([0, 9, 12, 12, 80]))
+    query, key = graphs.floats(graphs.nodes, 4), graphs.floats(82, 4)
+    for k in 3, 20:
+        top = select_nearest(query, key, graphs.ptr, k, key_ptr=key_ptr, raises=False)
         yield from graphs.results(top._asdict(), query=query, key=key)
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 
 from dgl_textssl.ops import TopK, philox, select_topk
+from dgl_textssl.ops.topk import select_nearest
 
 
 @dataclass
@@ -16,10 +17,13 @@ class Case:
     group: torch.Tensor | None
     edges: torch.Tensor
     seed: torch.Tensor
+    key_ptr: torch.Tensor | None = None  # with it, group is a pair
+    distance: bool = False
 
     def run(self, select, k, **options):
         """``select`` is the fixture of that name."""
-        options = {"op": select_topk, "group": self.group, "edges": self.edges, "seed": self.seed, **options}
+        own = {"group": self.group, "edges": self.edges, "seed": self.seed, "key_ptr": self.key_ptr}
+        options = {"op": select_nearest if self.distance else select_topk, **own, **options}
         return select(self.query, self.key, self.graph_ptr, k=k, **options)
 
     def with_gradients(self, dtype=torch.float32):
@@ -54,21 +58,55 @@ def batch(sizes, width=5, groups=4, degree=2, padding=0, seed=0):
     return Case(query, key, graph_ptr, group, edges, torch.randint(-(2**62), 2**62, (len(sizes),), generator=generator))
 
 
+def two_sets(sizes, width=5, groups=4, padding=(0, 0), distance=False):
+    """``sizes`` holds each graph's numbers of queries and of keys. Some of the queries' groups have no key."""
+    queries = batch([each for each, _ in sizes], width, groups and groups + 1, 0, padding[0], seed=1)
+    keys = batch([each for _, each in sizes], width, groups, 0, padding[1], seed=2)
+    generator, parts = torch.Generator().manual_seed(3), [queries.edges]
+    for graph, (rows, columns) in enumerate(sizes):
+        ends = torch.randint(2**30, (2, 2 * rows if columns else 0), generator=generator)
+        parts.append(
+            torch.stack([ends[0] % columns + keys.graph_ptr[graph], ends[1] % rows + queries.graph_ptr[graph]])
+        )
+    group = (queries.group, keys.group) if groups else None
+    edges = torch.cat(parts, 1).flip(1)
+    return Case(queries.query, keys.key, queries.graph_ptr, group, edges, queries.seed, keys.graph_ptr, distance)
+
+
+def scores(case, query, key):
+    if not case.distance:
+        return query @ key.T
+    origin = key[:1].detach().sum(0)
+    query, key = query - origin, key - origin
+    return 2 * query @ key.T - query.square().sum(1, keepdim=True) - key.square().sum(1)
+
+
 def ranked_values(case, noise):
-    """``[N, N]`` of score plus noise, and minus infinity where the column is no candidate."""
+    """``[N, M]`` of score plus noise, and minus infinity where the column is no candidate."""
     query, key = case.query.detach().double(), case.key.detach().double()
-    values = torch.full((len(query), len(query)), -torch.inf, dtype=torch.float64)
-    for seed, (first, end) in zip(case.seed, pairwise(case.graph_ptr.tolist()), strict=True):
-        block, column = query[first:end] @ key[first:end].T, torch.arange(end - first)
+    values = torch.full((len(query), len(key)), -torch.inf, dtype=torch.float64)
+    key_ptr = case.graph_ptr if case.key_ptr is None else case.key_ptr
+    for graph, seed in enumerate(case.seed):
+        rows, keys = (slice(*offsets[graph : graph + 2].tolist()) for offsets in (case.graph_ptr, key_ptr))
+        block = scores(case, query[rows], key[keys])
         if noise:
-            words = philox.words(column // 4, column[:, None], philox.TOPK_STREAM, seed)[:, column, column % 4]
+            row, column = torch.arange(block.shape[0]), torch.arange(block.shape[1])
+            words = philox.words(column // 4, row[:, None], philox.TOPK_STREAM, seed)[:, column, column % 4]
             block -= noise * (-(((words >> 1).double() + 0.5) / 2**31).log()).log()
-        values[first:end, first:end] = block
-    group = torch.arange(len(query)) if case.group is None else case.group
-    values[group[:, None] == group] = -torch.inf
+        values[rows, keys] = block
+    if case.key_ptr is None:
+        group = torch.arange(len(query)) if case.group is None else case.group
+        values[group[:, None] == group] = -torch.inf
+    elif case.group is not None:
+        values[case.group[0][:, None] == case.group[1]] = -torch.inf
     src, dst = case.edges[:, case.edges[0] >= 0]
     values[dst, src] = -torch.inf
     return values
+
+
+def at(values, index, missing):
+    """Each row's values at its index, and ``missing`` at -1."""
+    return torch.nn.functional.pad(values, (1, 0), value=missing).gather(1, index + 1)
 
 
 def best(values, k):
@@ -80,7 +118,7 @@ def best(values, k):
 def floats_at(case, index):
     """The result for a given index, by autograd."""
     missing = index < 0
-    score = (case.query.nan_to_num() @ case.key.nan_to_num().T).gather(1, index.clamp(min=0)).masked_fill(missing, 0)
+    score = at(scores(case, case.query.nan_to_num(), case.key.nan_to_num()), index, 0)
     return TopK(index, score, score.masked_fill(missing, -1e300).softmax(1).masked_fill(missing, 0))
 
 
@@ -95,7 +133,7 @@ def assert_right(select, case, k, noise=0.0):
     """The index must be float64's up to rounding, and the floats and gradients float64's for that index."""
     case, exact = case.with_gradients(), case.with_gradients(torch.float64)
     top, values = case.run(select, k, noise=noise), ranked_values(case, noise)
-    found = values.gather(1, top.index.clamp(min=0)).masked_fill(top.index < 0, -torch.inf)
+    found = at(values, top.index, -torch.inf)
     wanted_values, wanted_index = best(values, k)
     assert torch.equal(top.index < 0, wanted_index < 0) and (top.index >= -1).all()
     torch.testing.assert_close(found, wanted_values, rtol=0, atol=1e-5 * (1 + noise))

@@ -3,19 +3,15 @@
 The kernels make the value checks themselves and report only that one failed. The words come from here.
 """
 
-import contextlib
-import os
-from pathlib import Path
 from typing import NoReturn
 
 import torch
 
 from ...errors import InputError, LimitError
-from ..arguments import check_edges, check_offsets
+from ..arguments import check_edges, check_fits, check_offsets, fits
 from .problem import MAX_VALUE, Batch, Settings
 
 BYTES_PER_EDGE = 48  # the result, its gradients and the working copy
-ALWAYS_FITS = 2**28  # bytes
 
 
 def check_values(batch: Batch, settings: Settings) -> None:
@@ -30,7 +26,7 @@ def check_values(batch: Batch, settings: Settings) -> None:
                 f"{name}[{node}] is {float(values[node].detach()):g}, but scores must be finite and within "
                 f"±{MAX_VALUE:g}. Check the features for NaN; if training diverged, lower the learning rate."
             )
-    check_edges(src, dst, graph_ptr, padded)
+    check_edges(src, dst, graph_ptr, graph_ptr, padded)
 
 
 def explain_refusal(batch: Batch, settings: Settings) -> NoReturn:
@@ -58,7 +54,7 @@ def check_result_fits(batch: Batch, settings: Settings) -> None:
     """
     nodes, cut = batch.query.shape[0], settings.cut
     per_node = min(nodes, 1 / cut) if cut else nodes
-    if cut >= 1 or _fits(nodes * per_node, batch.query.device):
+    if cut >= 1 or fits(nodes * per_node * BYTES_PER_EDGE, batch.query.device):
         return
     check_values(batch, settings)
     sizes = batch.graph_ptr.diff()
@@ -70,25 +66,5 @@ def check_result_fits(batch: Batch, settings: Settings) -> None:
 
 
 def check_edges_fit(edges: int, device: torch.device, settings: Settings) -> None:
-    if not _fits(edges, device):
-        raise LimitError(
-            f"threshold={settings.threshold:g} at temperature={settings.temperature:g} can select {edges:,} edges, "
-            f"which need {edges * BYTES_PER_EDGE / 1e9:,.1f} GB of memory where there is "
-            f"{_memory(device) / 1e9:,.1f} GB. Raise the threshold, or pass fewer or smaller graphs."
-        )
-
-
-def _fits(edges: float, device: torch.device) -> bool:
-    return edges * BYTES_PER_EDGE <= ALWAYS_FITS or edges * BYTES_PER_EDGE <= _memory(device)
-
-
-def _memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    limits = []
-    with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for container_limit in "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes":
-        with contextlib.suppress(ValueError, OSError):
-            limits.append(int(Path(container_limit).read_text()))
-    return min(limits, default=2**36)
+    cause = f"threshold={settings.threshold:g} at temperature={settings.temperature:g} can select {edges:,} edges"
+    check_fits(edges * BYTES_PER_EDGE, device, cause, "Raise the threshold, or pass fewer or smaller graphs.")

@@ -1,9 +1,4 @@
-"""Ties the back ends into autograd and ``torch.compile``.
-
-One ``autograd.Function`` serves every call. Eager code runs the two passes from it directly, because on a batch of
-short texts the dispatcher would cost as much as the kernel. Tracing, fake and meta tensors reach the same passes
-through two opaque operators.
-"""
+"""Chooses a back end for each pass of ``select_edges``, and declares its operators."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +8,9 @@ from torch import Tensor
 
 from ...errors import InputError, LimitError
 from .. import backends, operators
-from ..arguments import as_ids, is_capturing, is_traced
+from ..arguments import as_ids, check_fits, is_capturing, is_traced, refuse_batch_vector
 from ..cpu import CpuKernel
+from .checks import BYTES_PER_EDGE
 from .cpu import CpuPasses
 from .cuda import CudaPasses
 from .fallback import TorchPasses, differentiable_backward
@@ -29,12 +25,9 @@ def select(inputs: Sequence[Tensor], seed: Tensor, settings: Settings) -> Sequen
     query, key, *ids = inputs
     if query.is_mps:  # Apple's GPUs lack the float64 that the skip sampler needs
         return [tensor.to(query.device) for tensor in select((query.cpu(), key.cpu(), *ids), seed, settings)]
-    if is_traced(query):
-        outputs = torch.ops.dgl_textssl.select_edges(*inputs, seed, *settings)
-    elif torch.is_grad_enabled() and (query.requires_grad or key.requires_grad):
-        outputs = _Select.apply(query, key, ids, seed, settings, False)
-    else:
-        outputs = _forward(*_prepare(inputs, settings), seed)
+    if not (query.is_cpu or is_traced(query)):  # one copy to the GPU serves both passes
+        (query, key, *ids), settings = _prepare(inputs, settings)
+    outputs = operators.select(SELECTOR, query, key, *ids, seed, *settings)
     return *outputs[1:5], outputs[0]
 
 
@@ -57,10 +50,17 @@ def _passes(query: Tensor, settings: Settings) -> Passes:
     return CpuPasses(kernel) if isinstance(kernel, CpuKernel) else CudaPasses(kernel)
 
 
-def _forward(batch: Batch, settings: Settings, seed: Tensor) -> tuple[Tensor, ...]:
-    if settings.capacity is None and is_capturing(batch.query):
+def _forward(*arguments: Any) -> Sequence[Tensor]:
+    batch, settings = _prepare(arguments[:6], Settings(*arguments[7:]))
+    device = batch.query.device
+    if settings.capacity is not None:
+        cause = f"capacity asks for {settings.capacity:,} edges"
+        check_fits(settings.capacity * BYTES_PER_EDGE, device, cause, "Lower it to about twice the number of nodes.")
+    elif is_capturing(batch.query):
         raise InputError("Inside a CUDA graph select_edges cannot read its number of edges. Pass capacity.")
-    passes, seed = _passes(batch.query, settings), as_ids(seed, batch.query.device)
+    if settings.raises:
+        refuse_batch_vector("graph_ptr", batch.graph_ptr, len(batch.query))
+    passes, seed = _passes(batch.query, settings), as_ids(arguments[6], device)
     try:
         picked, edge_logit, saved = passes.forward(batch, seed, settings)
     except (InputError, LimitError):
@@ -96,42 +96,15 @@ def _backward(
     return _passes(batch.query, settings).backward(batch, picked, saved, upstream, settings)
 
 
-class _Select(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, query: Tensor, key: Tensor, ids: Sequence[Tensor], seed: Tensor, settings: Settings, traced: bool
-    ) -> tuple[Tensor, ...]:
-        if traced:
-            with torch._C._AutoDispatchBelowAutograd():
-                outputs = tuple(torch.ops.dgl_textssl.select_edges(query, key, *ids, seed, *settings))
-            ctx.mark_non_differentiable(*outputs[5:])
-        else:
-            batch, settings = _prepare((query, key, *ids), settings)
-            outputs, ids = _forward(batch, settings, seed), batch[2:]
-        ctx.settings, ctx.traced = settings, traced
-        ctx.set_materialize_grads(False)
-        # Tensors made under inference_mode, such as a cached graph's ids, cannot be saved as they are.
-        inputs = [each.clone() if each.is_inference() else each for each in (query, key, *ids)]
-        ctx.save_for_backward(*inputs, *outputs[1:])
-        return outputs if traced else outputs[:5]
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        tensors, grads = ctx.saved_tensors, (grads[3], grads[4], grads[0])
-        inputs, kept = tensors[:6], tensors[6:]
-        if ctx.traced and not torch.is_grad_enabled():
-            gradients = torch.ops.dgl_textssl.select_edges_backward(inputs, kept, *grads, *ctx.settings)
-        else:
-            gradients = _backward(inputs, kept, grads, ctx.settings)
-        return *gradients, None, None, None, None
+def _keep(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Settings]:
+    return (*arguments[:6], *outputs[1:]), Settings(*arguments[7:])
 
 
-def _select_op(*arguments: Any) -> list[Tensor]:
-    return list(_forward(*_prepare(arguments[:6], Settings(*arguments[7:])), arguments[6]))
-
-
-def _select_op_with_autograd(query: Tensor, key: Tensor, *arguments: Any) -> list[Tensor]:
-    return list(_Select.apply(query, key, arguments[:4], arguments[4], Settings(*arguments[5:]), True))
+def _gradients(kept: Sequence[Tensor], settings: Settings, grads: Sequence[Any], opaque: bool) -> tuple[Tensor, Tensor]:
+    grads = grads[3], grads[4], grads[0]
+    if opaque:
+        return torch.ops.dgl_textssl.select_edges_backward(kept[:6], kept[6:], *grads, *settings)
+    return _backward(kept[:6], kept[6:], grads, settings)
 
 
 def _select_op_shapes(*arguments: Any) -> list[Tensor]:
@@ -153,9 +126,8 @@ _INPUTS = "Tensor query, Tensor key, Tensor graph_ptr, Tensor group, Tensor src,
 _GRADS = "Tensor? grad_score, Tensor? grad_prob, Tensor? grad_edge_logit"
 _SETTINGS = "float temperature, float threshold, float slope, int skip_from, str backend, SymInt? capacity, bool raises"
 
-operators.define(
-    f"select_edges({_INPUTS}, {_SETTINGS}) -> Tensor[]", _select_op, _select_op_shapes, _select_op_with_autograd
-)
+SELECTOR = operators.Selector("select_edges", 5, _forward, _keep, _gradients)
+operators.define_selector(SELECTOR, f"({_INPUTS}, {_SETTINGS}) -> Tensor[]", _select_op_shapes)
 operators.define(
     f"select_edges_backward(Tensor[] inputs, Tensor[] kept, {_GRADS}, {_SETTINGS}) -> (Tensor, Tensor)",
     _backward_op,

@@ -1,7 +1,6 @@
 """The public call: it checks the arguments' types and shapes, then hands over to a back end."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-from ..arguments import as_floats, describe, read_backend, read_edges, read_group, read_number, read_offsets, read_seed
+from .. import arguments
+from ..arguments import as_floats, describe, read_count, read_edges, read_group, read_number, read_offsets, read_seed
 from ..selection import Selection
 from . import library
 from .problem import MIN_TEMPERATURE, NEVER_SKIP, Settings, selection_cut
@@ -93,7 +93,7 @@ def select_edges(
     if sampler != "auto":
         if sampler not in ("exhaustive", "skip"):
             raise InputError(f"sampler must be 'auto', 'exhaustive' or 'skip', not {sampler!r}.")
-        _count("skip_from", skip_from, "nodes")
+        read_count("skip_from", skip_from, "nodes", 0, math.inf)
         skip_from = 0 if sampler == "skip" else NEVER_SKIP
     settings = _settings(temperature, threshold, negative_slope, skip_from, backend, capacity, raises=True)
     return _select(query, key, graph_ptr, group, edges, seed, settings)
@@ -160,12 +160,6 @@ def _scores(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
     return as_floats(query, key)
 
 
-def _count(name: str, value: Any, things: str) -> Any:
-    if not isinstance(value, (int, numbers.Integral, torch.SymInt)) or value < 0:
-        raise InputError(f"{name} must be a number of {things}, 0 or more, not {value!r}.")
-    return value if isinstance(value, (int, torch.SymInt)) else int(value)
-
-
 def _settings(
     temperature: float, threshold: float, slope: float, skip_from: int, backend: str, capacity: int | None, raises: bool
 ) -> Settings:
@@ -173,8 +167,8 @@ def _settings(
         read_number("temperature", temperature, MIN_TEMPERATURE, math.inf),
         read_number("threshold", threshold, 0, 1),
         read_number("negative_slope", slope, 0, 1),
-        min(_count("skip_from", skip_from, "nodes"), NEVER_SKIP),
-        read_backend(backend),
-        None if capacity is None else _count("capacity", capacity, "edges"),
+        min(read_count("skip_from", skip_from, "nodes", 0, math.inf), NEVER_SKIP),
+        arguments.read_backend(backend),
+        None if capacity is None else read_count("capacity", capacity, "edges", 0),
         raises,
     )

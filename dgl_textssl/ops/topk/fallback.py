@@ -1,7 +1,6 @@
 """Both passes in plain PyTorch, a block of pairs at a time. It draws the same noise as the kernels."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -16,27 +15,25 @@ BLOCK = 2**20  # the pairs, or gathered entries, that exist at once
 
 
 def forward(batch: Batch, settings: Settings) -> TopK:
-    query, key = batch.query, batch.key
+    query = batch.query
     if is_capturing(query):
         raise UnavailableError(
             "The PyTorch fallback of select_topk waits for the GPU, so a CUDA graph cannot capture it. Use the fused "
             f"kernel, on float32 or half precision with k up to {MAX_FUSED_K}; `textssl doctor` says if it is built."
         )
     check_values(batch)
-    top = TopK.empty(query, settings.k)
-    top.index.fill_(-1)
+    index = query.new_full((len(query), settings.k), -1, dtype=torch.int64)
     with torch.autocast(query.device.type, enabled=False):
         for rows, sources in _select(batch, settings):
-            top.index[rows, : sources.shape[1]] = sources
-    for rows in _row_blocks(top.index, query):
-        missing = top.index[rows] < 0
-        score = (query[rows, None] * key[top.index[rows]]).sum(2)
-        top.score[rows] = score.masked_fill(missing, 0)
-        top.weight[rows] = score.masked_fill(missing, -torch.inf).softmax(1).masked_fill(missing, 0)
-    return top
+            index[rows, : sources.shape[1]] = sources
+    score = torch.zeros_like(index, dtype=query.dtype)
+    for rows in _row_blocks(index, query) if len(batch.key) else ():
+        own, other = query[rows, None], batch.key[index[rows]]
+        score[rows] = -(own - other).square().sum(2) if settings.distance else (own * other).sum(2)
+    return TopK.of(index, score)
 
 
-def backward(kept: Kept) -> tuple[Tensor, Tensor]:
+def backward(kept: Kept, distance: bool) -> tuple[Tensor, Tensor]:
     """The gradients of query and key. Autograd differentiates this for every back end's higher derivatives."""
     query, key, index, weight, grad_score, grad_weight = kept
     grad_weight = torch.zeros_like(weight) if grad_weight is None else grad_weight.masked_fill(index < 0, 0)
@@ -45,17 +42,22 @@ def backward(kept: Kept) -> tuple[Tensor, Tensor]:
         grad = grad + grad_score.masked_fill(index < 0, 0)
 
     # Padding may hold NaN, so a row without sources is cleared and a missing source reads an added row of zeros.
-    query, key = query.masked_fill(index[:, :1] < 0, 0), F.pad(key, (0, 0, 0, 1))
-    index = index.masked_fill(index < 0, len(query))
+    index, query = index.masked_fill(index < 0, len(key)), query.masked_fill(index[:, :1] < 0, 0)
+    key = F.pad(key, (0, 0, 0, 1))
     grad_query, grad_key = [query[:0]], torch.zeros_like(key)
     for rows in _row_blocks(index, query):
-        grad_query.append((grad[rows, :, None] * key[index[rows]]).sum(1))
-        sources, terms = index[rows].flatten(), (grad[rows, :, None] * query[rows, None]).flatten(0, 1)
-        if key.is_cuda:  # each of these two adds in a fixed order on its own device only
-            grad_key = grad_key.index_put_((sources,), terms, accumulate=True)
-        else:
-            grad_key = grad_key.index_add_(0, sources, terms)
+        by_query, by_key = key[index[rows]], query[rows, None]  # the scores' derivatives
+        if distance:
+            by_query = 2 * (by_query - by_key)
+            by_key = -by_query
+        grad_query.append((grad[rows, :, None] * by_query).sum(1))
+        grad_key = add_rows(grad_key, index[rows].flatten(), (grad[rows, :, None] * by_key).flatten(0, 1))
     return torch.cat(grad_query), grad_key[:-1]
+
+
+def add_rows(sums: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    """In place and in a fixed order, which each of these two keeps on its own device only."""
+    return sums.index_put_((index,), rows, accumulate=True) if sums.is_cuda else sums.index_add_(0, index, rows)
 
 
 def _row_blocks(index: Tensor, query: Tensor) -> list[slice]:
@@ -63,40 +65,48 @@ def _row_blocks(index: Tensor, query: Tensor) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(query), step)]
 
 
-def _graph_blocks(offsets: list[int]) -> Iterator[tuple[slice, int]]:
-    """Runs of graphs that fit in a block when padded to their largest, each with that size. A large graph is alone."""
-    start = largest = 0
-    for graph, (first, end) in enumerate(pairwise(offsets)):
-        if largest and (graph + 1 - start) * max(largest, end - first) ** 2 > BLOCK:
-            yield slice(start, graph), largest
-            start, largest = graph, 0
-        if not largest:
-            start = graph
-        largest = max(largest, end - first)
-    if largest:
-        yield slice(start, len(offsets) - 1), largest
+def _graph_blocks(heights: list[int], widths: list[int]) -> Iterator[tuple[slice, int, int]]:
+    """Runs of graphs that fit in a block when padded to their most queries and keys. A large graph is alone."""
+    start = height = width = 0
+    for graph, (queries, keys) in enumerate(zip(heights, widths, strict=True)):
+        if (graph + 1 - start) * max(height, queries, 1) * max(width, keys, 1) > BLOCK:
+            yield slice(start, graph), height, width
+            start, height, width = graph, 0, 0
+        height, width = max(height, queries), max(width, keys)
+    yield slice(start, len(heights)), height, width
+
+
+def _padded(offsets: Tensor, graphs: slice, size: int) -> tuple[Tensor, Tensor]:
+    """``[graphs, size]`` node numbers, and which are real. The others repeat the run's first node."""
+    node = offsets[graphs, None] + torch.arange(size, device=offsets.device)
+    real = node < offsets[1:][graphs, None]
+    return node.where(real, offsets[graphs.start]), real
 
 
 def _select(batch: Batch, settings: Settings) -> Iterator[tuple[slice, Tensor]]:
     """Ranges of nodes, each with its nodes' sources."""
-    query, key, graph_ptr, group, src, dst, seed = batch
-    offsets = graph_ptr.tolist()
-    seed = None if seed is None else philox.graph_seeds(seed, len(offsets) - 1)
-    dst, order = dst.sort()
-    src, edge_ptr = src[order], torch.searchsorted(dst, torch.arange(len(query) + 1, device=dst.device)).cpu()
-    for graphs, size in _graph_blocks(offsets):
-        first, column = graph_ptr[graphs], torch.arange(size, device=query.device)
-        node = first[:, None] + column  # [graphs, size]
-        real = node < graph_ptr[1:][graphs, None]
-        node = node.where(real, offsets[graphs.start])
-        keys, groups = key[node].mT, node if group is None else group[node]
-        step = max(BLOCK // size, 1)
-        for start in range(0, size, step):
-            rows = slice(start, start + step)
-            values = query[node[:, rows]] @ keys
+    query, graph_ptr, key_ptr = batch.query, batch.graph_ptr, batch.source_ptr
+    offsets, (group, key_group) = graph_ptr.tolist(), batch.groups()
+    seed = None if batch.seed is None else philox.graph_seeds(batch.seed, len(offsets) - 1)
+    dst, order = batch.dst.sort()
+    src, edge_ptr = batch.src[order], torch.searchsorted(dst, torch.arange(len(query) + 1, device=dst.device)).cpu()
+    for graphs, height, width in _graph_blocks(graph_ptr.diff().tolist(), key_ptr.diff().tolist()):
+        if not height or not width:
+            continue
+        node, real = _padded(graph_ptr, graphs, height)
+        source, real_source = _padded(key_ptr, graphs, width)
+        keys, key_groups, first = batch.key[source], key_group[source][:, None], key_ptr[graphs]
+        step = max(BLOCK // width, 1)
+        for start in range(0, height, step):
+            rows = torch.arange(start, min(start + step, height), device=query.device)
+            if settings.distance:  # a matrix product would lose the digits of points that lie far from the origin
+                values = torch.cdist(query[node[:, rows]], keys, compute_mode="donot_use_mm_for_euclid_dist")
+                values.square_().neg_()
+            else:
+                values = query[node[:, rows]] @ keys.mT
             if seed is not None:
-                values.add_(_gumbel(column[rows], size, seed[graphs], query.dtype), alpha=settings.noise)
-            values.masked_fill_((groups[:, rows, None] == groups[:, None]).logical_or_(~real[:, None]), -torch.inf)
+                values.add_(_gumbel(rows, width, seed[graphs], query.dtype), alpha=settings.noise)
+            values.masked_fill_((group[node[:, rows], None] == key_groups) | ~real_source[:, None], -torch.inf)
 
             graph, row = real[:, rows].nonzero(as_tuple=True)  # of the nodes `done`, in their order
             done = slice(offsets[graphs.start] + start, offsets[graphs.start] + start + len(row))
@@ -108,11 +118,10 @@ def _select(batch: Batch, settings: Settings) -> Iterator[tuple[slice, Tensor]]:
 
 
 def _gumbel(row: Tensor, columns: int, seed: Tensor, dtype: torch.dtype) -> Tensor:
-    """``[graphs, rows, columns]`` of -log(-log u). Four neighbouring columns share a counter."""
+    """``[graphs, rows, columns]`` of noise. Four neighbouring columns share a counter."""
     counter = torch.arange((columns + 3) // 4, device=row.device)
     words = philox.words(counter, row[:, None], philox.TOPK_STREAM, seed[:, None, None]).flatten(2)[..., :columns]
-    u, not_u = philox.uniform(words, dtype)
-    return torch.where(u < 0.5, u.log(), not_u.neg_().log1p_()).neg_().log_().neg_()
+    return philox.gumbel(words, dtype)
 
 
 def _best(values: Tensor, k: int) -> Tensor:

@@ -1,5 +1,6 @@
-"""Ties the back ends into autograd and ``torch.compile``, by the route of ``threshold/library.py``."""
+"""Chooses a back end for each pass of ``select_topk``, and declares its operators."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,22 +8,23 @@ from torch import Tensor
 
 from ...errors import InputError, UnavailableError
 from .. import backends, operators
-from ..arguments import as_ids, is_traced
-from . import fallback, fused
+from ..arguments import as_ids, check_fits, refuse_batch_vector
+from . import approximate, fallback, fused
 from .problem import MAX_FUSED_K, Batch, Kept, Settings, TopK
+
+BYTES_PER_SOURCE = 32  # the result, its gradients and the working copy
 
 # In this file `outputs` are score, weight and index, in that order because opcheck wants a float first.
 
 
 def select(batch: Batch, settings: Settings) -> TopK:
-    query, key = batch.query, batch.key
-    if is_traced(query):
-        score, weight, index = torch.ops.dgl_textssl.select_topk(*batch, *settings)
-    elif torch.is_grad_enabled() and (query.requires_grad or key.requires_grad):
-        score, weight, index = _Select.apply(query, key, batch[2:], settings, False)
-    else:
-        score, weight, index = _forward(batch, settings)
+    score, weight, index = operators.select(SELECTOR, *batch[:7], *settings[:4], *batch[7:], *settings[4:])
     return TopK(index, score, weight)
+
+
+def _read(arguments: Sequence[Any]) -> tuple[Batch, Settings]:
+    """Undoes the order in :func:`select`. The dispatcher leaves off trailing arguments that are at their defaults."""
+    return Batch(*arguments[:7], *arguments[11:13]), Settings(*arguments[7:11], *arguments[13:])
 
 
 def _kernel(backend: str, query: Tensor, k: int) -> backends.Kernel | None:
@@ -33,87 +35,81 @@ def _kernel(backend: str, query: Tensor, k: int) -> backends.Kernel | None:
     return None
 
 
-def _forward(batch: Batch, settings: Settings) -> tuple[Tensor, Tensor, Tensor]:
-    query, key, *ids = batch
+def _exact(batch: Batch, settings: Settings) -> TopK:
+    kernel = _kernel(settings.backend, batch.query, settings.k)
+    return fallback.forward(batch, settings) if kernel is None else fused.forward(kernel, batch, settings)
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    (query, key, *ids), settings = _read(arguments)
     ids = [None if each is None else as_ids(each, query.device) for each in ids]
     batch = Batch._make([query.contiguous(), key.contiguous(), *ids])
-    kernel = _kernel(settings.backend, query, settings.k)
+    cause = f"k asks for {settings.k:,} sources for each of {len(query):,} nodes"
+    remedy = "Lower k: a node has no more sources than its graph has nodes."
+    check_fits(len(query) * settings.k * BYTES_PER_SOURCE, query.device, cause, remedy)
+    if settings.raises:
+        refuse_batch_vector("graph_ptr", batch.graph_ptr, len(query))
+        if batch.key_ptr is not None:
+            refuse_batch_vector("key_ptr", batch.key_ptr, len(key))
     try:
-        top = fallback.forward(batch, settings) if kernel is None else fused.forward(kernel, batch, settings)
+        top = _exact(batch, settings) if settings.search == "exact" else approximate.forward(batch, settings, _exact)
     except InputError:
         if settings.raises:
             raise
-        top = _failed(query, settings.k)
+        top = _failed(batch, settings.k)
     return top.score, top.weight, top.index
 
 
-def _failed(query: Tensor, k: int) -> TopK:
-    """What the CUDA kernel returns for a refused batch: NaN, with each node as its own source."""
-    index, score, weight = TopK.empty(query, k)
-    return TopK(index.copy_(torch.arange(len(query))[:, None]), score.fill_(torch.nan), weight.fill_(torch.nan))
+def _failed(batch: Batch, k: int) -> TopK:
+    """What the CUDA kernel returns for a refused batch: NaN, with each node as its own source, or the last key."""
+    index, score, weight = TopK.empty(batch.query, k)
+    own = torch.arange(len(index)).clamp(max=len(batch.key) - 1)
+    return TopK(index.copy_(own[:, None]), score.fill_(torch.nan), weight.fill_(torch.nan))
 
 
-def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
-    """Takes the fields of ``Kept``, then the back end's name."""
-    kept = Kept(*arguments[:-1])
-    kernel = _kernel(arguments[-1], kept.query, kept.source.shape[1])
-    return fallback.backward(kept) if kernel is None else fused.backward(kernel, kept)
+def _backward(kept: Kept, backend: str, distance: bool = False) -> tuple[Tensor, Tensor]:
+    kernel = _kernel(backend, kept.query, kept.source.shape[1])
+    return fallback.backward(kept, distance) if kernel is None else fused.backward(kernel, kept, distance)
 
 
-class _Select(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, query: Tensor, key: Tensor, ids: tuple[Any, ...], settings: Settings, traced: bool
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        if traced:
-            with torch._C._AutoDispatchBelowAutograd():
-                score, weight, index = torch.ops.dgl_textssl.select_topk(query, key, *ids, *settings)
-        else:
-            score, weight, index = _forward(Batch(query, key, *ids), settings)
-        ctx.backend, ctx.traced = settings.backend, traced
-        ctx.set_materialize_grads(False)
-        # A tensor made under inference_mode, such as cached keys, cannot be saved as it is.
-        ctx.save_for_backward(*[each.clone() if each.is_inference() else each for each in (query, key)], index, weight)
-        return score, weight, index
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        kept = Kept._make([*ctx.saved_tensors, *grads[:2]])
-        if torch.is_grad_enabled():  # under create_graph
-            gradients = fallback.backward(kept)
-        else:
-            gradients = (torch.ops.dgl_textssl.select_topk_backward if ctx.traced else _backward)(*kept, ctx.backend)
-        return *gradients, None, None, None
+def _keep(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Settings]:
+    batch, settings = _read(arguments)
+    return (batch.query, batch.key, outputs[2], outputs[1]), settings
 
 
-def _select_op(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return _forward(Batch(*arguments[:7]), Settings(*arguments[7:]))
-
-
-def _select_op_with_autograd(query: Tensor, key: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return _Select.apply(query, key, arguments[:5], Settings(*arguments[5:]), True)
+def _gradients(
+    saved: Sequence[Tensor], settings: Settings, grads: Sequence[Any], opaque: bool
+) -> tuple[Tensor, Tensor]:
+    kept = Kept._make([*saved, *grads[:2]])
+    if opaque:
+        return torch.ops.dgl_textssl.select_topk_backward(*kept, settings.backend, settings.distance)
+    return _backward(kept, "torch" if torch.is_grad_enabled() else settings.backend, settings.distance)
 
 
 def _select_op_shapes(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    top = TopK.empty(arguments[0], Settings(*arguments[7:]).k)
+    top = TopK.empty(arguments[0], _read(arguments)[1].k)
     return top.score, top.weight, top.index
 
 
-def _backward_op_shapes(query: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return query.new_empty(query.shape), query.new_empty(query.shape)
+def _backward_op(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return _backward(Kept(*arguments[:6]), *arguments[6:])
+
+
+def _backward_op_shapes(query: Tensor, key: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return query.new_empty(query.shape), key.new_empty(key.shape)
 
 
 _BATCH = "Tensor query, Tensor key, Tensor graph_ptr, Tensor? group, Tensor src, Tensor dst, Tensor? seed"
 _SETTINGS = "SymInt k, float noise, str backend, bool raises"
-_KEPT = "Tensor query, Tensor key, Tensor index, Tensor weight"
-_GRADS = "Tensor? grad_score, Tensor? grad_weight"
+_OPTIONAL = "Tensor? key_ptr=None, Tensor? key_group=None, bool distance=False, str search='exact'"
+_KEPT = "Tensor query, Tensor key, Tensor index, Tensor weight, Tensor? grad_score, Tensor? grad_weight"
 
-operators.define(
-    f"select_topk({_BATCH}, {_SETTINGS}) -> (Tensor, Tensor, Tensor)",
-    _select_op,
-    _select_op_shapes,
-    _select_op_with_autograd,
+SELECTOR = operators.Selector("select_topk", 3, _forward, _keep, _gradients)
+operators.define_selector(
+    SELECTOR, f"({_BATCH}, {_SETTINGS}, {_OPTIONAL}) -> (Tensor, Tensor, Tensor)", _select_op_shapes
 )
 operators.define(
-    f"select_topk_backward({_KEPT}, {_GRADS}, str backend) -> (Tensor, Tensor)", _backward, _backward_op_shapes
+    f"select_topk_backward({_KEPT}, str backend, bool distance=False) -> (Tensor, Tensor)",
+    _backward_op,
+    _backward_op_shapes,
 )

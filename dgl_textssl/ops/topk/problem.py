@@ -25,12 +25,20 @@ class TopK(NamedTuple):
         score = query.new_empty(query.shape[0], k)
         return cls(torch.empty_like(score, dtype=torch.int64), score, torch.empty_like(score))
 
+    @classmethod
+    def of(cls, index: Tensor, score: Tensor) -> "TopK":
+        missing = index < 0
+        weight = score.masked_fill(missing, -torch.inf).softmax(1).masked_fill(missing, 0)
+        return cls(index, score.masked_fill(missing, 0), weight)
+
 
 class Settings(NamedTuple):
     k: int
     noise: float
     backend: str
     raises: bool  # False: a refused batch shows only as NaN
+    distance: bool = False  # a score is minus the squared distance, in place of the dot product
+    search: str = "exact"
 
 
 class Batch(NamedTuple):
@@ -43,6 +51,19 @@ class Batch(NamedTuple):
     src: Tensor
     dst: Tensor
     seed: Tensor | None  # None without noise
+    key_ptr: Tensor | None = None  # None: the keys belong to the queries' nodes
+    key_group: Tensor | None = None  # given where key_ptr and group both are
+
+    @property
+    def source_ptr(self) -> Tensor:
+        return self.graph_ptr if self.key_ptr is None else self.key_ptr
+
+    def groups(self) -> tuple[Tensor, Tensor]:
+        """Of the queries and of the keys, in all cases: a key is no candidate where they are equal."""
+        if self.group is not None:
+            return self.group, self.group if self.key_group is None else self.key_group
+        key_group = torch.arange(len(self.key), device=self.key.device)
+        return key_group if self.key_ptr is None else key_group.new_full((len(self.query),), -1), key_group
 
 
 class Kept(NamedTuple):
@@ -59,12 +80,17 @@ class Kept(NamedTuple):
 def check_values(batch: Batch) -> None:
     """The kernels make these checks themselves and report only that one failed. The words come from here."""
     nodes = check_offsets(batch.graph_ptr, len(batch.query), padded=True)
-    for name, values in ("query", batch.query[:nodes]), ("key", batch.key[:nodes]):
-        bad = ~(values.abs() <= MAX_VALUE)
-        if bad.any():
-            node, column = bad.nonzero()[0].tolist()
-            raise InputError(
-                f"{name}[{node}, {column}] is {float(values[node, column].detach()):g}, but entries must be finite and "
-                f"within ±{MAX_VALUE:g}. Check the features for NaN; if training diverged, lower the learning rate."
-            )
-    check_edges(batch.src, batch.dst, batch.graph_ptr, padded=True)
+    keys = nodes if batch.key_ptr is None else check_offsets(batch.key_ptr, len(batch.key), True, "key_ptr")
+    check_entries("query", batch.query[:nodes])
+    check_entries("key", batch.key[:keys])
+    check_edges(batch.src, batch.dst, batch.source_ptr, batch.graph_ptr, padded=True)
+
+
+def check_entries(name: str, values: Tensor) -> None:
+    if not values.numel() or all(abs(float(end)) <= MAX_VALUE for end in values.detach().aminmax()):
+        return
+    node, column = (~(values.double().abs() <= MAX_VALUE)).nonzero()[0].tolist()
+    raise InputError(
+        f"{name}[{node}, {column}] is {float(values[node, column].detach()):g}, but entries must be finite and "
+        f"within ±{MAX_VALUE:g}. Check the features for NaN; if training diverged, lower the learning rate."
+    )

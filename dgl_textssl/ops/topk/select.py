@@ -1,6 +1,5 @@
 """The public call: it checks the arguments' types and shapes, then hands over to a back end."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,22 +7,27 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-from ..arguments import as_floats, describe, read_backend, read_edges, read_group, read_number, read_offsets, read_seed
+from .. import arguments
+from ..arguments import describe, read_group, read_offsets
 from . import library
 from .problem import MAX_NOISE, Batch, Settings, TopK
+
+Ids = Tensor | Sequence[int]
 
 
 def select_topk(
     query: Tensor,
     key: Tensor,
-    graph_ptr: Tensor | Sequence[int],
+    graph_ptr: Ids,
     k: int,
     *,
-    group: Tensor | Sequence[int] | None = None,
+    key_ptr: Ids | None = None,
+    group: Ids | tuple[Ids, Ids] | None = None,
     edges: tuple[Tensor, Tensor] | Tensor | None = None,
     noise: float = 0.0,
     seed: int | Tensor | None = None,
     backend: str = "auto",
+    search: str = "exact",
 ) -> TopK:
     r"""Give each node the k sources in its graph whose keys best match its query.
 
@@ -44,6 +48,9 @@ def select_topk(
         graph are padding: they get no sources and no gradient.
     k : int
         The number of sources for each node. The fused kernels take up to 64.
+    key_ptr : Tensor, optional
+        ``[B + 1]`` offsets that make key ``[M, d]`` a second set of nodes. Graph b's queries choose among graph b's
+        keys, ``index`` and the edges' ``src`` count keys, and ``group`` is a pair: the queries' and the keys'.
     group : Tensor, optional
         ``[N]`` integers, such as sentence numbers, compared within a graph. By default each node is its own group.
     edges : (Tensor, Tensor), optional
@@ -56,6 +63,10 @@ def select_topk(
         the default generator of query's device. Without noise nothing is drawn.
     backend : {"auto", "fused", "torch"}
         ``"fused"`` raises where ``"auto"`` would fall back to ``"torch"``.
+    search : {"exact", "approximate"}
+        ``"approximate"`` looks only in the nearest k-means cells of a large graph: in as many as find 95% of the
+        sources for a sample of its nodes. It warns if it falls well short. It waits for the GPU, and its noise samples
+        among the 2k best sources that it finds.
 
     Returns
     -------
@@ -77,49 +88,101 @@ def select_topk(
     >>> top.index.tolist(), top.score.tolist()
     ([[2], [2], [0]], [[2.0], [1.0], [2.0]])
     """
-    return _select(query, key, graph_ptr, group, edges, seed, _settings(k, noise, backend, raises=True))
+    return _select(query, key, graph_ptr, k, key_ptr, group, edges, noise, seed, backend, search)
 
 
-def select_topk_unchecked(
-    query: Tensor,
-    key: Tensor,
-    graph_ptr: Tensor,
-    k: int,
-    *,
-    group: Tensor | None = None,
-    edges: tuple[Tensor, Tensor] | None = None,
-    noise: float = 0.0,
-    seed: int | Tensor | None = None,
-    backend: str = "auto",
-) -> TopK:
+def select_topk_unchecked(query: Tensor, key: Tensor, graph_ptr: Tensor, k: int, **options: Any) -> TopK:
     """:func:`select_topk` for a training step that redoes a failed batch by itself.
 
     It never raises or asserts on the tensors' values. After a value that ``select_topk`` refuses, every float of the
     result and every gradient is NaN, and every node is its own source, so that the NaN reaches the messages.
     """
-    return _select(query, key, graph_ptr, group, edges, seed, _settings(k, noise, backend, raises=False))
+    return _select(query, key, graph_ptr, k, **options, raises=False)
 
 
-def _settings(k: Any, noise: float, backend: str, raises: bool) -> Settings:
-    if not isinstance(k, (int, numbers.Integral, torch.SymInt)) or isinstance(k, bool) or k < 1:
-        raise InputError(f"k must be a whole number of sources for each node, 1 or more, not {k!r}.")
-    k = k if isinstance(k, (int, torch.SymInt)) else int(k)
-    return Settings(k, read_number("noise", noise, 0, MAX_NOISE), read_backend(backend), raises)
+def select_nearest(
+    query: Tensor, key: Tensor, graph_ptr: Ids, k: int, *, cosine: bool = False, scale: Any = None, **options: Any
+) -> TopK:
+    """:func:`select_topk` with the score ``-scale |query - key|^2``, or with ``cosine``, ``scale (cos - 1)``.
+
+    The back ends subtract before they square, so both stay right far from the origin, where dot products lose the
+    digits that tell neighbours apart. ``scale`` is a number or a tensor, and ``raises=False`` gives the unchecked call.
+    """
+    if cosine:
+        # For unit vectors, cos - 1 is -|query - key|^2 / 2. A key of zeros points along an added axis, for a cos of 0.
+        length = (0.5 if scale is None else scale / 2) ** 0.5
+        query = _with_length(torch.nn.functional.pad(query, (0, 1)), length)
+        key = _with_length(torch.cat([key, (key == 0).all(1, keepdim=True)], 1), length)
+    elif scale is not None:
+        query, key = query * scale**0.5, key * scale**0.5
+    return _select(query, key, graph_ptr, k, **options, distance=True)
 
 
-def _select(query: Tensor, key: Tensor, graph_ptr: Any, group: Any, edges: Any, seed: Any, settings: Settings) -> TopK:
-    for name, value in ("query", query), ("key", key):
+def _with_length(rows: Tensor, length: Any) -> Tensor:
+    """A row of zeros stays so, and gets no gradient."""
+    norm = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+    return rows * (length / norm.masked_fill(norm == 0, torch.inf))
+
+
+def _select(
+    query: Tensor,
+    key: Tensor,
+    graph_ptr: Any,
+    k: Any,
+    key_ptr: Any = None,
+    group: Any = None,
+    edges: Any = None,
+    noise: float = 0.0,
+    seed: Any = None,
+    backend: str = "auto",
+    search: str = "exact",
+    raises: bool = True,
+    distance: bool = False,
+) -> TopK:
+    settings = Settings(
+        arguments.read_count("k", k, "sources for each node", 1),
+        arguments.read_number("noise", noise, 0, MAX_NOISE),
+        arguments.read_backend(backend),
+        raises,
+        distance,
+        arguments.read_search(search),
+    )
+    query, key = read_features(query=query, key=key)
+    graph_ptr, key_group = read_offsets(graph_ptr), None
+    if key_ptr is not None:
+        key_ptr = read_offsets(key_ptr, "key_ptr")
+        if key_ptr.shape != graph_ptr.shape:
+            raise InputError(
+                f"graph_ptr has {graph_ptr.shape[0]} entries and key_ptr has {key_ptr.shape[0]}. "
+                "Give each B + 1 offsets for the same B graphs; a batch vector will not do."
+            )
+        if group is not None:
+            if not isinstance(group, (tuple, list)) or len(group) != 2:
+                raise InputError(
+                    "With key_ptr, group must be a pair: the groups of the queries, and those of the keys."
+                )
+            group, key_group = read_group(group[0], query.shape[0]), read_group(group[1], key.shape[0])
+    elif query.shape != key.shape:
+        raise InputError(
+            f"query has {query.shape[0]} rows and key has {key.shape[0]}. "
+            "Give both for the same nodes, or pass key_ptr if the keys are a second set of nodes."
+        )
+    elif group is not None:
+        group = read_group(group, query.shape[0])
+    if settings.noise or seed is not None:  # a wrong seed is an error even where it is not needed
+        seed = arguments.read_seed(seed, graph_ptr.shape[0] - 1, query.device if settings.noise else "cpu")
+    src, dst = arguments.read_edges(edges, query)
+    batch = Batch(query, key, graph_ptr, group, src, dst, seed if settings.noise else None, key_ptr, key_group)
+    return library.select(batch, settings)
+
+
+def read_features(**named: Any) -> tuple[Tensor, Tensor]:
+    """Two matrices of one width, type and device."""
+    for name, value in named.items():
         if not isinstance(value, Tensor) or value.dim() != 2 or not value.is_floating_point() or not value.shape[1]:
             raise InputError(f"{name} must be a tensor of floats with shape [nodes, features], not {describe(value)}.")
-    if query.shape != key.shape or query.device != key.device:
-        raise InputError(
-            f"query is {list(query.shape)} on {query.device} and key is {list(key.shape)} on {key.device}. "
-            "Give both for the same nodes, with the same width, on one device."
-        )
-    query, key = as_floats(query, key)
-    graph_ptr = read_offsets(graph_ptr)
-    group = None if group is None else read_group(group, query.shape[0])
-    if settings.noise or seed is not None:  # a wrong seed is an error even where it is not needed
-        seed = read_seed(seed, graph_ptr.shape[0] - 1, query.device if settings.noise else "cpu")
-    batch = Batch(query, key, graph_ptr, group, *read_edges(edges, query), seed if settings.noise else None)
-    return library.select(batch, settings)
+    first, second = named.values()
+    if first.shape[1] != second.shape[1] or first.device != second.device:
+        found = " and ".join(f"{name} is {list(value.shape)} on {value.device}" for name, value in named.items())
+        raise InputError(f"{found}. Give both with the same width, on one device.")
+    return arguments.as_floats(first, second)

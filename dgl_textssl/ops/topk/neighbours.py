@@ -1,0 +1,142 @@
+"""Nearest neighbours as an ``edge_index``, with the arguments and results of PyG's functions of the same names."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...errors import InputError
+from .. import operators
+from ..arguments import as_ids, read_count, read_integers, read_search
+from .problem import check_entries
+from .select import read_features, select_nearest
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    flow: str = "source_to_target",
+    cosine: bool = False,
+    *,
+    search: str = "exact",
+) -> Tensor:
+    """Join each row of x to its k nearest rows in the same graph.
+
+    Parameters
+    ----------
+    x : Tensor
+        ``[N, d]`` floats, or ``[N]`` for points on a line.
+    k : int
+        The number of neighbours. A node of a smaller graph gets all that there are.
+    batch : Tensor, optional
+        ``[N]`` ascending integers: each node's graph.
+    loop : bool
+        Whether a node counts among its own neighbours.
+    flow : {"source_to_target", "target_to_source"}
+        The second exchanges the result's two rows.
+    cosine : bool
+        Rank by cosine, in place of Euclidean distance.
+    search : {"exact", "approximate"}
+        As in :func:`select_topk`.
+
+    Returns
+    -------
+    Tensor
+        ``[2, E]`` of neighbour and node, by node and then nearest first.
+
+    Examples
+    --------
+    >>> knn_graph(torch.tensor([0.0, 1.0, 3.0]), k=1).tolist()
+    [[1, 0, 1], [0, 1, 2]]
+    """
+    if flow not in ("source_to_target", "target_to_source"):
+        raise InputError(f"flow must be 'source_to_target' or 'target_to_source', not {flow!r}.")
+    x, _ = read_features(x=_as_matrix(x), y=_as_matrix(x))
+    batch = _read_batch("batch", batch, x)
+    ends = _neighbours(x, x, k, batch, batch, cosine, loop, search)
+    return torch.stack(ends[::-1] if flow == "source_to_target" else ends)
+
+
+def knn(
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    cosine: bool = False,
+    *,
+    search: str = "exact",
+) -> Tensor:
+    """For each row of y, find the k nearest rows of x in the same graph. The arguments are as in :func:`knn_graph`.
+
+    Returns
+    -------
+    Tensor
+        ``[2, E]`` of a row of y and a row of x, by y and then nearest first.
+
+    Examples
+    --------
+    >>> knn(torch.tensor([0.0, 1.0, 3.0]), torch.tensor([2.5]), k=2).tolist()
+    [[0, 0], [2, 1]]
+    """
+    x, y = read_features(x=_as_matrix(x), y=_as_matrix(y))
+    batches = _read_batch("batch_x", batch_x, x), _read_batch("batch_y", batch_y, y)
+    return torch.stack(_neighbours(x, y, k, *batches, cosine, True, search))
+
+
+def _as_matrix(points: Any) -> Any:
+    return points[:, None] if isinstance(points, Tensor) and points.dim() == 1 else points
+
+
+def _read_batch(name: str, batch: Any, points: Tensor) -> Tensor | None:
+    if batch is not None and (batch := read_integers(name, batch)).shape[0] != points.shape[0]:
+        raise InputError(f"{name} has {batch.shape[0]} entries for {points.shape[0]} rows. Give each row's graph.")
+    return batch
+
+
+def _neighbours(
+    x: Tensor, y: Tensor, k: int, batch_x: Tensor | None, batch_y: Tensor | None, cosine: bool, loop: bool, search: str
+) -> tuple[Tensor, Tensor]:
+    settings = read_count("k", k, "neighbours", 1), bool(cosine), bool(loop), read_search(search)
+    return torch.ops.dgl_textssl.knn(x.detach(), y.detach(), batch_x, batch_y, *settings)
+
+
+def _knn_op(
+    x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, k: int, cosine: bool, loop: bool, search: str
+) -> tuple[Tensor, Tensor]:
+    """Each edge's row of y and row of x. All that reads values is in here, out of a compiler's sight."""
+    check_entries("x", x)
+    check_entries("y", y)
+    x_ptr, y_ptr = _offsets(x, y, batch_x, batch_y)
+    k = min(k, max([1, *x_ptr.diff().tolist()]))
+    index = select_nearest(y, x, y_ptr, k, key_ptr=x_ptr if loop else None, cosine=cosine, search=search).index
+    if (index[:, -1] >= 0).all():
+        return torch.arange(len(y), device=y.device)[:, None].expand(-1, k).flatten().contiguous(), index.flatten()
+    rows, places = (index >= 0).nonzero(as_tuple=True)
+    return rows.contiguous(), index[rows, places]
+
+
+def _offsets(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None) -> list[Tensor]:
+    batches = [
+        points.new_zeros(len(points), dtype=torch.int64) if batch is None else as_ids(batch, points.device)
+        for points, batch in ((x, batch_x), (y, batch_y))
+    ]
+    if any((batch[1:] < batch[:-1]).any() for batch in batches):
+        raise InputError(
+            "A batch vector must be ascending. Sort it, and the rows with it, by batch.argsort(stable=True)."
+        )
+    graphs = torch.cat([batch.unique_consecutive() for batch in batches]).unique()
+    if (batch_x is None) != (batch_y is None) and len(graphs) > 1:
+        raise InputError("With several graphs, knn needs both batch_x and batch_y.")
+    return [torch.nn.functional.pad(torch.searchsorted(batch, graphs, right=True), (1, 0)) for batch in batches]
+
+
+def _knn_op_shapes(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    edges = torch.library.get_ctx().new_dynamic_size()
+    return x.new_empty(edges, dtype=torch.int64), x.new_empty(edges, dtype=torch.int64)
+
+
+_ARGUMENTS = "Tensor x, Tensor y, Tensor? batch_x, Tensor? batch_y, SymInt k, bool cosine, bool loop, str search"
+operators.define(f"knn({_ARGUMENTS}) -> (Tensor, Tensor)", _knn_op, _knn_op_shapes)

@@ -1,0 +1,134 @@
+"""knn and knn_graph, and the faults and exports that all the ops share."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dgl_textssl.errors import InputError, LimitError
+from dgl_textssl.ops import knn, knn_graph, select_edges, select_topk
+
+SQUARE = torch.tensor([[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0]])
+
+
+def points(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def dense(x, y, k, batch_x, batch_y, cosine=False, loop=True):
+    x, y = x.double(), y.double()
+    far = -torch.cosine_similarity(y[:, None], x[None], dim=2) if cosine else (y[:, None] - x).square().sum(2)
+    far[batch_y[:, None] != batch_x] = torch.inf
+    if not loop:
+        far.fill_diagonal_(torch.inf)
+    far, order = far.sort(stable=True)
+    rows, places = far[:, :k].isfinite().nonzero(as_tuple=True)
+    return torch.stack([rows, order[rows, places]])
+
+
+def test_the_order_of_the_rows():
+    assert knn_graph(SQUARE, 2).tolist() == [[1, 2, 0, 3, 0, 3, 1, 2], [0, 0, 1, 1, 2, 2, 3, 3]]
+    assert knn_graph(SQUARE, 1, flow="target_to_source").tolist() == [[0, 1, 2, 3], [1, 0, 0, 1]]
+    assert knn_graph(SQUARE, 1, loop=True).tolist() == [[0, 1, 2, 3], [0, 1, 2, 3]]
+    assert knn(SQUARE, torch.tensor([[-1.0, 0.0], [1.0, 0.0]]), 2).tolist() == [[0, 0, 1, 1], [0, 1, 2, 3]]
+
+
+GRAPHS = st.lists(st.sampled_from([0, 1, 5, 2**40]), max_size=25).map(lambda ids: torch.tensor(sorted(ids)).long())
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(GRAPHS, GRAPHS, st.integers(2, 9), st.sampled_from([1, 3, 70, 10**12]), st.booleans(), st.booleans())
+def test_any_batch_against_float64(batch_x, batch_y, width, k, cosine, loop):
+    x, y = points(len(batch_x), width), points(len(batch_y), width, seed=1)
+    assert torch.equal(knn(x, y, k, batch_x, batch_y, cosine), dense(x, y, k, batch_x, batch_y, cosine))
+    found = knn_graph(x, k, batch_x, loop, "target_to_source", cosine)
+    assert torch.equal(found, dense(x, x, k, batch_x, batch_x, cosine, loop))
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_clusters_far_from_the_origin_and_from_each_other(cosine, dtype):
+    x, batch = (points(200, 3) + 1000 * points(4, 3, seed=1).repeat(50, 1)).to(dtype), torch.zeros(200)
+    found = knn_graph(x, 5, cosine=cosine)[0].view(-1, 5, 1)
+    wanted = dense(x, x, 5, batch, batch, cosine, loop=False)[1].view(-1, 1, 5)
+    assert (found == wanted).any(2).float().mean() >= (0.995 if cosine else 1)
+
+
+def test_equal_points_get_k_neighbours_and_no_loop():
+    assert knn_graph(torch.ones(4, 2).half().requires_grad_(), 1).tolist() == [[1, 0, 0, 0], [0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: knn_graph(SQUARE, 1, torch.tensor([0, 1, 0, 1])), "must be ascending"),
+        (lambda: knn_graph(SQUARE, 1, torch.tensor([0, 2, 4])), "batch has 3 entries for 4 rows"),
+        (lambda: knn_graph(SQUARE, 1, flow="in"), "flow must be"),
+        (lambda: knn_graph(SQUARE, 0), "k must be"),
+        (lambda: knn_graph(SQUARE, 1, search="hnsw"), "search must be"),
+        (lambda: knn_graph(SQUARE[None], 1), r"x must be a tensor of floats with shape \[nodes, features\]"),
+        (lambda: knn(SQUARE, SQUARE / 0, 1, cosine=True), r"y\[0, 0\] is -inf"),
+        (lambda: knn(SQUARE, SQUARE[:, 0], 1), "the same width"),
+        (lambda: knn(SQUARE, SQUARE, 1, torch.tensor([0, 0, 1, 1])), "both batch_x and batch_y"),
+    ],
+)
+def test_a_bad_argument_is_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
+
+
+@pytest.mark.parametrize("batch", [[0, 0, 1, 1], [0, 0, 0, 0], [1, 1, 3, 3]])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda batch: select_topk(SQUARE, SQUARE, batch, 1),
+        lambda batch: select_topk(SQUARE[:3], SQUARE, [0, 1, 2, 3], 1, key_ptr=batch),
+        lambda batch: select_edges(*SQUARE.T, batch),
+        lambda batch: select_edges(*SQUARE.T, batch, capacity=20),
+    ],
+)
+def test_a_batch_vector_is_not_read_as_offsets(call, batch):
+    with pytest.raises(InputError, match="PyG's batch vector"):
+        call(torch.tensor(batch))
+    call(torch.tensor([0, 1, 2, 4]))  # as long, but offsets
+
+
+@pytest.mark.parametrize("size", [10**12, 2**63, 10**30])
+def test_absurd_sizes_are_refused(size):
+    with pytest.raises(LimitError, match=r"^k .* Lower"):
+        select_topk(SQUARE, SQUARE, [0, 4], size)
+    with pytest.raises(LimitError, match=r"^capacity .* Lower"):
+        select_edges(*SQUARE.T, [0, 4], capacity=size)
+
+
+class AllOps(torch.nn.Module):
+    def forward(self, x, batch, ptr):
+        top = select_topk(x[:2], x, ptr // 3, 2, key_ptr=ptr, search="approximate")
+        new = select_edges(x[:, 0], x[:, 1], ptr, seed=0)
+        return *top, new.src, new.prob, knn_graph(x, 2, batch), knn(x, x + 1, 2, cosine=True)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="earlier versions cannot save results of unknown size")
+def test_an_exported_program_loads_after_importing_the_ops(tmp_path):
+    inputs = points(6, 3), torch.tensor([0, 0, 0, 1, 1, 1]), torch.tensor([0, 3, 6])
+    torch.export.save(torch.export.export(AllOps(), inputs), tmp_path / "ops.pt2")
+    others = points(6, 3, seed=1), torch.tensor([0, 0, 1, 1, 1, 1]), torch.tensor([0, 2, 6])
+    torch.save((others, AllOps()(*others)), tmp_path / "wanted.pt")
+    program = """
+import torch, dgl_textssl.ops
+inputs, wanted = torch.load("wanted.pt")
+torch.testing.assert_close(torch.export.load("ops.pt2").module()(*inputs), wanted)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_two_sets_compile_with_their_gradients():
+    def loss(query, key):
+        return select_topk(query, key, [0, 2], 2, key_ptr=[0, 5]).weight[:, 0].sum()
+
+    inputs = points(2, 3).requires_grad_(), points(5, 3, seed=1).requires_grad_()
+    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(*(torch.autograd.grad(each(*inputs), inputs) for each in (compiled, loss)))
