@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..data import Corpus, read_corpus
-from ..data.labels import as_list
+from ..data.labels import listed
 from ..data.table import quoted
 from .common.advice import advice
 from .common.reading import DATA_HELP, add_reader_arguments, read_options
@@ -33,7 +33,7 @@ def _one_sentence_share(texts: list[str]) -> float:
 def _survey(corpus: Corpus) -> dict[str, Any]:
     from ..data.splits import duplicate_key
 
-    labels = list(map(as_list, corpus.labels))
+    labels = list(map(listed, corpus.labels))
     counts = Counter(label for row in labels for label in row or ())
     copies = defaultdict(list)
     seconds = corpus.second_texts or [""] * len(labels)

@@ -84,7 +84,7 @@ class Columns:
             return wanted
         if wanted.isdecimal() and len(wanted) < 9 and 1 <= int(wanted) <= len(self.names):
             return self.names[int(wanted) - 1]
-        alike = [name for name in self.names if names.fold(name) == names.fold(wanted)]
+        alike = [name for name in self.names if names.bare(name) == names.bare(wanted)]
         alike = alike or [name for name in self.names if name.endswith(f".{wanted}")]
         if len(alike) != 1:
             raise InputError(f"{flag} {wanted!r} is not one of its columns, which are {quoted(self.names, 20)}")
@@ -93,7 +93,7 @@ class Columns:
     def match(self, wanted: str) -> str | None:
         """The user's own column that has this name, in any case, or had it before ``predict`` renamed it."""
         exact = [name for name, was in self.own.items() if wanted in (name, was)]
-        alike = [name for name, was in self.own.items() if names.fold(was) == names.fold(wanted)]
+        alike = [name for name, was in self.own.items() if names.bare(was) == names.bare(wanted)]
         return next(iter(exact + alike), None)
 
     def _prose(self, name: str) -> float:
@@ -139,12 +139,12 @@ class Columns:
         return [name for name in self.own if name not in taken and not names.is_label(name) and is_writing(name)]
 
     def split(self, taken: Sequence[str | None]) -> list[str]:
-        for name in sorted(self.names, key=lambda name: names.fold(name) != "split"):
+        for name in sorted(self.names, key=lambda name: names.bare(name) != "split"):
             if name in taken or not self._values[name] or names.is_label(name):
                 continue
             found = set(map(names.split_name, set(self._values[name])))
-            is_named = names.fold(name) in names.SPLIT
-            if names.fold(name) == "split" or (
+            is_named = names.bare(name) in names.SPLIT
+            if names.bare(name) == "split" or (
                 None not in found and (is_named or ("train" in found and len(self.names) > 2))
             ):
                 return [name]
@@ -157,7 +157,7 @@ class Columns:
     def _is_bookkeeping(self, name: str) -> bool:
         """Whether a column tells who handled a row, when, or how far along it is."""
         word, values = names.last_word(name), set(self._values[name])
-        states = names.STATES.intersection(map(names.fold, values)) if re.search("(?i)stat(us|e)", name) else ()
+        states = names.STATES.intersection(map(names.bare, values)) if re.search("(?i)stat(us|e)", name) else ()
         is_status = len(states) >= min(2, len(values))  # so is a column without a value of use
         return word in names.HANDLER or is_status or (word in names.TIME and all(map(is_number, values)))
 

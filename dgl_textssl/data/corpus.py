@@ -19,7 +19,7 @@ from .columns import Columns, flatten, refuse_structure, text_of
 from .folders import read_folder
 from .formats import read_table
 from .formats.annotations import read_export
-from .labels import Label, as_list, doubt_about, hidden_splits, label_key, settle_labels
+from .labels import Label, doubt_about, hidden_splits, label_key, listed, settle_labels
 from .layout import Chooser
 from .multilabel import read_labels
 from .table import Layout, Notes, ReadOptions, Row, Table, blaming, cell_text, quoted, take_rows, whole_characters
@@ -179,7 +179,7 @@ def _merge_rows(
         return examples, labels
     merged: list[Label] = []
     for group in copies.values():
-        lists = [row for index in group if (row := as_list(labels[index])) is not None]
+        lists = [row for index in group if (row := listed(labels[index])) is not None]
         merged.append(list(chain.from_iterable(lists)) if lists else None)
     notes.add(f"Rows merged into an earlier row with the same text: {len(examples) - len(copies):,}")
     return [examples[group[0]] for group in copies.values()], merged

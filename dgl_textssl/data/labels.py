@@ -47,7 +47,7 @@ def parse_label(value: Any, separator: str | None = None) -> Label:
     return [label for label in map(_clean, value) if label]
 
 
-def as_list(label: Label) -> list[str] | None:
+def listed(label: Label) -> list[str] | None:
     return [label] if isinstance(label, str) else label
 
 
@@ -103,7 +103,7 @@ def hidden_splits(labels: Sequence[Label], splits: Sequence[str]) -> set[str]:
 
 def settle_labels(labels: list[Label], exact: bool, several: bool, notes: Notes) -> tuple[list[Label], bool]:
     """The labels in one spelling a class, and whether they are lists, as they are if any text has several."""
-    lists = list(map(as_list, labels))
+    lists = list(map(listed, labels))
     counts = Counter(label for row in lists for label in row or ())
     groups = defaultdict(list)
     for label in counts:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import InputError
 from . import names
-from .labels import Label, as_list, label_key, parse_label
+from .labels import Label, label_key, listed, parse_label
 from .table import Layout, Notes, quoted
 
 _MARKS = {
@@ -18,7 +18,7 @@ _MARKS = {
 
 def _stem(name: str) -> str | None:
     """``code`` for a numbered name such as ``Code 2``."""
-    return match[1] if (match := re.fullmatch(r"(\D+)\d+", names.fold(name))) else None
+    return match[1] if (match := re.fullmatch(r"(\D+)\d+", names.bare(name))) else None
 
 
 def label_group(candidates: Sequence[str], columns: Mapping[str, Sequence[str]]) -> list[str]:
@@ -74,7 +74,7 @@ def _read_columns(cells: Sequence[Sequence[Any]], layout: Layout, places: Sequen
         classes = [name.rpartition(".")[2] if len(outer) == 1 else name for name in layout.label_columns]
         return _read_matrix(rows, classes, places, notes)
     notes.add("Each of those columns holds one of the text's labels")
-    lists = [[as_list(parse_label(cell, layout.label_separator)) or [] for cell in row] for row in cells]
+    lists = [[listed(parse_label(cell, layout.label_separator)) or [] for cell in row] for row in cells]
     return [[label for labels in row for label in labels] or None for row in lists]
 
 

@@ -8,17 +8,17 @@ from functools import lru_cache
 @lru_cache(maxsize=4096)
 def _words(name: str) -> tuple[str, ...]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", spaced).casefold())
-    return tuple(word for word in re.split(r"[\s_\-./:()\[\]*#'\"\u200b\ufeff]+", bare) if word)
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", spaced).casefold())
+    return tuple(word for word in re.split(r"[\s_\-./:()\[\]*#'\"\u200b\ufeff]+", plain) if word)
 
 
-def fold(name: str) -> str:
+def bare(name: str) -> str:
     """A name without case, accents, spaces and punctuation."""
     return "".join(_words(name)) if len(name) <= 200 else name
 
 
 def _names(listing: str) -> frozenset[str]:
-    return frozenset(map(fold, listing.split()))
+    return frozenset(map(bare, listing.split()))
 
 
 # In each list an earlier set beats a later one.
@@ -63,7 +63,7 @@ def last_word(name: str) -> str:
 
 
 def is_id(name: str) -> bool:
-    return fold(name) in ID or last_word(name) == "id"
+    return bare(name) in ID or last_word(name) == "id"
 
 
 def rank(name: str, tiers: list[frozenset[str]]) -> int | None:
@@ -71,7 +71,7 @@ def rank(name: str, tiers: list[frozenset[str]]) -> int | None:
     if len(name) > 40 or (tiers is not LABEL and is_id(name)):
         return None
     words = _words(name)
-    fits = [fold(name) in tier for tier in tiers] + [len(words) <= 3 and not tier.isdisjoint(words) for tier in tiers]
+    fits = [bare(name) in tier for tier in tiers] + [len(words) <= 3 and not tier.isdisjoint(words) for tier in tiers]
     return fits.index(True) if any(fits) else None
 
 
@@ -85,12 +85,12 @@ def is_label(name: str) -> bool:
 
 def is_known(name: str) -> bool:
     """Whether the whole of ``name`` is a usual name for a column."""
-    return any(fold(name) in group for group in (*TEXT, *LABEL, OTHER, ID, SPLIT))
+    return any(bare(name) in group for group in (*TEXT, *LABEL, OTHER, ID, SPLIT))
 
 
 def split_name(value: str) -> str | None:
     """``train``, ``val`` or ``test`` for any usual spelling of them."""
-    return next((split for split, spellings in _SPLITS.items() if fold(value) in spellings), None)
+    return next((split for split, spellings in _SPLITS.items() if bare(value) in spellings), None)
 
 
 def split_in(name: str) -> str | None:

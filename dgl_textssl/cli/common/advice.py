@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import fields
 
 from ...data import Corpus, ReadOptions
-from ...data.labels import as_list
+from ...data.labels import listed
 from .flags import flag
 from .training_data import rows_in
 
@@ -29,7 +29,7 @@ def _reader_flags(args: argparse.Namespace) -> list[str]:
 
 def advice(corpus: Corpus, args: argparse.Namespace) -> list[str]:
     labelled, unlabelled = rows_in(corpus, "train"), corpus.labels.count(None)
-    sizes = Counter(label for row in labelled for label in as_list(corpus.labels[row]) or ())
+    sizes = Counter(label for row in labelled for label in listed(corpus.labels[row]) or ())
     lines: list[str] = []
     if len(sizes) < 2:
         return lines

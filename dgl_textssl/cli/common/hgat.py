@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...data import Corpus
 from ...data.columns import flatten
-from ...data.names import fold
+from ...data.names import bare
 from ...data.table import quoted
 from ...errors import InputError
 from .reading import file_rows
@@ -22,8 +22,8 @@ KEPT_OUT = 10  # one in this many labelled test texts stays out of the graph, fo
 def _matching(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     """The file's own spelling of each wanted column that it has."""
     names = list(names)
-    folded = {fold(name): name for name in names}
-    return {name: name if name in names else folded[fold(name)] for name in wanted if fold(name) in folded}
+    folded = {bare(name): name for name in names}
+    return {name: name if name in names else folded[bare(name)] for name in wanted if bare(name) in folded}
 
 
 def node_columns(corpus: Corpus, wanted: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ...errors import InputError
-from ..labels import as_list, parse_label
+from ..labels import listed, parse_label
 from ..predictions import input_names
 from ..table import Notes, Row, cell_text, literal, quoted, structured
 
@@ -31,7 +31,7 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 
 def _vote(place: str, question: str, answers: Iterable[Any], notes: Notes) -> Any:
     """The answer of more than half of those who gave one, or else None."""
-    given = [(frozenset(as_list(label) or ()), each) for each in answers if (label := parse_label(each)) is not None]
+    given = [(frozenset(listed(label) or ()), each) for each in answers if (label := parse_label(each)) is not None]
     votes = Counter(choice for choice, _ in given)
     winner = next((answer for choice, answer in given if 2 * votes[choice] > len(given)), None)
     if len(votes) > 1:

@@ -104,7 +104,7 @@ def read_delimited(lines: Lines, options: ReadOptions, notes: Notes, kind: str, 
     dialect = max(grades, key=lambda each: (grades[each], each.delimiter == usual and not grades[each][1]))
     evidence, _ = grades[dialect]
     rows, sure = trials[dialect]
-    is_named = len(sample) > 1 and names.fold(sample[0]) in ("text", *map(names.fold, options.column_names))
+    is_named = len(sample) > 1 and names.bare(sample[0]) in ("text", *map(names.bare, options.column_names))
     unquote = options.quote or (not given and (declared or is_named or options.header or options.header_rows))
     texts: Iterator[tuple[str, str]] = ((f"line {lines.number}", line) for line in lines)
     if unquote:

@@ -45,7 +45,7 @@ def recurs(cell: str, values: Cells) -> bool:
 
 
 def _known_names(row: Cells, below: Sequence[Cells], given: set[str]) -> Cells:
-    known = [(at, cell) for at, cell in enumerate(row[:_WIDEST]) if names.is_known(cell) or names.fold(cell) in given]
+    known = [(at, cell) for at, cell in enumerate(row[:_WIDEST]) if names.is_known(cell) or names.bare(cell) in given]
     return [cell for at, cell in known if not recurs(cell, column([other for other in below if other != row], at))]
 
 
@@ -53,7 +53,7 @@ def _is_header(row: Cells, below: Sequence[Cells], given: set[str]) -> bool:
     """Whether a row holds names that we know or the user gave, or else is unlike the rows below it."""
     has_sentence = any(cell.endswith((".", "!")) and len(cell.split()) > 3 for cell in row)
     known = [] if has_sentence else _known_names(row, below, given)
-    if len(known) > 1 or any(names.is_text(cell) or names.fold(cell) in given for cell in known):
+    if len(known) > 1 or any(names.is_text(cell) or names.bare(cell) in given for cell in known):
         return True
     if row in (["0", "1"], ["", "0", "1"], ["0", "1", "2"], ["", "0", "1", "2"]):  # as pandas numbers them
         return True
@@ -74,13 +74,13 @@ def _is_header(row: Cells, below: Sequence[Cells], given: set[str]) -> bool:
 
 def named_header(rows: Sequence[Cells], options: ReadOptions) -> int | None:
     """The index of the header with the most known names. It is wider than the titles above it, or mostly known."""
-    given = set(map(names.fold, options.column_names))
+    given = set(map(names.bare, options.column_names))
     counts = {}
     for index, row in enumerate(rows[:_TITLE_ROWS]):
         known = _known_names(row, rows[index + 1 :], given)
         is_first = all(filled(above) < filled(row) for above in rows[:index])
         is_clear = len(known) > max(1, filled(row) / 2) and any(map(names.is_text, known))
-        is_title = filled(row) == 1 and names.fold("".join(row)) not in ("text", *given)
+        is_title = filled(row) == 1 and names.bare("".join(row)) not in ("text", *given)
         if known and (is_first or is_clear) and not is_title and _is_header(row, rows[index + 1 :], given):
             counts[index] = (any(map(names.is_text, known)), len(known))
     return max(counts, key=counts.__getitem__, default=None)
@@ -112,7 +112,7 @@ def _is_questions(header: Cells, row: Cells, below: Sequence[Cells]) -> bool:
     cells = [(cell, name, column(below, at)) for at, (cell, name) in enumerate(zip(row, header, strict=False)) if cell]
     if any(row[len(header) :]) or any(is_number(cell) or recurs(cell, values) for cell, _, values in cells):
         return False
-    restated = sum(names.fold(cell) == names.fold(name) for cell, name, _ in cells)  # "Start Date" below "StartDate"
+    restated = sum(names.bare(cell) == names.bare(name) for cell, name, _ in cells)  # "Start Date" below "StartDate"
     over_numbers = sum(len(cell) > 4 and len(values) > 2 and all(map(is_number, values)) for cell, _, values in cells)
     asks = any(
         cell.endswith("?") and " " in cell and repeats(values) and "?" not in "".join(values)

@@ -8,28 +8,28 @@ from torch import Tensor
 from ... import philox
 from ..problem import Batch, Picked, Saved, Settings, Upstream
 from .exhaustive import Exhaustive
-from .layout import Layout
 from .pair import SELF_LOOP_LOGIT, selector_gain, selector_logit, shifted_logit
+from .seats import Seats
 from .skip import Skip
 
 
-def _samplers(batch: Batch, layout: Layout, settings: Settings) -> list[Exhaustive | Skip]:
-    if len(batch.query) >= settings.skip_from and (layout.size >= settings.skip_from).any():
-        return [Exhaustive(batch, settings), Skip(batch, layout, settings)]
+def _samplers(batch: Batch, seats: Seats, settings: Settings) -> list[Exhaustive | Skip]:
+    if len(batch.query) >= settings.skip_from and (seats.size >= settings.skip_from).any():
+        return [Exhaustive(batch, settings), Skip(batch, seats, settings)]
     return [Exhaustive(batch, settings)]
 
 
 def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Tensor, Saved]:
     query, key, _, group, src, dst = batch
-    nodes, layout = len(query), Layout.of(batch)
-    samplers = _samplers(batch, layout, settings)
+    nodes, seats = len(query), Seats.of(batch)
+    samplers = _samplers(batch, seats, settings)
 
     # A row holds the other groups, and the distinct in-neighbours from its own: the inner edges.
     existing, order = (dst * nodes + src).sort(stable=True)
     src, dst = src[order], dst[order]
     inner = (group[src] == group[dst]) & (src != dst)
     inner[1:] &= existing[1:] != existing[:-1]
-    top = layout.other_top.scatter_reduce(0, dst[inner], key[src[inner]], "amax")
+    top = seats.other_top.scatter_reduce(0, dst[inner], key[src[inner]], "amax")
 
     # Eq. 9's denominator, in two parts for the two sides of the LeakyReLU.
     logit = shifted_logit(query[dst], key[src], top[dst], settings.slope).clamp(max=0)
@@ -42,8 +42,8 @@ def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Ten
     total = (upper + lower).clamp(min=1)
 
     # Eq. 10 for the existing edges.
-    log_score, first = logit - total.log()[dst], layout.first[dst]
-    noise = philox.uniform(philox.pair_word(dst - first, src - first, seed[layout.graph[dst]]), query.dtype)
+    log_score, first = logit - total.log()[dst], seats.first[dst]
+    noise = philox.uniform(philox.pair_word(dst - first, src - first, seed[seats.graph[dst]]), query.dtype)
     edge_logit = torch.empty_like(logit)
     edge_logit[order] = selector_logit(log_score, *noise, settings.temperature).masked_fill(src == dst, SELF_LOOP_LOGIT)
     row_ptr = torch.searchsorted(dst, torch.arange(nodes + 1, device=dst.device))
@@ -91,6 +91,6 @@ def backward(
     inner_score = torch.cat([saved.score * saved.inner, torch.zeros_like(picked.score)])
     term = grad - row_grad[dst] * inner_score
     grad_key = torch.zeros_like(key).index_add(0, src, torch.where(above, term, slope * term))
-    for sampler in _samplers(batch, Layout.of(batch), settings):
+    for sampler in _samplers(batch, Seats.of(batch), settings):
         grad_key -= sampler.key_sums(top, row_grad / total)
     return grad_query, grad_key

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..problem import Batch, Picked, Saved, Settings, Upstream
-from .layout import Layout
 from .pair import leaky_lines, selector_logit
+from .seats import Seats
 from .skip import Skip
 
 
@@ -28,8 +28,8 @@ def differentiable_backward(
     def logit(src: Tensor, dst: Tensor) -> Tensor:
         return torch.where(key[src] > -query[dst], *leaky_lines(query[dst], key[src], top[dst], settings.slope))
 
-    layout, inner = Layout.of(batch._replace(key=key.detach())), saved.order[saved.inner]
-    upper, lower = Skip(batch, layout, settings._replace(skip_from=0)).sums(top)
+    seats, inner = Seats.of(batch._replace(key=key.detach())), saved.order[saved.inner]
+    upper, lower = Skip(batch, seats, settings._replace(skip_from=0)).sums(top)
     total = (upper + lower).index_add(0, batch.dst[inner], logit(batch.src[inner], batch.dst[inner]).exp())
     log_total = (saved_total + (total - total.detach())).log()
 

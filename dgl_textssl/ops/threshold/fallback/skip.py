@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ... import philox
 from ..problem import Batch, Settings
-from .layout import Layout
 from .pair import MAX_SCORE, is_selected, leaky_lines, shifted_logit
+from .seats import Seats
 
 
 def key_ceiling(key: Tensor) -> Tensor:
@@ -29,41 +29,41 @@ def chance_bound(score: Tensor, cut: float) -> Tensor:
 class Skip:
     """Works on the graphs of at least ``skip_from`` nodes and leaves zeros for the others."""
 
-    def __init__(self, batch: Batch, layout: Layout, settings: Settings) -> None:
+    def __init__(self, batch: Batch, seats: Seats, settings: Settings) -> None:
         self.settings = settings
-        self.nodes = nodes = (layout.size >= settings.skip_from).nonzero().squeeze(1)
+        self.nodes = nodes = (seats.size >= settings.skip_from).nonzero().squeeze(1)
         self.query, self.key = batch.query[nodes], batch.key[nodes]
-        self.layout = Layout(*(field[nodes] for field in layout))
+        self.seats = Seats(*(field[nodes] for field in seats))
         # Numbers for the groups that ascend with the graphs, as do their places in any order by group.
-        code = self.layout.graph * len(nodes) + batch.group[nodes].unique(return_inverse=True)[1]
+        code = self.seats.graph * len(nodes) + batch.group[nodes].unique(return_inverse=True)[1]
         _, self.label, self.members = code.unique(return_inverse=True, return_counts=True)
 
     def sums(self, top: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's shifted weights over the other groups: the sum where query + key > 0, and the sum elsewhere."""
-        layout, row_top = self.layout, top[self.nodes]
-        factors = self._key_factors(torch.where(layout.leads, layout.lead_top, layout.rest_top))
+        seats, row_top = self.seats, top[self.nodes]
+        factors = self._key_factors(torch.where(seats.leads, seats.lead_top, seats.rest_top))
         lead, rest = self._group_sums(self.query, self.key, factors)
-        weight = lead * self._row_factors(layout.lead_top, row_top) + rest * self._row_factors(layout.rest_top, row_top)
+        weight = lead * self._row_factors(seats.lead_top, row_top) + rest * self._row_factors(seats.rest_top, row_top)
         return self._spread(weight[0], top), self._spread(weight[1], top)
 
     def key_sums(self, top: Tensor, factor: Tensor) -> Tensor:
         """For each key, the derivatives of its weights in the other groups' rows, summed with each row's factor."""
-        factors = self._row_factors(self.layout.other_top, top[self.nodes]) * factor[self.nodes]
+        factors = self._row_factors(self.seats.other_top, top[self.nodes]) * factor[self.nodes]
         lead, rest = self._group_sums(self.key, self.query, factors)
-        upper, lower = lead * self._key_factors(self.layout.rest_top) + rest * self._key_factors(self.layout.lead_top)
+        upper, lower = lead * self._key_factors(self.seats.rest_top) + rest * self._key_factors(self.seats.lead_top)
         return self._spread(upper + self.settings.slope * lower, top)
 
     def draw(self, top: Tensor, total: Tensor, seed: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
         """Parts of (src, dst, u, 1 - u) for the pairs across groups that pass the threshold."""
-        layout, nodes, label, count = self.layout, self.nodes, self.label, len(self.nodes)
-        top, total, seed, index = top[nodes], total[nodes], seed[layout.graph], nodes - layout.first
+        seats, nodes, label, count = self.seats, self.nodes, self.label, len(self.nodes)
+        top, total, seed, index = top[nodes], total[nodes], seed[seats.graph], nodes - seats.first
         row = torch.arange(count, device=nodes.device)
-        start, outsiders = row - index, layout.size - self.members[label]
+        start, outsiders = row - index, seats.size - self.members[label]
 
         # The line, and for each group's members how many outsiders stand before them.
         ceilings = key_ceiling(self.key)
         line = ceilings.argsort(descending=True, stable=True)
-        line = line[layout.graph[line].argsort(stable=True)]
+        line = line[seats.graph[line].argsort(stable=True)]
         member_label, place = label[line].sort(stable=True)
         group_start = self.members.cumsum(0) - self.members
         outsiders_before = member_label * count + (place - start[place]) - (row - group_start[member_label])
@@ -72,7 +72,7 @@ class Skip:
             logit = shifted_logit(self.query[row], key, top[row], self.settings.slope)
             return logit.clamp(max=1).exp() / total[row]
 
-        rank, ceiling, step = torch.zeros_like(row), key_ceiling(layout.other_top), seed.new_zeros(())
+        rank, ceiling, step = torch.zeros_like(row), key_ceiling(seats.other_top), seed.new_zeros(())
         while len(row):
             words = philox.words(step, index[row], philox.SKIP_STREAM, seed[row])
             bound = chance_bound(score(ceiling), self.settings.cut)
@@ -103,10 +103,10 @@ class Skip:
         """
         ascending, order = other.sort()
         bend = torch.searchsorted(ascending, -own, right=True)
-        factors, leads = factors[:, order].double(), self.layout.leads[order]
+        factors, leads = factors[:, order].double(), self.seats.leads[order]
         both = torch.stack([factors * leads, factors * ~leads])
-        lead, rest = _split_sums(self.layout.graph, order, bend, both) - _split_sums(self.label, order, bend, both)
-        return lead.masked_fill(self.layout.leads, 0).to(own.dtype), rest.to(own.dtype)
+        lead, rest = _split_sums(self.seats.graph, order, bend, both) - _split_sums(self.label, order, bend, both)
+        return lead.masked_fill(self.seats.leads, 0).to(own.dtype), rest.to(own.dtype)
 
     def _spread(self, values: Tensor, like: Tensor) -> Tensor:
         return torch.zeros_like(like).index_copy(0, self.nodes, values)

@@ -1,4 +1,4 @@
-"""Where each node stands in its graph, and which group leads it."""
+"""Where each node sits in its graph, and which group leads it."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from ..problem import Batch
 from .pair import NO_KEY
 
 
-class Layout(NamedTuple):
+class Seats(NamedTuple):
     """One entry for each node. A graph's leading group is the one that holds its largest key."""
 
     graph: Tensor
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     rest_top: Tensor  # the largest key outside the leading group
 
     @classmethod
-    def of(cls, batch: Batch) -> "Layout":
+    def of(cls, batch: Batch) -> "Seats":
         key, sizes = batch.key, batch.graph_ptr.diff()
         graph = torch.repeat_interleave(sizes, output_size=len(key))
 
