@@ -14,9 +14,10 @@ constexpr size_t kLongestWord = 64;
 
 constexpr CharacterSet is_word_character([](char c) { return is_alnum(c); });
 
-// Whether chunk_words can take a run of characters without spaces: it is short, ASCII, and holds no emoticon.
+// Whether chunk_words can take a run of characters without spaces: it is short, ASCII, and holds no emoticon,
+// and no % or &, which only some versions of the rules keep.
 inline bool is_plain(View chunk) {
-  if (chunk.size() >= kLongestWord || !all_ascii(chunk)) return false;
+  if (chunk.size() >= kLongestWord || !all_ascii(chunk) || chunk.find_first_of("%&") != View::npos) return false;
   for (size_t i = 0; i + 1 < chunk.size(); ++i) {
     if (is_one_of(chunk[i], ":;=") && is_one_of(chunk[i + 1], "-'()/|DpP")) return false;
     if (chunk[i] == '<' && chunk[i + 1] == '3') return false;

@@ -12,7 +12,7 @@ ChunkWords = Callable[[str], tuple[str, ...]]
 MAX_WORD_LENGTH = 64
 # A model keeps the version of the text rules that it was trained with. Version 1 drops emoticons and currency signs,
 # knows only Latin abbreviations, gives byte-level encoders their words without a space, encodes unseen words with the
-# transformer, and ignores sentence-transformers' settings. Version 2 has today's words, and ignores an encoder's
+# transformer, and ignores sentence-transformers' settings. Version 2 drops %, & and §, and ignores an encoder's
 # truncate_dim and what its tokenizer_config.json says of case and accents.
 TEXT_VERSION = 3
 
@@ -47,9 +47,8 @@ _SIGN_RULES = rf"""
     | (?<!{_LETTER})<3{_ENDS}(?![.,]\d)
     | \p{{Sc}}
 """
-_FIRST_WORD = regex.compile(_WORD_RULES, regex.VERBOSE | regex.V1)
-_SIGNED_WORD = regex.compile(_WORD_RULES + _SIGN_RULES, regex.VERBOSE | regex.V1)
-_WORD = {1: _FIRST_WORD, 2: _SIGNED_WORD, 3: _SIGNED_WORD}
+_RULES = {1: _WORD_RULES, 2: _WORD_RULES + _SIGN_RULES, 3: _WORD_RULES + _SIGN_RULES + "| [%％&＆§]"}
+_WORD = {version: regex.compile(rules, regex.VERBOSE | regex.V1) for version, rules in _RULES.items()}
 # Also Arabic's stretching stroke and optional vowel signs, and the dot that folding leaves on Turkish "İ".
 _IGNORED = regex.compile(
     r"[\p{Cf}\p{Cs}\p{Cc}\p{Variation_Selector}\u0640\u064b-\u0652]|(?<=i)\u0307|^\s+|\s$", regex.V1
@@ -57,10 +56,10 @@ _IGNORED = regex.compile(
 _APOSTROPHES = str.maketrans(dict.fromkeys(_APOSTROPHE[1:-1], "'"))
 
 # For ASCII: letters go to lower case, and whatever no rule mentions becomes a space.
-_FLATTEN = re.sub(rb"[^a-z0-9.,'`?!+#$]", b" ", bytes(range(256)).lower())
+_FLATTEN = re.sub(rb"[^a-z0-9.,'`?!+#$%&]", b" ", bytes(range(256)).lower())
 _MASK = re.sub(rb"[^ ]", b"x", _FLATTEN)
 _TOO_LONG = b"x" * MAX_WORD_LENGTH
-_NEEDS_RULES = re.compile(r"[.,'`?!+#$](?<![0-9][.,](?=[0-9]))[^ ]*")
+_NEEDS_RULES = re.compile(r"[.,'`?!+#$%&](?<![0-9][.,](?=[0-9]))[^ ]*")
 _MAYBE_EMOTICON = re.compile(r"[:;=][-'()/|DpP]|<3")
 
 

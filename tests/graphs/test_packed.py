@@ -110,7 +110,7 @@ def random_texts(rng, count):
 
 
 @needs_native
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_native_scanner_equals_the_python_rules(version):
     state = {"abbreviations": ["calif"], "starters": ["oil"], "custom_words": False, "version": version}
     tokenizer = Tokenizer.from_json(state)

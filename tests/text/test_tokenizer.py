@@ -12,8 +12,8 @@ from dgl_textssl.errors import InputError, LimitError, ModelError
 from dgl_textssl.text import NEGATIONS, STOP_WORDS, Tokenizer, tokenizer
 
 ASCII_PARTS = [*"aAcCstn019 .,'`?!+#-_\n\0\x1c", "n't", "cannot", "U.S", ". ", "Mr", "The", "'ll", "x" * 31, "1." * 16]
-ASCII_PARTS += [*":;=()/|DP<3$", ":)", "c++", "a.b."]
-OTHER_PARTS = [*"éİßǅ’´ʼ。？…中のカーｶﾞกเัाक؟ـ\u0301\u200d\u200b\u00ad\ufe0f\ud800\x85\xa0\u2028👍🏽🇩½ﷺ€”"]
+ASCII_PARTS += [*":;=()/|DP<3$%&", ":)", "c++", "a.b."]
+OTHER_PARTS = [*"éİßǅ’´ʼ。？…中のカーｶﾞกเัाक؟ـ\u0301\u200d\u200b\u00ad\ufe0f\ud800\x85\xa0\u2028👍🏽🇩½ﷺ€”§"]
 ascii_texts = st.lists(st.sampled_from(ASCII_PARTS), max_size=30).map("".join)
 texts = ascii_texts | st.lists(st.sampled_from(ASCII_PARTS + OTHER_PARTS), max_size=30).map("".join)
 
@@ -28,7 +28,7 @@ def show(text, splitter=None):
         ("I don't, CAN’T, cannot", "i do n't ca n't can not"),
         ("it 's fine , do n't", "it 's fine do n't"),
         ("John's 'm' l'homme", "john 's m l homme"),
-        ("U.S. and U.S rates, e.g., 1,200.50 or 3.5%", "u.s. and u.s. rates e.g. 1,200.50 or 3.5"),
+        ("U.S. and U.S rates, e.g., 1,200.50 or 3.5%", "u.s. and u.s. rates e.g. 1,200.50 or 3.5 %"),
         ("e-mail snake_case (a/b) C++ c#", "e mail snake case a b c++ c#"),
         ("what?!?!!", "what ? ! ? !"),
         ("Straße ΟΔΟΣ İstanbul ＡＢＣ ﬁne", "strasse οδοσ istanbul abc fine"),
@@ -43,6 +43,7 @@ def show(text, splitter=None):
         ("ok👍🏽❤️🇩🇪 ©", "ok 👍🏽 ❤ 🇩🇪"),
         ("Got it :) got it:-((( =) ;-) :'( :D :P :/ <3", "got it :) got it :( :) ;) :'( :d :p :/ <3"),
         ("http://a.io Note:Do x=(1) 1:3 a:p p<3 <3.5 <30", "http a io note do x 1 1 3 a p p 3 3.5 30"),
+        ("5% R&D §2 ％", "5 % r & d § 2 %"),
         ("$5 €5 5£ US$1.50 ＄", "$ 5 € 5 5 £ us $ 1.50 $"),
         ("a\0b \ud800 c", "a b c"),
         ("x" * 1000 + " y", "x" * 64 + " y"),
@@ -82,6 +83,7 @@ def test_an_older_tokeniser_keeps_its_rules():
     old = Tokenizer.from_json({"abbreviations": [], "starters": [], "custom_words": False})
     for copy in (old, Tokenizer.from_json(old.to_json()), pickle.loads(pickle.dumps(old)), old.fit(["Oil."])):
         assert show("E\u0301. Zola :) $5 :D डॉ. शर्मा", copy) == "é | zola 5 d डॉ | शर्मा"
+    assert show("$5% R&D §2", Tokenizer(version=2)) == "$ 5 r d 2"
 
 
 def test_a_pickle_holds_no_word_that_was_split():
@@ -112,7 +114,7 @@ def test_only_full_lines_wrap(text, count):
 
 
 @settings(max_examples=400)
-@given(texts, st.sampled_from([1, 2]))
+@given(texts, st.sampled_from([1, 2, 3]))
 @example("ﷺ", 2)
 @example("cannot cannot cannot,cannot", 2)
 def test_the_fast_paths_agree_with_the_rules(text, version):
