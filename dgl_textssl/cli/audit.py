@@ -64,7 +64,7 @@ def _rows(
     names = _output_names(cells)
     for finding in findings:
         suggested, conflicts = finding.suggested_label, [numbers[row] for row in finding.conflicts]
-        if joined and corpus.multilabel and not any(separator in label for label in suggested):
+        if joined and corpus.multilabel and suggested and not any(separator in label for label in suggested):
             suggested = separator.join(suggested)
         chances = round(finding.label_probability, 6), round(finding.suggested_probability, 6)
         answers = numbers[finding.row], suggested, *chances, " ".join(map(str, conflicts)) if joined else conflicts

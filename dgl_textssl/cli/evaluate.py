@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         check_page_path(args.report, args.overwrite)
         check_not_input(args.report, args.data)
     model = load_model(args)
-    corpus = read_corpus(args.data, read_options(args, model.predictor_.record.layout))
+    corpus = read_corpus(args.data, read_options(args, model.predictor_))
     rows = _rows_to_score(corpus)
     labels = _as_classes(corpus, rows, model, args.exact_labels)
     for note in corpus.notes:  # only now, so that a refusal above is the one line that the user sees

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..data.columns import text_of
 from ..data.labels import match_classes
-from ..data.streams import check_length, decode, open_bytes
-from ..data.table import Notes, quoted
+from ..data.streams import read_text
+from ..data.table import Notes, blaming, quoted
 from ..errors import InputError
 from ..report import check_page_path, percent, top_words
 from .common.outputs import check_not_input
@@ -32,17 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _standard_input(encoding: str | None) -> str:
-    notes, chunks, length = Notes(), [], 0
-    try:
-        for chunk in decode(open_bytes(sys.stdin.buffer), encoding, notes):
-            chunks.append(chunk)
-            length += len(chunk)
-            check_length(length, "the text")
-    except InputError as error:
-        raise type(error)(f"standard input: {error}") from None
+    with blaming("-"):
+        text = read_text(sys.stdin.buffer, encoding, notes := Notes())
     for note in notes.take():
         say(note)
-    return "".join(chunks).removeprefix("\ufeff")
+    return text
 
 
 def _with_columns(text: str, cells: list[str], model: Any) -> Any:

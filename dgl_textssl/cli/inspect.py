@@ -9,7 +9,7 @@ from ..data import Corpus, read_corpus
 from ..data.labels import listed
 from ..data.table import quoted
 from .common.advice import advice
-from .common.reading import DATA_HELP, add_reader_arguments, read_options
+from .common.reading import DATA_HELP, add_reader_arguments, label_doubt, read_options
 from .common.terminal import format_table, printable
 
 _SAMPLE = 1000  # texts that are split into sentences, evenly spaced
@@ -48,7 +48,7 @@ def _survey(corpus: Corpus) -> dict[str, Any]:
         "labels": dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
         "multilabel": corpus.multilabel,
         "splits": corpus.splits and dict(Counter(corpus.splits)),
-        "text_columns": corpus.text_columns,
+        "text_columns": list(corpus.layout.text_columns),
         "label_column": corpus.label_column,
         "encoding": corpus.encoding,
         "first_text": corpus.texts[0][:200],
@@ -99,5 +99,7 @@ def _describe(survey: dict[str, Any], corpus: Corpus) -> str:
 
 def run(args: argparse.Namespace) -> None:
     corpus = read_corpus(args.data, read_options(args), require_labels=False)
+    if doubt := label_doubt(corpus, args):
+        corpus.notes.append(doubt)
     survey = _survey(corpus) | {"advice": advice(corpus, args)}
     print(json.dumps(survey, indent=2) if args.json else printable(_describe(survey, corpus)))

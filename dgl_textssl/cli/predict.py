@@ -53,10 +53,10 @@ class _Labeller:
     def _cell(self, labels: list[Any]) -> Any:
         if not self.model.classes.multilabel:
             return labels[0]
-        return self.separator.join(map(cell_text, labels)) if self.separator else labels
+        return self.separator.join(map(cell_text, labels)) if self.separator and labels else labels  # no class is []
 
     def __call__(self, batch: list[tuple[Any, dict[str, Any]]]) -> Iterator[dict[str, Any]]:
-        model, texts = self.model, [text for text, _ in batch]
+        model, texts = self.model, [("", "") if text is None else text for text, _ in batch]
         if model.columns:
             from .common.hgat import with_fields
 
@@ -65,13 +65,16 @@ class _Labeller:
         decided = model.classes.sets(model.calibration.decide(probabilities))
         confidences = model.calibration.confidence(probabilities).round(6).tolist()  # as they are written
         self.rows += len(batch)
-        for (_, fields), chances, labels, confidence in zip(batch, probabilities, decided, confidences, strict=True):
+        for (text, fields), chances, labels, confidence in zip(batch, probabilities, decided, confidences, strict=True):
+            kept = {self.rename(name): value for name, value in fields.items()}
+            if text is None:  # half a pair
+                yield kept | dict.fromkeys(self.answers)
+                continue
             unsure = confidence < self.min_confidence
             self.unanswered += unsure
             values = [None if unsure else self._cell(labels), confidence]
             for index in (-chances).argsort(kind="stable")[: self.top_k]:
                 values += [self.classes[index], round(float(chances[index]), 6)]
-            kept = {self.rename(name): value for name, value in fields.items()}
             yield kept | dict(zip(self.answers, values, strict=True))
 
 
@@ -81,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
     model = load_predictor(args)
     if kind == "jsonl" or not model.classes.multilabel:
         refuse(args, "no cell of the output holds several labels", "label_separator")
-    options = read_options(args, model.record.layout)
+    options = read_options(args, model)
     separator = args.label_separator or model.record.layout.label_separator or "|"
     label = _Labeller(model, args.top_k or 0, args.min_confidence, None if kind == "jsonl" else separator)
     with opened(args) as file, stream_texts(args.data, options) as stream:

@@ -19,7 +19,7 @@ from .columns import Columns, flatten, refuse_structure, text_of
 from .folders import read_folder
 from .formats import read_table
 from .formats.annotations import read_export
-from .labels import Label, doubt_about, hidden_splits, label_key, listed, settle_labels
+from .labels import Label, hidden_splits, label_key, listed, settle_labels
 from .layout import Chooser
 from .multilabel import read_labels
 from .table import Layout, Notes, ReadOptions, Row, Table, blaming, cell_text, quoted, take_rows, whole_characters
@@ -52,10 +52,6 @@ class Corpus:
     def inputs(self) -> list[Any]:
         """What a classifier takes: the texts, or ``(text, second text)`` pairs."""
         return self.texts if self.second_texts is None else list(zip(self.texts, self.second_texts, strict=True))
-
-    @property
-    def text_columns(self) -> list[str]:
-        return list(self.layout.text_columns)
 
     @property
     def label_column(self) -> str | None:
@@ -221,11 +217,6 @@ def read_corpus(
         if hidden := hidden_splits(labels, [example.split for example in examples]):
             notes.add(f"Left unlabelled, since every label there is one placeholder: {quoted(sorted(hidden))}")
             labels = [None if each.split in hidden else label for each, label in zip(examples, labels, strict=True)]
-        if not options.exact_labels and (doubt := doubt_about(labels, " ".join(layout.label_columns))):
-            doubt += ", or pass --exact-labels to make each a class"
-            if require_labels and not options.remembered:
-                raise InputError(doubt)
-            notes.add(f"Warning: {doubt}")
         if require_labels and not any(labels):
             raise _no_labels(columns)
         if not layout.label_columns:
@@ -262,7 +253,6 @@ class TextStream:
     names: list[str]  # of the fields in the first rows
     batches: Iterator[list[tuple[Any, dict[str, Any]]]]
     notes: Notes
-    layout: Layout
     delimiter: str
 
 
@@ -295,4 +285,4 @@ def stream_texts(source: Source, options: ReadOptions = _DEFAULTS, batch_size: i
                 while batch := take_rows(rows, lambda: not length_hint(waiting) and table.stalled(), batch_size):
                     yield list(map(pair, batch))
 
-        yield TextStream(fields, batches(), notes, layout, table.delimiter)
+        yield TextStream(fields, batches(), notes, table.delimiter)

@@ -61,10 +61,6 @@ def _unpadded(key: str) -> str:
     return (key.lstrip("0") or "0") if key.isdecimal() else key
 
 
-def _parts(label: str, mark: str) -> set[str]:
-    return set(map(str.strip, label.split(mark)))
-
-
 def _note_doubts(counts: Counter[str], notes: Notes) -> None:
     if missing := [label for label in counts if label.casefold() in _MISSING]:
         notes.add(f"Counted as a class: {quoted(missing)}; a row is unlabelled only if its label is empty")
@@ -73,32 +69,15 @@ def _note_doubts(counts: Counter[str], notes: Notes) -> None:
     if alike := sorted(label for label, core in cores.items() if shared[core] > 1):
         notes.add(f"Labels that look alike but are different classes: {quoted(alike)}")
     for mark in ",;|":
-        if joined := [label for label in counts if mark in label and not counts.keys().isdisjoint(_parts(label, mark))]:
+        if joined := [each for each in counts if mark in each and counts.keys() & map(str.strip, each.split(mark))]:
             notes.add(f"Each of {quoted(joined, 3)} is one class; for several labels, pass --label-separator '{mark}'")
-
-
-def doubt_about(labels: Sequence[Label], column: str) -> str | None:
-    """Why the labels seem to be something else than one class each, if they do."""
-    counts = Counter(label for label in labels if isinstance(label, str))
-    for mark in ",;|#":
-        joined = [label for label in counts if mark in label and _parts(label, mark) <= counts.keys()]
-        # Half a star is "4,5" in much of Europe.
-        if 4 * len(joined) >= len(counts) and not all(label.endswith(",5") for label in joined):
-            return f"labels such as {quoted(joined[:3])} look joined; pass --label-separator '{mark}' to part them"
-    scores = [label for label in counts if re.fullmatch(r"-?\d*[.,]\d+(e-\d+)?", label)]
-    are_rare = 5 * sum(counts[label] == 1 for label in scores) > len(scores)  # unlike codes such as 2.1
-    if len(scores) > 20 and (are_rare or re.search("(?i)score|similar|rating", column)):
-        return f"labels such as {quoted(scores[:3])} look like scores, not classes; round them or name another column"
-    return None
 
 
 def hidden_splits(labels: Sequence[Label], splits: Sequence[str]) -> set[str]:
     """The splits whose one label is a placeholder that training lacks, as where a shared task hides its answers."""
-    keys: dict[str, set[str]] = {"train": set()}
-    for label, split in zip(labels, splits, strict=True):
-        if label is not None:
-            keys.setdefault(split, set()).add(label_key(label))
-    return {split for split, found in keys.items() if len(found) == 1 and found <= _MISSING - keys["train"]}
+    keys = {(split, label_key(label)) for label, split in zip(labels, splits, strict=True) if label is not None}
+    sizes = Counter(split for split, _ in keys)
+    return {split for split, key in keys if sizes[split] == 1 and key in _MISSING and ("train", key) not in keys}
 
 
 def settle_labels(labels: list[Label], exact: bool, several: bool, notes: Notes) -> tuple[list[Label], bool]:

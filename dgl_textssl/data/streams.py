@@ -15,7 +15,6 @@ from typing import IO, Any, cast
 from .._compression import DAMAGE, Opener, decompressor
 from ..errors import InputError, LimitError
 from . import limits
-from .limits import SAMPLE_CHARACTERS, SAMPLE_ROWS
 from .table import Notes
 
 _CHUNK = 2**16
@@ -37,9 +36,7 @@ def check_expansion(packed: int, unpacked: int) -> None:
 
 def check_length(characters: int, place: str) -> None:
     if characters > limits.DOCUMENT_CHARACTERS:
-        raise LimitError(
-            f"{place} is longer than the limit of {limits.DOCUMENT_CHARACTERS:,} characters; split it into several"
-        )
+        raise LimitError(f"{place} is longer than the limit of {limits.DOCUMENT_CHARACTERS:,} characters; split it")
 
 
 class Bytes:
@@ -214,8 +211,8 @@ class Lines(Iterator[str]):
             doubles += line.count('"')
             singles += line.count("'")
             slack = 5 if doubles % 2 or singles % 2 else 1
-            is_enough = len(lines) >= slack * SAMPLE_ROWS or (size > slack * SAMPLE_CHARACTERS and len(lines) >= 4)
-            if is_enough or (len(lines) >= at_least and self.stalled()):
+            is_long = size > slack * limits.SAMPLE_CHARACTERS and len(lines) >= 4
+            if is_long or len(lines) >= slack * limits.SAMPLE_ROWS or (len(lines) >= at_least and self.stalled()):
                 break
         self.put_back(lines)
         return lines
@@ -225,6 +222,6 @@ class Lines(Iterator[str]):
         while self._content.live and not any(p[-1] == "\n" and (blank_counts or p.strip()) for p in self._pieces):
             if self._content.stalled():
                 return True
-            if len(self._pieces) > SAMPLE_ROWS or not self._fill():
+            if len(self._pieces) > limits.SAMPLE_ROWS or not self._fill():
                 break
         return False

@@ -53,6 +53,7 @@ class ReadOptions:
     header_rows: int | None = None
     merge_rows: bool = False
     remembered: Layout | None = None
+    known_classes: Sequence[str] = ()  # no flag either: that model's classes
 
     def __post_init__(self) -> None:
         if self.header_rows is not None and (self.header_rows < 1 or self.header is False):

@@ -24,9 +24,7 @@ _UNSAFE_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4
 
 def _cells(row: dict[str, Any], names: Sequence[str], notes: Notes) -> list[Any]:
     for name in row.keys() - names:
-        notes.add(
-            f"The field {name!r} first came after the header was written, and is left out; --format jsonl keeps it"
-        )
+        notes.add(f"The field {name!r} came after the header was written, and is left out; --format jsonl keeps it")
     return [row.get(name) for name in names]
 
 

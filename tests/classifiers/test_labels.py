@@ -90,6 +90,12 @@ def test_a_weight_of_0_leaves_a_text_out_and_bad_weights_are_refused():
             TextSSLClassifier(**BRIEF).fit(texts, labels, sample_weight=weights)
 
 
+def test_labels_that_differ_only_in_spaces_get_a_warning():
+    with pytest.warns(UserWarning, match="only in spaces: 'a'"):
+        model = TextSSLClassifier(**BRIEF).fit(corpus(30)[0], ["a", "a ", "b"] * 10)
+    assert model.classes_.tolist() == ["a", "a ", "b"]
+
+
 def test_hgat_warns_of_scikit_learns_mark_for_unlabelled():
     with pytest.warns(UserWarning, match="-1 as a class"):
         HGATClassifier(vectors="none", epochs=1).fit(corpus(6)[0], [0, 1, -1] * 2)

@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -35,6 +36,19 @@ def test_json_with_numbered_classes(evaluate, monkeypatch):
     _, out, _ = evaluate("text,label\none,1.0\ntwo,2\n", "--json")
     assert model.scored == [("one", 1), ("two", 2)]
     assert json.loads(out)["classes"] == {"1": {"precision": 0.5, "recall": 1.0, "f1": 0.75, "support": 1200}}
+
+
+@pytest.mark.parametrize("classes", [("oil", "tea"), (0, 1)])
+def test_hugging_faces_class_numbers_have_names(evaluate, monkeypatch, classes):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    info = {"info": {"features": {"label": {"names": ["oil", "tea"], "_type": "ClassLabel"}}}}
+    content = arrow.table(
+        {"text": ["one", "two", "three"], "label": [1, -1, 0]}, metadata={"huggingface": json.dumps(info)}
+    )
+    parquet.write_table(content, file := io.BytesIO())
+    model = use(monkeypatch, classes)
+    evaluate(file.getvalue())
+    assert model.scored == [("one", classes[1]), ("three", classes[0])]
 
 
 def test_labels_take_the_models_shape(evaluate, monkeypatch):

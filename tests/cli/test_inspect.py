@@ -1,7 +1,9 @@
 import json
 
+import pytest
+
 from dgl_textssl.cli import main
-from tests.data.files import save
+from tests.data.files import save, table
 
 DATA = """id,text,label,split
 1,It rose. Then it fell.,up,train
@@ -52,3 +54,25 @@ def test_the_report_holds_no_control_character(tmp_path, capsys):
 def test_a_file_without_labels(tmp_path, capsys):
     assert main(["inspect", str(save(tmp_path, "one\ntwo\n", "texts.txt"))]) == 0
     assert "Unlabelled texts: 2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("labels", "flag"),
+    [
+        (["a", "b", "a#b"], "--label-separator '#'"),
+        (["4", "27", "4,27"], "--label-separator ','"),
+        ([n / 7 for n in range(30)], "look like scores"),
+        (["C", "C#", "F#"], None),
+        (["food#taste", "food#price", "wine#price"], None),
+        (["3", "3,5", "4", "4,5", "5"], None),
+        ([f"{n // 5}.{n % 5 + 1}" for n in range(30)] * 2, None),
+    ],
+)
+def test_labels_that_seem_to_be_no_classes_stop_training(tmp_path, capsys, labels, flag):
+    path = str(save(tmp_path, table([(f"Text number {n}", label) for n, label in enumerate(labels)])))
+    for flags, is_doubted in ([], bool(flag)), (["--exact-labels"], False):
+        assert main(["inspect", path, *flags]) == 0
+        assert ("--exact-labels to make each a class" in capsys.readouterr().out) == is_doubted
+    if flag:
+        assert main(["train", path, "--out", str(tmp_path / "model")]) == 1
+        assert flag in capsys.readouterr().err

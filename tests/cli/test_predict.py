@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from dgl_textssl.cli import main
-from dgl_textssl.data import ReadOptions, read_corpus
+from dgl_textssl.data import Layout, ReadOptions, read_corpus
 from tests.cli.standin import use
 from tests.data.files import save
 
@@ -58,10 +58,15 @@ def test_json_lines_keep_types_and_top_k(predict, monkeypatch):
 
 def test_several_labels(predict, monkeypatch):
     use(monkeypatch, multilabel=True)
-    assert predict("oil tea\nnone\n") == "text,label,probability\noil tea,oil|tea,0.157434\nnone,,0.296296\n"
+    assert predict("oil tea\nnone\n") == "text,label,probability\noil tea,oil|tea,0.157434\nnone,[],0.296296\n"
     assert json.loads(predict("oil tea\n", "--format", "jsonl"))["label"] == ["oil", "tea"]
     use(monkeypatch, ("a|b", "c", "d"), multilabel=True)
     assert predict("a|b c\n").endswith(',"[""a|b"", ""c""]",0.157434\n')
+
+
+def test_half_a_pair_is_left_without_a_label(predict, monkeypatch):
+    use(monkeypatch).record.layout = Layout(["text"], pair_column="more")
+    assert predict("text,more\ntea,\ntea,tea\n").splitlines()[1:] == ["tea,,,", "tea,tea,tea,0.714286"]
 
 
 def test_an_unsure_row_keeps_all_but_its_label(predict, monkeypatch):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -115,6 +116,9 @@ def read_dataset(
     if weights is not None:
         labels = [label if weight else None for label, weight in zip(labels, weights, strict=True)]
     classes = Classes.of(y, labels)
+    spellings = Counter(" ".join(label.split()) for label in classes.values.tolist() if isinstance(label, str))
+    if alike := [label for label, count in spellings.items() if count > 1]:
+        warnings.warn(f"Classes differ only in spaces: {quoted(alike)}. Strip the labels to merge them.", stacklevel=5)
 
     origin = [row for row, label in enumerate(labels) if label is not None or columns is not None]
     if skipped := len(samples) - len(origin):

@@ -1,13 +1,16 @@
 """The flags that commands share for reading a file and a saved model."""
 
 import argparse
+import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from ...data import Corpus, Layout, ReadOptions, read_corpus
+from ...data import Corpus, ReadOptions, read_corpus
 from ...data.formats import FORMATS
 from ...data.formats.dialect import QUOTES
+from ...data.table import cell_text, quoted
 from ...errors import InputError
 from .terminal import say
 
@@ -36,7 +39,7 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split-column", metavar="COLUMN", help="the column that says train, val or test; 'none' ignores it")
     add("--label-separator", metavar="MARK", help="what stands between several labels in one cell")
     add("--merge-rows", action="store_true", help="make the rows of one text a single text with all their labels")
-    add("--exact-labels", action="store_true", help="keep apart labels that differ in case, or as 1 and 1.0 do")
+    add("--exact-labels", action="store_true", help="make each label a class as it is written, and merge none")
     add("--input-format", choices=FORMATS, help="'lines' is one text a line, whatever it holds")
     add("--encoding", metavar="NAME", help="such as utf-8, cp1252 or gb18030")
     add("--delimiter", metavar="MARK", help="one character, or comma, semicolon, tab, bar or space")
@@ -64,18 +67,40 @@ def load_predictor(args: argparse.Namespace) -> Any:
     return loading.load_predictor(args.model, args.device)
 
 
-def read_options(args: argparse.Namespace, remembered: Layout | None = None) -> ReadOptions:
-    """The reader's flags, with the layout that a model remembers of its training file."""
+def read_options(args: argparse.Namespace, model: Any = None) -> ReadOptions:
+    """The reader's flags, with what a ``model``'s predictor remembers of its training file."""
+    remembered = model.record.layout if model else None
     if remembered and args.pair_column is not None and (args.pair_column == "none") == bool(remembered.pair_column):
         takes = "pairs of texts" if remembered.pair_column else "single texts"
         raise InputError(f"the model takes {takes}, so --pair-column {args.pair_column} does not apply; leave it out")
     flags = {option.name: getattr(args, option.name) for option in fields(ReadOptions) if option.name in args}
-    return ReadOptions(**flags, remembered=remembered)
+    classes = list(map(cell_text, model.classes.values.tolist())) if model else []
+    return ReadOptions(**flags, remembered=remembered, known_classes=classes)
+
+
+def label_doubt(corpus: Corpus, args: argparse.Namespace) -> str | None:
+    """Why the labels seem to be something else than one class each, unless the user has said that they are."""
+    if args.exact_labels or corpus.multilabel:
+        return None
+    counts = Counter(filter(None, corpus.labels))
+    otherwise = "or pass --exact-labels to make each a class"
+    for mark in ",;|#":
+        joined = [each for each in counts if mark in each and counts.keys() >= set(map(str.strip, each.split(mark)))]
+        # Half a star is "4,5" in much of Europe.
+        if 4 * len(joined) >= len(counts) and not all(label.endswith(",5") for label in joined):
+            return f"Labels such as {quoted(joined[:3])} look joined; pass --label-separator '{mark}', {otherwise}"
+    scores = [label for label in counts if re.fullmatch(r"-?\d*[.,]\d+(e-\d+)?", label)]
+    are_rare = 5 * sum(counts[label] == 1 for label in scores) > len(scores)  # unlike codes such as 2.1
+    if len(scores) > 20 and (are_rare or re.search("(?i)score|similar|rating", corpus.label_column or "")):
+        return f"Labels such as {quoted(scores[:3])} look like scores, not classes; round them, {otherwise}"
+    return None
 
 
 def read_data(args: argparse.Namespace, **options: bool) -> Corpus:
     """Read ``args.data`` and tell the user what the reader chose."""
     corpus = read_corpus(args.data, read_options(args), **options)
+    if doubt := label_doubt(corpus, args):
+        raise InputError(doubt)
     for note in corpus.notes:
         say(note)
     return corpus

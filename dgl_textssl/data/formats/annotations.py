@@ -190,6 +190,5 @@ def _doccano(rows: Rows, notes: Notes) -> None:
 
 def read_export(rows: Rows, notes: Notes) -> Export | None:
     """If a labelling tool wrote these rows, settle their labels, and say where they are if the format does."""
-    _label_studio_rows(rows, notes)
-    _doccano(rows, notes)
-    return next(filter(None, (read(rows, notes) for read in (_label_studio, _argilla, _prodigy, _spacy))), None)
+    readers = (_label_studio_rows, _doccano, _label_studio, _argilla, _prodigy, _spacy)
+    return next(filter(None, (read(rows, notes) for read in readers)), None)

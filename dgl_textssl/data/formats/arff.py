@@ -31,9 +31,7 @@ def read_arff(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
         except TextSSLError:  # an InputError is a ValueError too
             raise
         except (arff.ArffException, ValueError, OverflowError) as error:
-            raise InputError(
-                f"line {lines.number} is not valid ARFF ({type(error).__name__}); correct it, or save the data as CSV"
-            ) from None
+            raise InputError(f"line {lines.number} is not valid ARFF ({type(error).__name__}); correct it") from None
 
     options.allow("ARFF", "encoding")
     notes.add("Read as ARFF")

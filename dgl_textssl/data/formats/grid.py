@@ -111,9 +111,8 @@ def grid_table(
     stalled: Callable[[], bool] = lambda: False,
 ) -> Table:
     """Name the cells of ``grid``'s ``(place, cells)`` pairs. A blank line has no cells at all."""
-    sample = take_rows(grid, stalled)
-    while sample and not any(reach(cells) for _, cells in sample):
-        sample = take_rows(grid, stalled)
+    while (sample := take_rows(grid, stalled)) and not any(reach(cells) for _, cells in sample):
+        pass  # nothing but empty rows so far
     if not sample:
         return Table(iter(()))
     sample += islice(grid, max(0, (options.header_rows or 0) - len(sample)))
