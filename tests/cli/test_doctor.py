@@ -139,3 +139,12 @@ def test_the_packages_are_those_of_the_metadata(monkeypatch, capsys):
     assert found["no-such-package"] == "not installed. Run: pip install 'no-such-package>=1'"
     assert found["numpy"].endswith("does not fit. Run: pip install 'numpy>=99'")
     assert found["tqdm"][0].isdigit() and "absent" not in found
+
+
+def test_it_runs_without_any_dependency():
+    code = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); from dgl_textssl.cli import main"
+    done = subprocess.run(
+        [sys.executable, "-ISc", code + "; sys.exit(main(['doctor']))"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "pip install packaging" in findings(done.stdout)["packaging"]
