@@ -31,7 +31,7 @@ def flatten(fields: dict[str, Any]) -> dict[str, Any]:
 def refuse_structure(place: str, name: str, cell: Any, is_label: bool) -> None:
     """An object or a nested list that no format's rule has unwrapped is neither a class nor part of a text."""
     value = structured(cell) if is_label else cell
-    if value and any(isinstance(item, dict | list) for item in (value if isinstance(value, list) else [value])):
+    if value and (isinstance(value, dict) or (isinstance(value, list) and {dict, list} & set(map(type, value)))):
         raise InputError(
             f"{name!r} holds a structure at {place}, {quoted([cell_text(value)])}; put plain text there, "
             "or choose with --text-column and --label-column, where a nested field is outer.inner"

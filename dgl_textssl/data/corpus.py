@@ -214,7 +214,7 @@ def read_corpus(
             raise InputError(f"there is no text in {quoted(layout.text_columns)}; name the column with --text-column")
         cells = [[example.record.get(name) for name in layout.label_columns] for example in examples]
         labels, several = read_labels(cells, layout, [example.place for example in examples], notes)
-        if hidden := hidden_splits(labels, [example.split for example in examples]):
+        if split and (hidden := hidden_splits(labels, [example.split for example in examples])):
             notes.add(f"Left unlabelled, since every label there is one placeholder: {quoted(sorted(hidden))}")
             labels = [None if each.split in hidden else label for each, label in zip(examples, labels, strict=True)]
         if require_labels and not any(labels):

@@ -88,6 +88,7 @@ def is_known(name: str) -> bool:
     return any(bare(name) in group for group in (*TEXT, *LABEL, OTHER, ID, SPLIT))
 
 
+@lru_cache(maxsize=4096)
 def split_name(value: str) -> str | None:
     """``train``, ``val`` or ``test`` for any usual spelling of them."""
     return next((split for split, spellings in _SPLITS.items() if bare(value) in spellings), None)

@@ -79,6 +79,7 @@ def test_label_studios_rows_are_settled_by_a_vote(tmp_path, write):
         {"id": task, "text": TEXTS[task], "team": [{"taxonomy": [["Help", team]]}], "annotator": n, "annotation_id": n}
         for n, (task, team) in enumerate(votes)
     ]
+    export = [{name.replace("_", " ").title(): cell for name, cell in row.items()} for row in export]
     corpus = read(tmp_path, write(export), "export")
     assert (pairs(corpus), corpus.row_numbers) == (
         list(zip(TEXTS[:3], ["Help > b", None, "Help > a"], strict=True)),

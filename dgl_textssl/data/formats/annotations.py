@@ -7,22 +7,19 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ..labels import listed, parse_label
+from ..names import bare
 from ..predictions import input_names
 from ..table import Notes, Row, cell_text, literal, quoted, structured
 
 Rows = dict[int, Row]  # by their number in the file
 
 _ANSWERS = ("accept", "reject", "ignore")
-_ABOUT_ANNOTATION = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
+_ABOUT_ANNOTATION = {"annotator", "annotationid", "createdat", "updatedat", "leadtime"}
 
 
 class Export(NamedTuple):
     label_columns: Sequence[str]  # one for each question that the annotators answered
     multilabel: bool = False
-
-
-def _names(rows: Rows) -> list[str]:
-    return list({name: None for _, fields in rows.values() for name in fields})
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
@@ -63,18 +60,20 @@ def _chosen(value: Any) -> list[str] | None:
     return [" > ".join(map(cell_text, item)) if isinstance(item, list) else cell_text(item) for item in chosen]
 
 
-def _label_studio_rows(rows: Rows, notes: Notes) -> None:
+def _label_studio_rows(rows: Rows, header: Sequence[str], notes: Notes) -> None:
     """The CSV and JSON-MIN exports have a row for each annotation. A cell is one choice, a result or a list of one."""
-    if any("annotation_id" in fields and "annotator" in fields for _, fields in rows.values()):
+    named = {bare(name): name for name in header}
+    if "annotationid" in named and "annotator" in named:
         for _, fields in rows.values():
             for name, cell in fields.items():
                 value = structured(cell)
                 if (chosen := _chosen(value[0] if isinstance(value, list) and len(value) == 1 else value)) is not None:
                     fields[name] = chosen
-        _vote_among_rows(rows, ["id", "text"], [name for name in _names(rows) if name not in _ABOUT_ANNOTATION], notes)
+        questions = [name for name in header if bare(name) not in _ABOUT_ANNOTATION]
+        _vote_among_rows(rows, [named.get("id", "id"), named.get("text", "text")], questions, notes)
 
 
-def _label_studio(rows: Rows, notes: Notes) -> Export | None:
+def _label_studio(rows: Rows, header: Sequence[str], notes: Notes) -> Export | None:
     """A task's labels are in the results of its ``annotations``, which were ``completions`` before version 1.0."""
     tasks = [_objects(structured(row.get("annotations", row.get("completions")))) for _, row in rows.values()]
     if not any("result" in annotation for annotations in tasks for annotation in annotations):
@@ -99,11 +98,10 @@ def _label_studio(rows: Rows, notes: Notes) -> Export | None:
     return Export(list(questions))
 
 
-def _argilla(rows: Rows, notes: Notes) -> Export | None:
+def _argilla(rows: Rows, header: Sequence[str], notes: Notes) -> Export | None:
     """A record has ``responses`` by question or, if flattened, ``QUESTION.responses`` with a list of statuses."""
-    names = _names(rows)
-    flat = [name for name in names if name.endswith(".responses")]
-    if "_server_id" not in names or not (flat or "responses" in names):
+    flat = [name for name in header if name.endswith(".responses")]
+    if "_server_id" not in header or not (flat or "responses" in header):
         return None
     notes.add("Read as an Argilla export; its suggestions are not labels")
     questions: dict[str, Any] = {}
@@ -123,15 +121,14 @@ def _argilla(rows: Rows, notes: Notes) -> Export | None:
     return Export(list(questions))
 
 
-def _prodigy(rows: Rows, notes: Notes) -> Export | None:
+def _prodigy(rows: Rows, header: Sequence[str], notes: Notes) -> Export | None:
     """``answer`` says whether the annotator accepted, rejected or ignored the row."""
     answers = [cell_text(fields.get("answer")).strip().casefold() for _, fields in rows.values()]
-    if not (known := sum(answer in _ANSWERS for answer in answers)):
-        return None
-    names = {was: name for name, was in input_names(_names(rows)).items()}
+    known = sum(answer in _ANSWERS for answer in answers)
+    names = {was: name for name, was in input_names(header).items()}
     # The choice interface lists the chosen options under "accept". The binary one asks about the row's "label".
     columns = [names[name] for name in ("accept", "label") if name in names]
-    if not columns or (2 * known < sum(map(bool, answers)) and "_input_hash" not in names):
+    if not known or not columns or (2 * known < sum(map(bool, answers)) and "_input_hash" not in names):
         return None
     asked = {cell_text(fields.get(names.get("label", ""))).strip() for _, fields in rows.values()} - {""}
     choices = ["accept"] if "accept" in names else []
@@ -161,7 +158,7 @@ def _cats(fields: dict[str, Any]) -> dict[str, Any]:
     return cats if isinstance(cats := structured(fields.get("cats")), dict) else {}
 
 
-def _spacy(rows: Rows, notes: Notes) -> Export | None:
+def _spacy(rows: Rows, header: Sequence[str], notes: Notes) -> Export | None:
     """``cats`` gives each class a 1 or a 0. A class that it leaves out was not judged."""
     found = [_cats(fields) for _, fields in rows.values()]
     if not (classes := list({name: None for cats in found for name in cats})):
@@ -180,7 +177,7 @@ def _spacy(rows: Rows, notes: Notes) -> Export | None:
     return Export(["cats"], multilabel=any(fields["cats"] == [] for _, fields in rows.values()))
 
 
-def _doccano(rows: Rows, notes: Notes) -> None:
+def _doccano(rows: Rows, header: Sequence[str], notes: Notes) -> None:
     """A row that nobody annotated has an empty list of labels."""
     for place, fields in rows.values():
         if "Comments" in fields and fields.get("label") in ([], "[]"):
@@ -190,5 +187,6 @@ def _doccano(rows: Rows, notes: Notes) -> None:
 
 def read_export(rows: Rows, notes: Notes) -> Export | None:
     """If a labelling tool wrote these rows, settle their labels, and say where they are if the format does."""
+    header = list(dict.fromkeys(name for _, fields in rows.values() for name in fields))
     readers = (_label_studio_rows, _doccano, _label_studio, _argilla, _prodigy, _spacy)
-    return next(filter(None, (read(rows, notes) for read in readers)), None)
+    return next(filter(None, (read(rows, header, notes) for read in readers)), None)
