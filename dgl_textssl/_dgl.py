@@ -1,13 +1,15 @@
-"""Makes DGL importable beside a current torch.
+"""Makes DGL importable beside a current torch, and says what needs it where it is missing.
 
 DGL 2.1 to 2.3 import graphbolt, which needs ``torchdata.datapipes`` and a library built for one
 exact torch. Nothing here uses graphbolt, so an empty module stands in wherever it cannot load.
 """
 
 import sys
-from importlib import metadata, util
+from importlib import import_module, metadata, util
 from pathlib import Path
 from types import ModuleType
+
+from .errors import UnavailableError
 
 
 def _folder(package: str) -> Path | None:
@@ -48,3 +50,16 @@ def prepare() -> None:
     """Put the stand-in in place, unless DGL is already imported or needs none."""
     if "dgl" not in sys.modules and graphbolt_is_broken():
         sys.modules.setdefault("dgl.graphbolt", ModuleType("dgl.graphbolt"))
+
+
+def require_dgl(feature: str) -> ModuleType:
+    """The ``dgl`` module, for a ``feature`` that cannot do without it."""
+    try:
+        return import_module("dgl")
+    except ModuleNotFoundError as error:
+        if error.name != "dgl":
+            raise
+        raise UnavailableError(
+            f"{feature} needs DGL, which is not installed. Run `pip install dgl` under Python 3.10 to 3.12; "
+            "it has no wheel for later versions."
+        ) from None

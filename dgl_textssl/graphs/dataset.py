@@ -1,19 +1,26 @@
 """Texts as a DGL dataset."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
-from dgl import DGLGraph
-from dgl.data import DGLDataset
 
+from .._dgl import require_dgl
 from ..errors import InputError
 from ..text import Tokenizer
 from .document import check_window, heterograph
 from .packed import WINDOW, pack
 from .tokens import Tokens
+
+try:
+    from dgl import DGLGraph
+    from dgl.data import DGLDataset
+except ModuleNotFoundError:  # the name must still import; the constructor says what is missing
+    DGLDataset = object
 
 
 class DocumentDataset(DGLDataset):
@@ -43,6 +50,7 @@ class DocumentDataset(DGLDataset):
     """
 
     def __init__(self, texts: Iterable[str], labels: Iterable[Any] | None = None, *, window: int = WINDOW) -> None:
+        require_dgl("DocumentDataset")
         check_window(window)
         documents = list(texts)
         if isinstance(texts, str) or not all(isinstance(text, str) for text in documents):

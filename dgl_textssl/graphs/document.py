@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from .._dgl import require_dgl
 from ..errors import InputError
 from ..text import Tokenizer
 from .packed import WINDOW, PackedCorpus, pack
@@ -18,8 +19,7 @@ if TYPE_CHECKING:
 
 def heterograph(corpus: PackedCorpus, rows: np.ndarray) -> DGLGraph:
     """The documents ``rows`` as one batched heterograph, with no learned edges yet."""
-    import dgl
-
+    dgl = require_dgl("A text's heterograph")
     structure, nodes = corpus.batch(rows)
     intra, inter = ("word", "intra", "word"), ("word", "inter", "word")
     kinds = {intra: structure.static, inter: structure.learned}

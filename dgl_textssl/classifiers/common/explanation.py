@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..._forks import cached_property
 from ...report import explanation_page, notebook_frame, write_page
 from .calibration import Parts
 from .predictor import Predictor
@@ -30,11 +31,15 @@ class Explanation:
     data : dict
         Everything on the page, ready for ``json.dump``.
     graph : DGLGraph
-        The edges that the prediction used.
+        The edges that the prediction used. Only this needs DGL.
     """
 
     data: dict[str, Any]
-    graph: DGLGraph
+    build_graph: Callable[[], DGLGraph]
+
+    @cached_property
+    def graph(self) -> DGLGraph:
+        return self.build_graph()
 
     @property
     def html(self) -> str:

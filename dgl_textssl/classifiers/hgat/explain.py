@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from ..._dgl import require_dgl
 from ..common.explanation import Explanation, add_contributions, contribution, log_odds, prediction, without
 from ..common.samples import Sample
 from .graph import DOCUMENT
@@ -61,8 +63,7 @@ def _attention(predictor: HGATPredictor, sample: Sample) -> dict[str, Any]:
 
 
 def _graph(types: list[str], neighbours: list[dict[str, Any]], layers: int) -> DGLGraph:
-    import dgl
-
+    dgl = require_dgl("An explanation's graph")
     members = {name: [neighbour for neighbour in neighbours if neighbour["type"] == name] for name in types}
     ids = {name: torch.arange(len(found)) for name, found in members.items()}
     edges = {(name, f"from {name}", DOCUMENT): (src, torch.zeros_like(src)) for name, src in ids.items()}
@@ -92,4 +93,4 @@ def explain(predictor: HGATPredictor, sample: Sample, label: Any) -> Explanation
 
     data |= {"deleted_together": size, "source": predictor.record.source, **_attention(predictor, sample)}
     types = [row["type"] for row in data["node_types"]]
-    return Explanation({"model": "HGAT", **data}, _graph(types, data["neighbours"], data["layers"]))
+    return Explanation({"model": "HGAT", **data}, partial(_graph, types, data["neighbours"], data["layers"]))

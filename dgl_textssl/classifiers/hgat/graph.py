@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from ..._dgl import require_dgl
+
 if TYPE_CHECKING:
     from dgl import DGLGraph
 
@@ -57,8 +59,7 @@ class CorpusGraph:
 
     def heterograph(self) -> tuple[DGLGraph, dict[tuple[str, str, str], torch.Tensor]]:
         """The heterograph, and its edges' weights."""
-        import dgl
-
+        dgl = require_dgl("Training HGAT")
         matrices = {(ENTITY, "resembles", ENTITY): self.related}  # each is [targets, sources]
         for name, links in self.links.items():
             if name == DOCUMENT:

@@ -6,20 +6,22 @@ A class's log-odds, less those of an empty text, are a fixed combination of the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from scipy import special
+from torch import Tensor
 
 from ...errors import LimitError
 from ...graphs.document import heterograph
-from ...nn.structure import Choice
+from ...graphs.packed import PackedCorpus
+from ...nn.structure import Choice, Edges
 from ..common.explanation import Explanation, add_contributions, contribution, prediction
 from ..common.samples import Sample
-from .batches import Documents, documents_of, token_nodes
-from .network import Batch, Output, TextSSL
+from .batches import token_nodes
+from .network import Batch, TextSSL
 from .predictor import TextSSLPredictor
 
 if TYPE_CHECKING:
@@ -72,26 +74,30 @@ def _principal_components(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centred @ axes, variances[:-3:-1].clip(0) / (variances.sum() or 1)
 
 
-def _graph(documents: Documents, words: list[str], output: Output) -> DGLGraph:
-    graph = heterograph(documents.corpus, documents_of(np.arange(1), documents.pairs))
-    empty = torch.zeros(0, dtype=torch.float32)
-    fields = {"weight": empty, "score": empty, "layer": empty.long()}
-    graph.edges["inter"].data.update(fields)
-    for layer, choice in enumerate(output.choices, 1):
-        src, dst, weight = choice.edges.to(torch.device("cpu"))
-        fields = {"weight": weight, "score": choice.score.cpu(), "layer": torch.full_like(src, layer)}
-        graph.add_edges(src, dst, fields, etype="inter")
+def _learned(choices: list[Choice]) -> dict[str, Tensor]:
+    """The learned edges of all layers, as columns on the host."""
+    src, dst, weight = Edges.none()
+    parts = [(src, dst, weight, weight, src)]
+    for layer, (edges, score) in enumerate(choices, 1):
+        parts.append((*edges, score, torch.full_like(edges.src, layer)))
+    columns = [torch.cat([part.cpu() for part in column]) for column in zip(*parts, strict=True)]
+    return dict(zip(("source", "target", "weight", "score", "layer"), columns, strict=True))
+
+
+def _graph(corpus: PackedCorpus, words: list[str], learned: dict[str, Tensor], feat: Tensor) -> DGLGraph:
+    graph = heterograph(corpus, np.arange(len(corpus)))
+    graph.add_edges(learned["source"], learned["target"], etype="inter")
+    graph.edges["inter"].data.update({field: learned[field] for field in ("weight", "score", "layer")})
     graph.set_batch_num_nodes(torch.tensor([graph.num_nodes()]))
     graph.set_batch_num_edges({kind: torch.tensor([graph.num_edges(kind)]) for kind in graph.canonical_etypes})
-    graph.ndata["feat"] = output.nodes.cpu()
+    graph.ndata["feat"] = feat
     graph.words = words
     return graph
 
 
-def _edges(graph: DGLGraph, kind: str, *fields: str) -> Iterator[dict[str, Any]]:
-    columns = [*graph.edges(etype=kind), *(graph.edges[kind].data[field] for field in fields)]
-    for row in zip(*(column.tolist() for column in columns), strict=True):
-        yield dict(zip(("source", "target", *fields), row, strict=True))
+def _records(**columns: Tensor) -> list[dict[str, Any]]:
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanation:
@@ -120,8 +126,9 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
     if predictor.linear is not None:
         shares["linear"] = predictor.linear.contributions(predictor.linear_tokens(tokens), directions)
 
-    graph = _graph(documents, tokens.words, output)
-    places, variance = _principal_components(graph.ndata["feat"].numpy())
+    learned, feat = _learned(output.choices), output.nodes.cpu()
+    static = documents.corpus.batch(np.arange(len(documents.corpus)))[0].static
+    places, variance = _principal_components(feat.numpy())
     nodes: dict[int, dict[str, Any]] = {}
     for word, v in zip(data["words"], node.tolist(), strict=True):
         word["node"] = v if v >= 0 else None
@@ -137,7 +144,7 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
         "nodes": list(nodes.values()),
         "pca_variance": variance.tolist(),
         "layers": len(output.choices),
-        "edges": list(_edges(graph, "inter", "layer", "score")),
-        "static_edges": list(_edges(graph, "intra", "weight")),
+        "edges": _records(**{name: learned[name] for name in ("source", "target", "layer", "score")}),
+        "static_edges": _records(source=static.src, target=static.dst, weight=static.weight),
     }
-    return Explanation({"model": "TextSSL", **data}, graph)
+    return Explanation({"model": "TextSSL", **data}, partial(_graph, documents.corpus, tokens.words, learned, feat))
