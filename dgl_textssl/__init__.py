@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .nn.joint import JointConv
     from .nn.layer import SparseStructureLayer
     from .nn.selector import EdgeSelector
+    from .nn.structure import Structure
 
 __version__ = "0.2.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "HGATConv",
     "JointConv",
     "SparseStructureLayer",
+    "Structure",
     "TextSSLClassifier",
     "audit",
     "document_graph",
@@ -43,6 +45,7 @@ _HOMES = {
     "HGATConv": "nn.hgat",
     "JointConv": "nn.joint",
     "SparseStructureLayer": "nn.layer",
+    "Structure": "nn.structure",
     "TextSSLClassifier": "classifiers.textssl.classifier",
     "audit": "classifiers.audit",
     "document_graph": "graphs.document",

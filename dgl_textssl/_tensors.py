@@ -22,3 +22,8 @@ def read_together(vectors: Mapping[Any, Tensor]) -> dict[Any, list[int]]:
     """The values of several vectors of integers or booleans, in one wait for their device."""
     values = iter(torch.cat(list(vectors.values())).tolist())
     return {name: list(islice(values, len(vector))) for name, vector in vectors.items()}
+
+
+def is_exporting() -> bool:
+    """Whether ``torch.export`` runs this code on tensors without values. Under ``torch.compile`` it may read them."""
+    return torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling()

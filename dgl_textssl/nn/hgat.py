@@ -120,8 +120,10 @@ class HGATConv(nn.Module):
         edge_weight : dict of edge type to Tensor, optional
             The entries of :math:`A`, 1 where left out. An edge of weight 2 counts as two edges.
         """
-        if torch.compiler.is_compiling():  # DGL graphs cannot be traced
+        if torch.compiler.is_dynamo_compiling():  # DGL graphs cannot be traced
             return torch.compiler.disable(self.forward)(graph, feat, edge_weight)
+        if torch.compiler.is_compiling():
+            raise InputError("HGATConv needs a DGL graph, which cannot be exported. Save its state_dict instead.")
         self._check(graph, feat, edge_weight)
         projected = [
             self._project(feat[name], weight) if name in graph.ntypes else weight[:0]

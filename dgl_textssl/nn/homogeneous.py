@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ..errors import InputError
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
 from .schema import EdgeTable, Schema, interleave, node_offsets
 
@@ -48,6 +49,8 @@ def to_homogeneous(
     import dgl
 
     schema = Schema(node_type, static_types, learned_type, None, weight_field)
+    if schema.two_types:
+        raise InputError("to_homogeneous merges one node type. Give a convolution graph[learned_type] instead.")
     node, static, learned = schema.locate(graph)
     schema.check(graph, rewritten=True)
     device = graph.device

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from ..ops.arguments import read_backend
 from ..ops.messages import gather_messages
-from .schema import SchemaModule
+from .schema import Features, Relation, SchemaModule
 
 if TYPE_CHECKING:
-    from dgl import DGLGraph
+    from .schema import Graph
 
 
 class JointConv(SchemaModule):
@@ -41,7 +41,7 @@ class JointConv(SchemaModule):
         activation: Callable[[Tensor], Tensor] | None = torch.relu,
         node_type: str | None = None,
         static_types: str | Sequence[str] | None = None,
-        learned_type: str = "inter",
+        learned_type: str | Relation = "inter",
         weight_field: str | None = None,
         backend: str = "auto",
     ) -> None:
@@ -57,14 +57,16 @@ class JointConv(SchemaModule):
     def extra_repr(self) -> str:
         return f"{self.in_feats}, {self.out_feats}"
 
-    def forward(self, graph: DGLGraph, feat: Tensor) -> Tensor:
+    def forward(self, graph: Graph, feat: Features) -> Tensor:
         """Turn ``[N, in_feats]`` features into ``[N, out_feats]``."""
-        if torch.compiler.is_compiling():  # DGL graphs cannot be traced
+        if torch.compiler.is_dynamo_compiling():  # DGL graphs cannot be traced
             return torch.compiler.disable(self.forward)(graph, feat)
-        structure = self.schema.read(graph, feat, self.in_feats)
+        structure, feat = self.schema.read(graph, feat, self.in_feats)
         # An empty selection still passes its zero gradient on, which DistributedDataParallel waits for.
-        needed = len(structure.learned.src) or structure.learned.weight.requires_grad
+        needed = structure.learned.src.shape[0] or structure.learned.weight.requires_grad
         kinds = [structure.static, structure.learned] if needed else [structure.static]
         messages = gather_messages(feat, kinds, read_backend(self.backend))
+        if structure.senders:
+            messages = messages[: -structure.senders]
         result = messages @ (self.weight if needed else self.weight[: messages.shape[1]])
         return result if self.activation is None else self.activation(result)

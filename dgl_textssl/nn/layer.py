@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,25 +11,33 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .joint import JointConv
+from .schema import Features, Relation
 from .selector import NOISE, EdgeSelector
 from .structure import Structure
 
 if TYPE_CHECKING:
-    from dgl import DGLGraph
+    from .schema import Graph
 
-_SHARED = ("node_type", "static_types", "learned_type", "weight_field", "backend")
-# Each setting of the layer, and the halves that hold it.
-_OWNERS = {
-    **dict.fromkeys(
-        ("k", "noise", "temperature", "threshold", "negative_slope", "group_field", "sampler"), ("selector",)
-    ),
-    **dict.fromkeys(("in_feats", "out_feats", "activation"), ("conv",)),
-    **dict.fromkeys(_SHARED, ("selector", "conv")),
-}
+
+class _Setting:
+    """An attribute of the layer that these halves hold."""
+
+    def __init__(self, *halves: str) -> None:
+        self.halves = halves
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, layer: nn.Module | None, owner: type) -> Any:
+        return self if layer is None else getattr(getattr(layer, self.halves[0]), self.name)
+
+    def __set__(self, layer: nn.Module, value: Any) -> None:
+        for half in self.halves:
+            setattr(getattr(layer, half), self.name, value)
 
 
 class LayerOutput(NamedTuple):
-    graph: DGLGraph
+    graph: Graph
     feat: Tensor
     reg_loss: Tensor
 
@@ -45,9 +53,9 @@ class SparseStructureLayer(nn.Module):
     Settings are attributes that may change between calls, as in ``layer.temperature = 0.2``.
 
     .. warning::
-        ``dgl.add_self_loop``, ``dgl.add_edges`` and other DGL transforms drop a batch's sizes. The batch then looks
-        like one graph, and learned edges join its members. Transform each graph before ``dgl.batch``.
-        The layer itself needs no self-loops.
+        ``dgl.add_self_loop``, ``dgl.add_edges`` and PyG's ``to_dgl`` drop a batch's sizes. The batch then looks like
+        one graph, and learned edges join its members. Transform each graph before ``dgl.batch``, and bring a PyG
+        batch in with :meth:`Structure.from_edge_index`. The layer itself needs no self-loops.
 
     Parameters
     ----------
@@ -61,6 +69,15 @@ class SparseStructureLayer(nn.Module):
         The number of new in-edges for each node. Leave it out for the paper's sampler.
     noise : float
         With ``k``, the scale of the Gumbel noise on the scores in training, which lets a node try other sources.
+    metric : {"cosine", "euclidean"}
+        With ``k``, what a good match is. Choose ``"euclidean"`` for coordinates.
+    search : {"exact", "approximate"}
+        With ``k``, as for :func:`dgl_textssl.ops.select_topk`. ``"approximate"`` is for one huge graph.
+    gate : float, optional
+        With ``k``, the summed weight of a node's new edges. By default it is learned, from 1. The training loss may
+        mislead it where the given edges are noisy, so try 0.3, 1 and 3 on validation data.
+    scorer : {"full", "diagonal"}
+        With ``k``, whether the selector learns two matrices or, for wide features, two weights for each feature.
     score_feats : int, optional
         The size of ``score_feat``, where that differs from ``in_feats``.
     negative_slope : float
@@ -71,8 +88,9 @@ class SparseStructureLayer(nn.Module):
         The nodes to work on. By default the graph's only type, or else ``"word"``.
     static_types : str or list of str, optional
         The given edges. By default every other type that joins ``node_type`` to itself.
-    learned_type : str
-        The edge type that receives the new edges. It is made if the graph lacks it.
+    learned_type : str or (str, str, str)
+        The edge type that receives the new edges. It is made if the graph lacks it. With ``k``, ``(source, name,
+        target)`` may join two node types. The given edges are then those into ``target`` from either type.
     group_field : str, optional
         An integer node field; edges are learned only between groups. By default ``"sentence"`` or
         ``"group"`` where the graph has one. Without it each node is its own group.
@@ -90,6 +108,25 @@ class SparseStructureLayer(nn.Module):
     torch.Size([7, 96])
     """
 
+    k = _Setting("selector")
+    noise = _Setting("selector")
+    metric = _Setting("selector")
+    search = _Setting("selector")
+    gate = _Setting("selector")
+    temperature = _Setting("selector")
+    threshold = _Setting("selector")
+    negative_slope = _Setting("selector")
+    sampler = _Setting("selector")
+    group_field = _Setting("selector")
+    in_feats = _Setting("conv")
+    out_feats = _Setting("conv")
+    activation = _Setting("conv")
+    node_type = _Setting("selector", "conv")
+    static_types = _Setting("selector", "conv")
+    learned_type = _Setting("selector", "conv")
+    weight_field = _Setting("selector", "conv")
+    backend = _Setting("selector", "conv")
+
     def __init__(
         self,
         in_feats: int,
@@ -99,12 +136,16 @@ class SparseStructureLayer(nn.Module):
         *,
         k: int | None = None,
         noise: float = NOISE,
+        metric: str = "cosine",
+        search: str = "exact",
+        gate: float | None = None,
+        scorer: str = "full",
         score_feats: int | None = None,
         negative_slope: float = 0.2,
         activation: Callable[[Tensor], Tensor] | None = torch.relu,
         node_type: str | None = None,
         static_types: str | Sequence[str] | None = None,
-        learned_type: str = "inter",
+        learned_type: str | Relation = "inter",
         group_field: str | None = None,
         weight_field: str | None = None,
         backend: str = "auto",
@@ -124,6 +165,10 @@ class SparseStructureLayer(nn.Module):
             threshold,
             k=k,
             noise=noise,
+            metric=metric,
+            search=search,
+            gate=gate,
+            scorer=scorer,
             negative_slope=negative_slope,
             group_field=group_field,
             sampler=sampler,
@@ -131,16 +176,11 @@ class SparseStructureLayer(nn.Module):
         )
         self.conv = JointConv(in_feats, out_feats, activation=activation, **shared)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(getattr(self, _OWNERS[name][0]), name) if name in _OWNERS else super().__getattr__(name)
-
     def __setattr__(self, name: str, value: Any) -> None:
-        halves = [self._modules.get(owner) for owner in _OWNERS.get(name, ())]
-        if not halves or None in halves:
+        if isinstance(getattr(type(self), name, None), _Setting):
+            object.__setattr__(self, name, value)  # nn.Module would keep an activation such as nn.Tanh() for itself
+        else:
             super().__setattr__(name, value)
-            return
-        for half in halves:
-            setattr(half, name, value)
 
     def reset_parameters(self) -> None:
         self.selector.reset_parameters()
@@ -148,53 +188,57 @@ class SparseStructureLayer(nn.Module):
 
     def forward(
         self,
-        graph: DGLGraph,
-        feat: Tensor,
+        graph: Graph,
+        feat: Features,
         seed: int | Tensor | None = None,
         *,
-        score_feat: Tensor | None = None,
+        score_feat: Features | None = None,
         regularise: bool = True,
     ) -> LayerOutput:
         """Learn edges and update the features.
 
         Parameters
         ----------
-        graph : DGLGraph
+        graph : DGLGraph or Structure
             Plain or heterogeneous, batched or not. It is left as it is.
-        feat : Tensor
-            ``[N, in_feats]``, a row for each node of ``node_type``.
+        feat : Tensor or dict
+            ``[N, in_feats]``, a row for each node of ``node_type``. Between two node types, that for each by name.
         seed : int or Tensor, optional
             Fixes the noise: one int, or one for each graph.
-        score_feat : Tensor, optional
+        score_feat : Tensor or dict, optional
             ``[N, score_feats]``: what the edges are chosen on, in place of ``feat``.
         regularise : bool
             Without it ``reg_loss`` is 0, which saves computing it.
 
         Returns
         -------
-        graph : DGLGraph
-            A new heterograph with the learned edges. Pass it to the next layer.
+        graph : DGLGraph or Structure
+            A new heterograph, or a new ``Structure``, with the learned edges. Pass it to the next layer.
         feat : Tensor
-            ``[N, out_feats]``.
+            ``[N, out_feats]``. Between two node types, these are the target's.
         reg_loss : Tensor
             Eq. 12 as a mean over the static edges. Add a multiple of it to the loss, or ignore it. With ``k`` it is 0.
         """
-        if torch.compiler.is_compiling():  # DGL graphs cannot be traced
+        if torch.compiler.is_dynamo_compiling():  # DGL graphs cannot be traced
             return torch.compiler.disable(self.forward)(graph, feat, seed, score_feat=score_feat, regularise=regularise)
-        scored, width = feat if score_feat is None else score_feat, self.selector.in_feats
-        if (score_feat is not None or width != self.conv.in_feats) and getattr(score_feat, "shape", ())[1:] != (width,):
+        selector, conv = self.selector, self.conv
+        scored, width = feat if score_feat is None else score_feat, selector.in_feats
+        fits = isinstance(score_feat, Mapping) or getattr(score_feat, "shape", ())[1:] == (width,)
+        if not fits and (score_feat is not None or width != conv.in_feats):
             raise InputError(f"Pass score_feat= with {width} columns, or build the layer with another score_feats=.")
         if isinstance(graph, Structure) or self._halves_need_graphs():
-            graph, reg_loss = self.selector(graph, scored, seed, regularise=regularise)
-            return LayerOutput(graph, self.conv(graph, feat), reg_loss)
-        schema = self.selector.schema
-        structure = schema.read(graph, scored, width, rewritten=True)
-        structure, reg_loss = self.selector(structure, scored, seed, regularise=regularise)
-        graph = self.selector.write(graph, structure)
+            graph, reg_loss = selector(graph, scored, seed, regularise=regularise)
+            return LayerOutput(graph, conv(graph, feat), reg_loss)
+
+        schema = selector.schema
+        structure, scored = schema.read(graph, scored, width, rewritten=True)
+        feat = scored if score_feat is None else schema.features(graph, feat, conv.in_feats)
+        structure, reg_loss = selector(structure, scored, seed, regularise=regularise)
+        written = selector.write(graph, structure)
         if len(structure.learned.src) > len(structure.choices[-1].score) and graph.device == feat.device:
             # Writing merged old and new edges. A gradient with respect to the graph's weights must pass through those.
-            structure = replace(structure, learned=schema.edges(graph, [schema.locate(graph)[2]]))
-        return LayerOutput(graph, self.conv(structure, feat), reg_loss)
+            structure = replace(structure, learned=schema.edges(written, [schema.locate(written)[2]]))
+        return LayerOutput(written, conv(structure, feat), reg_loss)
 
     def _halves_need_graphs(self) -> bool:
         """Whether a user's code or names stand between the halves, which then each get a DGL graph."""

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-from .._tensors import read_together
+from .._tensors import is_exporting, read_together
 from ..errors import InputError
-from .structure import Edges, Structure, are_weights
+from ..ops.arguments import describe
+from .structure import Edges, Sources, Structure, are_weights
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
 
+    Graph: TypeAlias = DGLGraph | Structure
+
+Features = Tensor | Mapping[str, Tensor]
 Relation = tuple[str, str, str]
 GROUP_FIELDS = ("sentence", "group")
 FORMATS = ["coo", "csr", "csc"]
@@ -98,9 +103,24 @@ class Schema:
 
     node_type: str | None = None
     static_types: str | Sequence[str] | None = None
-    learned_type: str = "inter"
+    learned_type: str | Relation = "inter"
     group_field: str | None = None
     weight_field: str | None = None
+
+    def __post_init__(self) -> None:
+        names = self.learned_type
+        if isinstance(names, str):
+            return
+        if not (isinstance(names, tuple | list) and len(names) == 3 and all(isinstance(name, str) for name in names)):
+            raise InputError(f"learned_type must be a name, or the three names (source, name, target); got {names!r}.")
+        if self.node_type not in (None, names[2]):
+            raise InputError(f"node_type={self.node_type!r} is not the target of learned_type={names}. Leave it out.")
+        if self.two_types and self.group_field:
+            raise InputError("group_field has no effect between two node types. Leave it out.")
+
+    @property
+    def two_types(self) -> bool:
+        return not isinstance(self.learned_type, str) and self.learned_type[0] != self.learned_type[2]
 
     @property
     def weight_fields(self) -> tuple[str, str]:
@@ -110,25 +130,35 @@ class Schema:
     def locate(self, graph: DGLGraph) -> tuple[str, list[Relation], Relation]:
         """The node type, the static relations and the learned relation, which the graph need not have yet."""
         if not hasattr(graph, "canonical_etypes"):
-            raise InputError(f"Expected a DGLGraph, got {type(graph).__name__}. Build one with dgl.graph((src, dst)).")
+            raise InputError(
+                f"Expected a DGLGraph, got {type(graph).__name__}. Build one with dgl.graph((src, dst)), or give "
+                "the layer Structure.from_edge_index(edge_index, num_nodes, batch)."
+            )
         if graph.is_block:
             raise InputError(
                 "A sampled block has no whole graph to choose neighbours from. Sample subgraphs instead, "
                 "with dgl.dataloading.ShaDowKHopSampler, ClusterGCNSampler or dgl.node_subgraph."
             )
-        node = self.node_type or (graph.ntypes[0] if len(graph.ntypes) == 1 else "word")
-        if node not in graph.ntypes:
-            raise InputError(f"The graph's node types are {graph.ntypes}. Name one of them with node_type=.")
-        own = [name for source, name, target in graph.canonical_etypes if source == node == target]
-        others = [name for name in own if name != self.learned_type]
+        if isinstance(self.learned_type, str):
+            source = node = self.node_type or (graph.ntypes[0] if len(graph.ntypes) == 1 else "word")
+            name, remedy = self.learned_type, "Name one of them with node_type=."
+        else:
+            source, name, node = self.learned_type
+            remedy = f"Correct learned_type={self.learned_type}."
+        if not {source, node} <= set(graph.ntypes):
+            raise InputError(f"The graph's node types are {graph.ntypes}. {remedy}")
+        learned = (source, name, node)
+        given = [r for r in graph.canonical_etypes if r[0] in (source, node) and r[2] == node and r != learned]
+        if self.static_types is None:
+            return node, given, learned
         names = [self.static_types] if isinstance(self.static_types, str) else self.static_types
-        if names is not None and not set(names) <= set(others):
+        others = [relation[1] for relation in given]
+        if not set(names) <= set(others):
             raise InputError(
-                f"static_types={list(names)} must be among {others}, the edge types from {node!r} to {node!r} "
-                f"other than learned_type={self.learned_type!r}."
+                f"static_types={list(names)} must be among {others}, the edge types from {source!r} to {node!r} "
+                f"other than learned_type={name!r}."
             )
-        static = others if names is None else dict.fromkeys(names)
-        return node, [(node, name, node) for name in static], (node, self.learned_type, node)
+        return node, [relation for each in dict.fromkeys(names) for relation in given if relation[1] == each], learned
 
     def check(self, graph: DGLGraph, rewritten: bool) -> None:
         """Check the values in a graph, with one read. Only a graph that is ``rewritten`` needs its edges' counts."""
@@ -141,15 +171,16 @@ class Schema:
         weights = {relation: self.weights(graph, relation) for relation in used if relation in weighted}
         counted = graph.canonical_etypes if rewritten else []
         found = read_together(
-            {"nodes": graph.batch_num_nodes(node)}
+            {("nodes", name): graph.batch_num_nodes(name) for name in (learned[0], node)}
             | {("edges", relation): graph.batch_num_edges(relation) for relation in counted}
             | {("valid", relation): are_weights(weight) for relation, weight in weights.items()}
         )
-        if sum(found["nodes"]) != graph.num_nodes(node):
+        graphs = len(found["nodes", node])
+        if any(sum(found["nodes", name]) != graph.num_nodes(name) for name in (learned[0], node)):
             raise InputError("The graph's batch sizes do not add up to its nodes. Batch it again with dgl.batch.")
         for relation in counted:
             counts = found["edges", relation]
-            if len(counts) != len(found["nodes"]) or sum(counts) != graph.num_edges(relation):
+            if len(counts) != graphs or sum(counts) != graph.num_edges(relation):
                 raise InputError("The graph's batch sizes do not fit its edges. Call set_batch_num_edges or dgl.batch.")
         for relation, weight in weights.items():
             if len(weight) != graph.num_edges(relation) or not all(found["valid", relation]):
@@ -166,12 +197,13 @@ class Schema:
         return weight.flatten() if weight.is_floating_point() else weight.flatten().float()
 
     def edges(self, graph: DGLGraph, relations: Sequence[Relation]) -> Edges:
-        """The edges of those ``relations`` that the graph has."""
+        """The edges of those ``relations`` that the graph has. A second node type is numbered after the first."""
         found = []
         for relation in relations:
             if relation in graph.canonical_etypes:
                 src, dst = edge_ends(graph, relation)
-                found.append(Edges(src.long(), dst.long(), self.weights(graph, relation)))
+                src = src.long() if relation[0] == relation[2] else src.long() + graph.num_nodes(relation[2])
+                found.append(Edges(src, dst.long(), self.weights(graph, relation)))
         return reduce(Edges.extended, found) if found else Edges.none(graph.device)
 
     def _group(self, graph: DGLGraph, node: str) -> Tensor | None:
@@ -185,22 +217,45 @@ class Schema:
             raise InputError(f"Node field {field!r} must hold one integer a node. Convert it, or set group_field=.")
         return data[field].flatten().long()
 
-    def read(self, graph: DGLGraph | Structure, feat: Tensor, in_feats: int, rewritten: bool = False) -> Structure:
-        """The graph's structure on the features' device, once the features are seen to fit it."""
+    def read(self, graph: Graph, feat: Features, width: int, rewritten: bool = False) -> tuple[Structure, Tensor]:
+        """The graph's structure on the features' device, and a row of features for each of its nodes."""
         if isinstance(graph, Structure):
-            return graph.to(feat.device)
-        node = self.locate(graph)[0]
-        shape = (graph.num_nodes(node), in_feats)
-        if not isinstance(feat, Tensor) or feat.shape != shape or not feat.is_floating_point():
-            got = f"{feat.dtype} {tuple(feat.shape)}" if isinstance(feat, Tensor) else type(feat).__name__
-            raise InputError(f"feat must be a float tensor of shape {shape}, a row a {node!r} node; got {got}.")
+            named = self.two_types or self.static_types is not None or self.group_field or self.weight_field
+            if named and not graph.from_dgl:
+                raise InputError(
+                    "A Structure has no named types or fields. Give from_edge_index the groups and the weights, and "
+                    "leave out the layer's names; between two node types, use a DGL heterograph or ops.knn."
+                )
+            rows = _rows(feat, graph.num_nodes, width, "node")
+            return graph.to(rows.device), rows
+        if is_exporting():
+            raise InputError("A DGL graph cannot be exported. Call Structure.from_edge_index in the module's forward.")
+        rows = self.features(graph, feat, width)
         self.check(graph, rewritten)
-        return self.structure(graph).to(feat.device)
+        return self.structure(graph).to(rows.device), rows
+
+    def features(self, graph: DGLGraph, feat: Features, width: int) -> Tensor:
+        source, _, node = self.locate(graph)[2]
+        if not isinstance(feat, Mapping):
+            if source != node:
+                raise InputError(f"Give the features of both node types, as {{{source!r}: ..., {node!r}: ...}}.")
+            feat = {node: feat}
+        rows = _rows(feat.get(node), graph.num_nodes(node), width, f"{node!r} node")
+        if source == node:
+            return rows
+        return torch.cat([rows, _rows(feat.get(source), graph.num_nodes(source), width, f"{source!r} node")])
 
     def structure(self, graph: DGLGraph) -> Structure:
         node, static, learned = self.locate(graph)
+        nodes, graph_ptr = graph.num_nodes(node), node_offsets(graph, node)
         edges = self.edges(graph, static), self.edges(graph, [learned])
-        return Structure(node_offsets(graph, node), self._group(graph, node), *edges)
+        if not self.two_types:
+            return Structure(graph_ptr, self._group(graph, node), *edges, num_nodes=nodes, from_dgl=True)
+        senders = graph.num_nodes(learned[0])
+        sources = Sources(node_offsets(graph, learned[0]), torch.arange(nodes, nodes + senders, device=graph.device))
+        return Structure(
+            graph_ptr, None, *edges, sources=sources, num_nodes=nodes + senders, senders=senders, from_dgl=True
+        )
 
     def write(self, graph: DGLGraph, structure: Structure) -> DGLGraph:
         """A new graph: all of ``graph``, with the structure's latest edges after each graph's learned edges."""
@@ -211,15 +266,37 @@ class Schema:
             for field in fields - tables[relation].data.keys():
                 tables[relation].data[field] = self.weights(graph, relation)
         src, dst, weight = structure.choices[-1].edges.to(graph.device)
+        _warn_of_lost_batch(graph, node)
+        if self.two_types:
+            src = src - graph.num_nodes(node)
         ends, graph_ptr = (src.to(graph.idtype), dst.to(graph.idtype)), structure.graph_ptr.to(graph.device)
         added = [EdgeTable.between(*ends, dict.fromkeys(fields, weight), graph_ptr)]
         if learned in tables:
             tables[learned].data.update(dict.fromkeys(fields, self.weights(graph, learned)))
             added.insert(0, tables[learned])
         tables[learned] = interleave(added)
-        if graph.etypes == ["_E"] and static and self.static_types is None and self.learned_type != "intra":
+        if graph.etypes == ["_E"] and static and self.static_types is None and learned[1] != "intra":
             tables[node, "intra", node] = tables.pop(static[0])
         return _heterograph(graph, tables)
+
+
+def _warn_of_lost_batch(graph: DGLGraph, node: str) -> None:
+    """PyG's ``to_dgl`` makes one graph of a batch, and keeps the batch vector as a node field."""
+    batch = graph.nodes[node].data.get("batch")
+    if batch is not None and batch.dim() == 1 and graph.batch_size == 1 and (batch != batch[:1]).any():
+        warnings.warn(
+            "The node field 'batch' names several graphs, but DGL sees one, as after PyG's to_dgl. Learned edges will "
+            "join those graphs. Use Structure.from_edge_index(edge_index, num_nodes, batch), or dgl.batch.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def _rows(feat: Any, nodes: int | None, width: int, what: str) -> Tensor:
+    is_matrix = isinstance(feat, Tensor) and feat.is_floating_point() and feat.dim() == 2
+    if is_matrix and feat.shape[1] == width and (nodes is None or feat.shape[0] == nodes):
+        return feat
+    raise InputError(f"feat must be a float tensor of shape {nodes, width}, a row a {what}; got {describe(feat)}.")
 
 
 class SchemaModule(nn.Module):
@@ -229,11 +306,12 @@ class SchemaModule(nn.Module):
         self,
         node_type: str | None,
         static_types: str | Sequence[str] | None,
-        learned_type: str,
+        learned_type: str | Relation,
         group_field: str | None,
         weight_field: str | None,
     ) -> None:
         super().__init__()
+        Schema(node_type, static_types, learned_type, group_field, weight_field)  # raises for names that conflict
         self.node_type, self.static_types, self.learned_type = node_type, static_types, learned_type
         self.group_field, self.weight_field = group_field, weight_field
 

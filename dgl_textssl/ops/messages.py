@@ -26,7 +26,7 @@ def _twin(feat: Tensor, *parts: Tensor) -> Tensor:
     triples = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
     kinds = [(src.clamp(min=0), dst.clamp(min=0), weight * (dst >= 0)) for src, dst, weight in triples]
     dtype = torch.promote_types(feat.dtype, torch.float32)  # a hub's sum needs more than half precision
-    degree = torch.ones(len(feat), dtype=dtype, device=feat.device)
+    degree = torch.ones(feat.shape[0], dtype=dtype, device=feat.device)
     for _, dst, weight in kinds:
         degree.index_add_(0, dst, weight.detach().to(dtype))
     norm = degree.rsqrt()[:, None]

@@ -163,6 +163,8 @@ def test_a_reentrant_checkpoint_around_the_whole_layer_keeps_its_gradients(build
         (3, "temperature", 0.1),
         (3, "noise", 2.0),
         (3, "k", 1),
+        (3, "gate", 3.0),
+        (3, "metric", "euclidean"),
         (3, "static_types", []),
     ],
 )

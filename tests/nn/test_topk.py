@@ -1,6 +1,7 @@
 """The layer with ``k``."""
 
 import runpy
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from dgl_textssl import EdgeSelector, SparseStructureLayer
-from dgl_textssl.errors import InputError
+from dgl_textssl.errors import InputError, LimitError
 from dgl_textssl.nn.schema import Schema
 from dgl_textssl.nn.structure import Edges
 from tests.nn.graphs import features, pairs, plain
@@ -120,7 +121,7 @@ def test_a_padded_batch_has_fixed_shapes_and_the_same_results():
     graph, layer = dgl.batch([plain(12), plain(3, 1)]), trained(SparseStructureLayer(6, 4, k=4))
     exact, feat, blank = Schema().structure(graph), torch.randn(18, 6), torch.full((3,), -1)
     static = exact.static.extended(Edges(blank, blank, torch.zeros(3)))
-    padded = replace(exact, group=torch.cat([exact.group, blank]), static=static, padded=True)
+    padded = replace(exact, group=torch.cat([exact.group, blank]), static=static, padded=True, num_nodes=18)
     got, wanted = layer(padded, feat), layer(exact, feat[:15])
     assert len(wanted.graph.learned.src) < 15 * 4 and len(got.graph.learned.src) == 18 * 4
     torch.testing.assert_close(got.feat[:15], wanted.feat)
@@ -141,11 +142,94 @@ def test_a_padded_batch_has_fixed_shapes_and_the_same_results():
         ({"k": 2, "threshold": 0.9}, "threshold has no effect with k"),
         ({"k": 2, "sampler": "skip"}, "sampler has no effect with k"),
         ({"noise": 1.0}, "noise has no effect without k"),
+        ({"gate": 1.0}, "gate has no effect without k"),
+        ({"metric": "euclidean"}, "metric has no effect without k"),
+        ({"search": "approximate"}, "search has no effect without k"),
+        ({"scorer": "diagonal"}, "with k 'diagonal'"),
+        ({"k": 2, "metric": "l2"}, "metric must"),
+        ({"k": 2, "search": "fast"}, "search must"),
+        ({"k": 2, "gate": -1}, "gate must"),
+        ({"k": 2, "gate": True}, "gate must"),
     ],
 )
 def test_wrong_settings_are_explained(options, message):
     with pytest.raises(InputError, match=message):
         SparseStructureLayer(6, 4, **options)
+
+
+@pytest.mark.parametrize("k", [10**12, 10**30])
+def test_an_absurd_k_is_refused(k):
+    with pytest.raises(LimitError, match="k"):
+        EdgeSelector(6, k=k)(edgeless(5), torch.randn(5, 6))
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1000, 1), (0, 1e-4)])
+def test_euclidean_neighbours_ignore_each_graphs_origin_and_unit(offset, unit):
+    points, selector = torch.randn(2, 200, 3), EdgeSelector(3, k=4, metric="euclidean").eval()
+    graph = dgl.batch([edgeless(200)] * 2)
+    moved = points * unit + torch.tensor([offset, -offset])[:, None, None]
+    squares = torch.cdist(moved.double(), moved.double()).square() + 1e9 * torch.eye(200)
+    best = (-8 * squares / moved.double().var(1, correction=0).sum(1)[:, None, None]).topk(4)
+    out = selector(graph, moved.flatten(0, 1)).graph
+    assert (out.edges(etype="inter")[0] % 200).tolist() == best.indices.flatten().tolist()
+    torch.testing.assert_close(out.edges["inter"].data["weight"], best.values.softmax(2).flatten().float())
+
+
+def test_euclidean_weights_have_the_right_gradient():
+    graph, selector = dgl.batch([plain(7), plain(5, 1)]), trained(EdgeSelector(3, k=2, metric="euclidean")).double()
+    feat = features(graph, 3).double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda x: selector(graph, x).graph.edges["inter"].data["weight"], feat)
+
+
+def test_approximate_search_finds_most_neighbours_of_a_large_graph():
+    feat, found = torch.randn(30_000, 12), {}
+    for search in "exact", "approximate":
+        selector = EdgeSelector(12, k=4, search=search).eval()
+        found[search] = set(pairs(selector(edgeless(len(feat)), feat).graph, "inter"))
+    assert 0.7 < len(found["exact"] & found["approximate"]) / len(found["exact"]) < 1
+
+
+def test_a_fixed_gate_is_each_nodes_summed_weight_and_no_parameter():
+    graph, selector = plain(20), EdgeSelector(6, k=3, gate=3)
+    weight = selector(graph, features(graph)).graph.edges["inter"].data["weight"]
+    torch.testing.assert_close(weight.view(20, 3).sum(1), torch.full((20,), 3.0))
+    assert list(selector.state_dict()) == ["weight", "relation", "log_scale"]
+    selector.gate = None
+    with pytest.raises(InputError, match="fixed gate"):
+        selector(graph, features(graph))
+
+
+def test_the_diagonal_scorer_is_the_full_one_with_diagonal_matrices():
+    graph, small, full = plain(20), EdgeSelector(6, k=3, scorer="diagonal"), EdgeSelector(6, k=3).eval()
+    assert torch.equal(small.weight.diag(), full.weight) and sum(map(torch.numel, small.parameters())) == 2 * 6 + 2
+    full.load_state_dict({name: x.diag() if x.dim() else x for name, x in trained(small).state_dict().items()})
+    got, wanted = (selector(graph, features(graph)).graph for selector in (small, full))
+    assert pairs(got, "inter") == pairs(wanted, "inter")
+    torch.testing.assert_close(got.edges["inter"].data["weight"], wanted.edges["inter"].data["weight"])
+
+
+def test_cosines_far_from_the_origin_are_warned_of():
+    with pytest.warns(RuntimeWarning, match="subtract their mean"):
+        EdgeSelector(6, k=2)(edgeless(20), torch.randn(20, 6) + 1000)
+
+
+def test_a_batch_that_pyg_made_into_one_graph_is_warned_of():
+    graph = edgeless(8)
+    graph.ndata["batch"] = torch.arange(8) // 4
+    with pytest.warns(RuntimeWarning, match="to_dgl"):
+        SparseStructureLayer(6, 4, k=2)(graph, features(graph))
+
+
+@pytest.mark.parametrize("case", ["unused", "used", "frozen"])
+def test_a_selector_warns_once_if_its_weights_go_unused(case):
+    graph, selector = plain(8), EdgeSelector(6, k=2).requires_grad_(case != "frozen")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(60):
+            weight = selector(graph, features(graph).requires_grad_()).graph.edges["inter"].data["weight"]
+            if case == "used":
+                weight.sum().backward()
+    assert ["not learning" in str(each.message) for each in caught] == ([True] if case == "unused" else [])
 
 
 def lookups(graphs, keys, alike):
