@@ -109,6 +109,10 @@ class TextSSL(nn.Module):
         """The graphs within which edges are learned."""
         return documents
 
+    def graph_seeds(self, seeds: Tensor) -> Tensor:
+        """A seed for each of those graphs, from one for each sample."""
+        return seeds
+
     def scored(self, feat: Tensor, first: Tensor) -> Tensor:
         """The features on which edges are scored."""
         return feat
@@ -139,7 +143,9 @@ class TextSSL(nn.Module):
         feat, losses = self.drop(self.first(structure, first), seeds, 1), []
         for depth, layer in enumerate(self._learners()):
             if edges is None:
-                seed = None if seeds is None else (seeds + depth if depth else seeds)[: len(structure.graph_ptr) - 1]
+                seed = None
+                if seeds is not None:
+                    seed = self.graph_seeds(seeds + depth if depth else seeds)[: len(structure.graph_ptr) - 1]
                 scored = self.scored(feat, first)
                 structure, new, loss = layer(structure, feat, seed, score_feat=scored, regularise=regularise)
                 losses.append(loss)

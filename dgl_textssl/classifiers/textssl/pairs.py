@@ -14,9 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from ...graphs.tokens import Tokens
-from ...nn.structure import Structure
+from ...nn.structure import Sources, Structure
 from .linear import STEM_LETTERS
 from .network import TextSSL
+
+SUMMARY_SITE = -3  # names the summary's dropout noise; the layers' sites count up from 0
 
 
 class PairNetwork(TextSSL):
@@ -29,11 +31,25 @@ class PairNetwork(TextSSL):
         self.combine = nn.Linear(4 * pooled, 2 * hidden)
         self.classify = nn.Linear(2 * hidden, classes)
 
+    @property
+    def _top_k(self) -> bool:
+        return any(layer.k for layer in self.layers)
+
     def graphs(self, documents: Structure, nodes: int) -> Structure:
-        """One graph for each pair, with each text as a group."""
-        text = torch.searchsorted(documents.graph_ptr, torch.arange(nodes, device=self.context_mean.device), right=True)
-        largest = documents.largest and 2 * documents.largest
-        return replace(documents, graph_ptr=documents.graph_ptr[::2].contiguous(), group=text, largest=largest)
+        """With k, each text chooses among the other's words. The sampler needs one graph a pair, with two groups."""
+        graph_ptr, text = documents.graph_ptr, documents.owners(nodes)
+        if not self._top_k:
+            largest = documents.largest and 2 * documents.largest
+            return replace(documents, graph_ptr=graph_ptr[::2].contiguous(), group=text, largest=largest)
+        # The sources are all the nodes, with the two texts of each pair swapped.
+        source_ptr = nn.functional.pad(_swapped(graph_ptr.diff()).cumsum(0), (1, 0))
+        shift = nn.functional.pad(_swapped(graph_ptr[:-1]) - source_ptr[:-1], (0, 1))  # padding stays in place
+        place = torch.arange(nodes, device=graph_ptr.device)
+        sources = place + shift[torch.searchsorted(source_ptr[1:], place, right=True)]
+        return replace(documents, group=None, sources=Sources(source_ptr, sources))
+
+    def graph_seeds(self, seeds: Tensor) -> Tensor:
+        return torch.stack([seeds, ~seeds], dim=1).flatten() if self._top_k else seeds
 
     def updated(self, depth: int, structure: Structure, first: Tensor, new: Tensor) -> Tensor:
         message = structure.choices[-1].message(first)
@@ -46,7 +62,11 @@ class PairNetwork(TextSSL):
 
     def summarise(self, documents: Tensor, seeds: Tensor | None) -> Tensor:
         one, two = documents.unflatten(0, (-1, 2)).unbind(1)
-        return self.drop(self.combine(torch.cat([one, two, one * two, (one - two).abs()], dim=1)), seeds, -3)
+        return self.drop(self.combine(torch.cat([one, two, one * two, (one - two).abs()], dim=1)), seeds, SUMMARY_SITE)
+
+
+def _swapped(per_text: Tensor) -> Tensor:
+    return per_text.unflatten(0, (-1, 2)).flip(1).flatten()
 
 
 def marked(tokens: Tokens) -> Tokens:
@@ -58,5 +78,6 @@ def marked(tokens: Tokens) -> Tokens:
     count = len(tokens.words)
     shared = np.isin((text ^ 1) * count + tokens.ids, text * count + tokens.ids)
     keys, ids = np.unique(np.where(shared, 2, text % 2) * count + tokens.ids, return_inverse=True)
-    words = ["<>="[key // count] * STEM_LETTERS + tokens.words[key % count] for key in keys.tolist()]
+    marks = [sign * STEM_LETTERS for sign in "<>="]  # in the first text, in the second, in both
+    words = [marks[key // count] + tokens.words[key % count] for key in keys.tolist()]
     return Tokens(words, ids, tokens.sentence_ptr, tokens.document_ptr[::2])

@@ -1,14 +1,18 @@
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from dgl_textssl import HGATClassifier, TextSSLClassifier, load
 from dgl_textssl.classifiers.baseline import svm_scores
+from dgl_textssl.classifiers.textssl.pairs import PairNetwork
 from dgl_textssl.cli import main
 from dgl_textssl.errors import InputError
+from dgl_textssl.nn.structure import Edges, Structure
 
 WORDS = [f"w{i}" for i in range(300)]
 OPTIONS = {"vectors": "none", "hidden": 32, "epochs": 6, "batch_size": 16, "linear": False, "random_state": 0}
@@ -135,3 +139,19 @@ def test_the_commands_remember_both_columns(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines()[2].split(",")[3] == "follows"
     assert main(["explain", "model", "w1 w2 w3", "--column", "claim=w7 w8", "--out", "why.html"]) == 0
     assert "aligns a word" in (tmp_path / "why.html").read_text()
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+def test_choosing_among_the_other_text_equals_choosing_among_the_other_group(padding):
+    torch.manual_seed(0)
+    settings = TextSSLClassifier(vectors="none", hidden=8, layers=3, epochs=1).fit(*entailment(9)).settings_
+    network, sizes = PairNetwork(8, 2, settings).eval(), torch.tensor([7, 2, 0, 3, 6, 9, 4, 0])
+    graph_ptr, first = torch.nn.functional.pad(sizes.cumsum(0), (1, 0)), torch.randn(31 + padding, 8)
+    static = Edges(torch.tensor([0, 8]), torch.tensor([1, 7]), torch.ones(2))
+    documents = Structure(graph_ptr, None, static, Edges.none(), padded=bool(padding))
+    ours = network.graphs(documents, len(first))
+    grouped = replace(documents, graph_ptr=graph_ptr[::2].contiguous(), group=documents.owners(len(first)))
+    assert ours.sources.ptr.diff().tolist() == [2, 7, 3, 0, 9, 6, 0, 4]  # so the work is the product of the two sizes
+    for layer in network.layers:
+        ours, grouped = layer(ours, first).graph, layer(grouped, first).graph
+        torch.testing.assert_close(ours.learned, grouped.learned)
