@@ -16,7 +16,7 @@ from dgl_textssl.ops import backends
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench" / "results"
-CODE = ("dgl_textssl", "csrc", "bench")
+CODE = ("dgl_textssl", "csrc", "bench", "examples")
 SUFFIXES = {".py", ".h", ".cpp", ".cu", ".cuh"}
 
 

@@ -4,31 +4,47 @@ import argparse
 import os
 import time
 from collections.abc import Iterator, Sequence
-from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
-import numpy as np
-
 from dgl_textssl import EdgeSelector, TextSSLClassifier
+from examples import citation_graph as recipe
 
 from . import records, structure_graphs
 from .runs import Ledger, parts
 from .tables import percent, print_table
 
-EDGES = ("none", "random", "nearest", "sampler", "top-k")
-# For each graph: its file, whether its own edges are used, the seeds that choose a setting, and those of the result.
-GRAPHS = {
-    "cora-features": ("cora", False, 1, 5),
-    "cora": ("cora", True, 1, 3),
-    "texas": ("texas", True, 3, 10),
-    "wisconsin": ("wisconsin", True, 3, 10),
-    "actor": ("actor", True, 1, 3),
-    "blogcatalog": ("blogcatalog", True, 1, 2),
+# For each column: its edges, and what it tunes after the network and its depth, which every column tunes.
+COLUMNS: dict[str, tuple[str, list[Any]]] = {
+    "none": ("none", []),
+    "random": ("random", []),
+    "sampler": ("sampler", []),
+    "nearest": ("nearest", []),
+    "top-k": ("top-k", []),
+    "nearest, tuned": ("nearest", [recipe.GATES]),
+    "top-k, tuned": ("top-k", [recipe.GATES, recipe.SCORERS]),
 }
-# Every kind of edges gets the same grid.
-GRID = [{"network": name, "weight_decay": decay} for name, decay in product(("joint", "propagate"), (5e-4, 5e-3))]
+
+
+class Row(NamedTuple):
+    file: str
+    tuning_seeds: int
+    seeds: int
+    own_edges: bool = True
+    noise: int = 0
+
+
+GRAPHS = {
+    "cora-features": Row("cora", 1, 5, own_edges=False),
+    "cora": Row("cora", 1, 3),
+    "cora-noise-1": Row("cora", 1, 3, noise=1),
+    "cora-noise-3": Row("cora", 1, 3, noise=3),
+    "texas": Row("texas", 3, 10),
+    "wisconsin": Row("wisconsin", 3, 10),
+    "actor": Row("actor", 1, 3),
+    "blogcatalog": Row("blogcatalog", 1, 2),
+}
 CORPORA = ("r8", "ohsumed")
 SHORT_RUN = {"linear": False, "epochs": 4, "hidden": 64}
 TEXT_SETTINGS: dict[str, dict[str, Any]] = {
@@ -40,17 +56,21 @@ TEXT_SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _graph_cell(ledger: Ledger, folder: Path, name: str, edges: str) -> str:
-    file, with_edges, tuning, seeds = GRAPHS[name]
+def _graph_cell(ledger: Ledger, folder: Path, name: str, column: str) -> str:
+    row, (edges, steps) = GRAPHS[name], COLUMNS[column]
 
     def run(options: dict[str, Any], seeds: range) -> dict[str, float]:
+        if edges == "nearest" and options.get("gate") == 1:  # as without a gate, so the run is shared
+            options = {option: value for option, value in options.items() if option != "gate"}
         key = {"data": name, "edges": edges, "seeds": list(seeds), **options}
-        arguments = str(folder / f"{file}.npz"), with_edges, edges, options, seeds
+        arguments = str(folder / f"{row.file}.npz"), row.own_edges, row.noise, edges, options, seeds
         return ledger.recorded(key, structure_graphs.figures, *arguments) or {}
 
-    trials = [run(options, range(tuning)) for options in GRID]
-    best = int(np.argmax([sum(trial.get(f"val {seed}", 0) for seed in range(tuning)) for trial in trials]))
-    found = trials[best] | run(GRID[best], range(tuning, seeds))
+    def validation_accuracy(**options: Any) -> float:
+        return sum(value for key, value in run(options, range(row.tuning_seeds)).items() if key.startswith("val"))
+
+    best = recipe.tune(validation_accuracy, [recipe.NETWORKS, recipe.DEPTHS, *steps])
+    found = run(best, range(row.tuning_seeds)) | run(best, range(row.tuning_seeds, row.seeds))
     return percent([{"test": value} for key, value in found.items() if key.startswith("test")], "test", 1)
 
 
@@ -69,6 +89,8 @@ def _text_figures(data: str, edges: str, seed: int, settings: dict[str, Any]) ->
 
 
 def _text_cell(ledger: Ledger, data: str, edges: str, seeds: int) -> str:
+    if edges not in TEXT_SETTINGS:
+        return "-"
     settings = SHORT_RUN | TEXT_SETTINGS[edges]
     keys = [{"data": data, "edges": edges, "seed": seed, "settings": settings} for seed in range(seeds)]
     return percent([ledger.recorded(key, _text_figures, data, edges, key["seed"], settings) for key in keys], "test", 1)
@@ -76,12 +98,12 @@ def _text_cell(ledger: Ledger, data: str, edges: str, seeds: int) -> str:
 
 def _rows(args: argparse.Namespace) -> Iterator[Sequence[str]]:
     ledger = Ledger(args.results, not args.show)
-    yield "Test accuracy, %", *EDGES
+    yield "Test accuracy, %", *COLUMNS
     for name in args.data:
         if name in GRAPHS:
-            yield name, *(_graph_cell(ledger, args.graphs, name, edges) for edges in EDGES)
+            yield name, *(_graph_cell(ledger, args.graphs, name, column) for column in COLUMNS)
         else:
-            yield name, *(_text_cell(ledger, name, edges, args.text_seeds) for edges in EDGES)
+            yield name, *(_text_cell(ledger, name, column, args.text_seeds) for column in COLUMNS)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -94,7 +116,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--results", type=Path, default=records.RESULTS / "structure.jsonl")
     add("--show", action="store_true", help="train nothing; show the runs that are recorded")
     args = parser.parse_args(argv)
-    for path in (args.graphs / f"{GRAPHS[name][0]}.npz" for name in args.data if name in GRAPHS):
+    for path in (args.graphs / f"{GRAPHS[name].file}.npz" for name in args.data if name in GRAPHS):
         if not (args.show or path.is_file()):
             parser.error(f"{path} is missing. bench/README.md describes the file; name its folder with --graphs.")
     print_table(_rows(args))
