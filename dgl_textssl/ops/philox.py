@@ -31,18 +31,12 @@ def words(index: Tensor, row: Tensor, stream: int, seed: Tensor) -> Tensor:
     return philox((index, row, seed.new_full((), stream), seed.new_zeros(())), seed)
 
 
-def pair_word(row: Tensor, column: Tensor, seed: Tensor, stream: int = PAIR_STREAM) -> Tensor:
+def pair_word(row: Tensor, column: Tensor, seed: Tensor) -> Tensor:
     """The word of one pair: four neighbouring columns share a counter."""
-    return words(column >> 2, row, stream, seed).gather(-1, (column & 3).unsqueeze(-1)).squeeze(-1)
+    return words(column >> 2, row, PAIR_STREAM, seed).gather(-1, (column & 3).unsqueeze(-1)).squeeze(-1)
 
 
 def uniform(word: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """u and 1 - u from a word's top 31 bits. Each is rounded on its own, so neither is ever 0."""
     bits = (word >> 1).int()
     return bits.to(dtype).add_(0.5).mul_(2**-31), (bits ^ 0x7FFFFFFF).to(dtype).add_(0.5).mul_(2**-31)
-
-
-def gumbel(word: Tensor, dtype: torch.dtype) -> Tensor:
-    """-log(-log u)."""
-    u, not_u = uniform(word, dtype)
-    return torch.where(u < 0.5, u.log(), not_u.neg_().log1p_()).neg_().log_().neg_()

@@ -1,11 +1,11 @@
 """``search="approximate"``: the exact search within overlapping k-means cells of each large graph.
 
-Each key joins its few nearest cells. Each query visits its best cells, as many as a sample of the queries needs to meet
-nearly all of its exact sources there. The cells are the graphs of an exact call, and a query's lists are then merged.
+A query searches its nearest cell. A key joins several, as many as a sample of the queries needs to meet nearly all of
+its exact sources. The cells are then the graphs of an exact call, so a row needs no merge and holds no source twice.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import torch
@@ -21,11 +21,10 @@ from .problem import Batch, Settings, TopK, check_values
 LARGE = 8192  # queries, and keys, from which cells are faster than the exact search
 CELLS_PER_ROOT = 1.5  # n keys get this many cells times sqrt(n), which balances choosing cells with searching them
 KEYS_PER_CENTRE = 32  # that k-means reads
-ROUNDS = 6  # of k-means
-KEY_CELLS = 3
-MAX_QUERY_CELLS = 8
-SAMPLE = 256  # queries whose exact sources decide how many cells all visit
-WANTED = 0.96  # of those sources; the point above 95% allows for the sample's error
+ROUNDS = 4  # of k-means
+MAX_COPIES = 24  # of a key
+SAMPLE = 256  # queries
+WANTED = 0.96  # of their exact sources; the point above 95% allows for the sample's error
 WARN_BELOW = 0.85
 BLOCK = 2**15  # rows that are copied at once
 
@@ -36,43 +35,34 @@ def forward(batch: Batch, settings: Settings, exact: Exact) -> TopK:
     if is_capturing(batch.query):
         raise UnavailableError("search='approximate' waits for the GPU, so a CUDA graph cannot capture it.")
     check_values(batch)
-    large = (torch.minimum(batch.graph_ptr.diff(), batch.source_ptr.diff()) >= LARGE).nonzero()[:, 0].tolist()
-    if not large:
-        return exact(batch, settings)
-    batch = _with_two_sets(batch)
-    index, score, _ = TopK.empty(batch.query, settings.k)
-    left = torch.ones(len(index), dtype=torch.bool, device=index.device)
-    for number in large:
-        rows = slice(*batch.graph_ptr[number : number + 2].tolist())
-        keys = slice(*batch.source_ptr[number : number + 2].tolist())
-        graph = _one_graph(batch, rows, keys)
-        if batch.seed is None:
-            found, score[rows] = _search(graph, settings, exact)
-        else:
-            seed = philox.graph_seeds(batch.seed, len(batch.graph_ptr) - 1)[number]
-            shortlist = _search(graph, settings._replace(k=2 * settings.k, noise=0.0), exact)
-            found, score[rows] = _sample(*shortlist, settings, seed)
-        index[rows] = found.where(found < 0, found + keys.start)
-        left[rows] = False
-    if left.any():
-        index[left], score[left], _ = exact(_some_queries(batch, left.nonzero()[:, 0]), settings)
-    return TopK.of(index, score)
-
-
-def _with_two_sets(batch: Batch) -> Batch:
     group, key_group = batch.groups()
-    return batch._replace(group=group, key_ptr=batch.source_ptr, key_group=key_group)
+    batch = batch._replace(group=group, key_ptr=batch.source_ptr, key_group=key_group)
+    top = TopK.empty(batch.query, settings.k)
+    top.index.fill_(-1)
+    large = torch.minimum(batch.graph_ptr.diff(), batch.source_ptr.diff()) >= LARGE
+    for number in large.nonzero()[:, 0].tolist():
+        rows, keys = (slice(*ptr[number : number + 2].tolist()) for ptr in (batch.graph_ptr, batch.source_ptr))
+        inside = (batch.dst >= rows.start) & (batch.dst < rows.stop)
+        graph = _one_graph(batch.query[rows], batch.key[keys])._replace(
+            group=group[rows],
+            key_group=key_group[keys],
+            src=batch.src[inside] - keys.start,
+            dst=batch.dst[inside] - rows.start,
+            seed=None if batch.seed is None else philox.graph_seeds(batch.seed, len(large))[number],
+        )
+        for queries, (index, score, weight) in _search_cells(graph, settings, exact):
+            top.index[rows][queries] = index.where(index < 0, index + keys.start)
+            top.score[rows][queries], top.weight[rows][queries] = score, weight
+    # Left are small graphs, and nodes with too few candidates in their cell, such as one that holds only their group.
+    rows = (top.index[:, -1] < 0).nonzero()[:, 0]
+    if len(rows):
+        top.index[rows], top.score[rows], top.weight[rows] = exact(_some_queries(batch, rows), settings)
+    return top
 
 
-def _one_graph(batch: Batch, rows: slice, keys: slice) -> Batch:
-    query, key, (group, key_group) = batch.query[rows], batch.key[keys], batch.groups()
-    inside = (batch.dst >= rows.start) & (batch.dst < rows.stop)
-    src, dst = batch.src[inside] - keys.start, batch.dst[inside] - rows.start
-    return Batch(query, key, _whole(query), group[rows], src, dst, None, _whole(key), key_group[keys])
-
-
-def _whole(rows: Tensor) -> Tensor:
-    return torch.tensor([0, len(rows)], device=rows.device)
+def _one_graph(query: Tensor, key: Tensor) -> Batch:
+    graph_ptr, key_ptr = torch.tensor([[0, len(query)], [0, len(key)]], device=query.device)
+    return Batch(query, key, graph_ptr, None, graph_ptr[:0], graph_ptr[:0], None, key_ptr)
 
 
 def _some_queries(batch: Batch, rows: Tensor) -> Batch:
@@ -87,43 +77,33 @@ def _some_queries(batch: Batch, rows: Tensor) -> Batch:
     )
 
 
-def _search(graph: Batch, settings: Settings, exact: Exact) -> tuple[Tensor, Tensor]:
-    """The index and scores of one graph, without noise. Its samples are fixed, so the same graph gives the same."""
+def _drawn(among: int, count: int) -> Tensor:
+    """Always the same sample, so that a graph always gets the same cells."""
+    return torch.randperm(among, generator=torch.Generator().manual_seed(count), device="cpu")[:count]
 
-    def best_cells(rows: Tensor, centres: Tensor, count: int, distance: bool = True) -> Tensor:
-        none = graph.src[:0]
-        pairs = Batch(rows, centres, _whole(rows), None, none, none, None, _whole(centres))
-        return exact(pairs, settings._replace(k=count, distance=distance)).index
 
-    def drawn(rows: Tensor, count: int) -> Tensor:
-        return torch.randperm(len(rows), generator=torch.Generator().manual_seed(count), device="cpu")[:count]
+def _choose_cells(graph: Batch, settings: Settings, exact: Exact) -> tuple[Tensor, Tensor]:
+    """The ``[queries, 1]`` and ``[keys, copies]`` cells of one graph. For dot products they are cones."""
 
-    cells = round(CELLS_PER_ROOT * len(graph.key) ** 0.5)
-    points = graph.key[drawn(graph.key, cells * KEYS_PER_CENTRE)]
+    def nearest(points: Tensor, count: int) -> Tensor:
+        return exact(_one_graph(points, centres), settings._replace(k=count)).index
+
+    query, key = graph.query, graph.key
+    cells = round(CELLS_PER_ROOT * len(key) ** 0.5)
+    points = key[_drawn(len(key), cells * KEYS_PER_CENTRE)]
+    points = points if settings.distance else F.normalize(points)
     centres = points[:cells]
     for _ in range(ROUNDS):
-        cell = best_cells(points, centres, 1)[:, 0]
+        cell = nearest(points, 1)[:, 0]
         shifts = add_rows(torch.zeros_like(centres), cell, points - centres[cell])
         centres = centres + shifts / cell.bincount(minlength=cells).clamp(min=1)[:, None]
-    key_cells = best_cells(graph.key, centres, KEY_CELLS).int()
+        centres = centres if settings.distance else F.normalize(centres)
 
-    sample = drawn(graph.query, SAMPLE).sort().values.to(centres.device)
+    sample = _drawn(len(query), SAMPLE).sort().values.to(query.device)
     sources = exact(_some_queries(graph, sample), settings).index
-    visited = best_cells(graph.query[sample], centres, MAX_QUERY_CELLS, settings.distance)
-    visits = _visits_needed(visited, key_cells[sources], sources >= 0)
-    query_cells = best_cells(graph.query, centres, visits, settings.distance).int()
-    index, score = _merged(*_search_cells(graph, query_cells, key_cells, cells, settings, exact), settings.k)
-
-    short = (index[:, -1] < 0).nonzero()[:, 0]  # such as a node whose cells hold only its own group
-    if len(short):
-        index[short], score[short], _ = exact(_some_queries(graph, short), settings)
-    return index, score
-
-
-def _visits_needed(visited: Tensor, source_cells: Tensor, real: Tensor) -> int:
-    """From the sample's ``[S, visits]`` cells, and the ``[S, k, cells]`` of its exact sources."""
-    met = (visited[:, None, :, None] == source_cells[:, :, None]).any(3).cumsum(2) > 0
-    recall = met[real].float().mean(0)
+    wanted = nearest(query[sample], 1).expand_as(sources)[sources >= 0]
+    met = nearest(key[sources[sources >= 0]], min(MAX_COPIES, cells)) == wanted[:, None]
+    recall = met.float().mean(0).cumsum(0)  # by the number of copies
     if recall[-1] < WARN_BELOW:
         warnings.warn(
             f"search='approximate' finds only about {round(float(recall[-1]), 1):.0%} of the exact sources here, since "
@@ -131,70 +111,43 @@ def _visits_needed(visited: Tensor, source_cells: Tensor, real: Tensor) -> int:
             RuntimeWarning,
             stacklevel=2,
         )
-    return min(int((recall < WANTED).sum()) + 1, len(recall))
+    key_cells = nearest(key, int((recall[:-1] < WANTED).sum()) + 1)
+    return key_cells[:, :1] if query.is_set_to(key) else nearest(query, 1), key_cells
 
 
-def _by_cell(cells_of: Tensor, cells: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Sorts the nodes' copies by cell: which copy stands at each place, each copy's place, and the cells' offsets."""
-    ordered, copy = cells_of.flatten().sort(stable=True)
-    place = torch.empty_like(copy).scatter_(0, copy, torch.arange(len(copy), device=copy.device))
-    return copy, place.view(cells_of.shape), torch.searchsorted(ordered, torch.arange(cells + 1, device=copy.device))
+def _search_cells(graph: Batch, settings: Settings, exact: Exact) -> Iterator[tuple[Tensor, TopK]]:
+    """Blocks of one graph's queries, each with its result."""
+    query_cells, key_cells = _choose_cells(graph._replace(seed=None), settings._replace(noise=0.0), exact)
+    # A code is a cell in the high half and a node in the low half. Sorted, the codes list each cell's nodes in order.
+    query_codes, key_codes = (
+        (cells << 32 | torch.arange(len(cells), device=cells.device)[:, None]).flatten().sort().values
+        for cells in (query_cells, key_cells)
+    )
+    cells = torch.arange(int(query_cells.max()) + 2, device=query_cells.device) << 32
+    query_ptr, key_ptr = torch.searchsorted(query_codes, cells), torch.searchsorted(key_codes, cells)
 
-
-def _search_cells(
-    graph: Batch, query_cells: Tensor, key_cells: Tensor, cells: int, settings: Settings, exact: Exact
-) -> tuple[Tensor, Tensor]:
-    """Each query's lists from its cells, side by side. A missing source scores minus infinity."""
-    query_copy, query_place, query_ptr = _by_cell(query_cells, cells)
-    key_copy, key_place, key_ptr = _by_cell(key_cells, cells)
-    edge, i, j = (query_cells[graph.dst][:, :, None] == key_cells[graph.src][:, None]).nonzero(as_tuple=True)
-    dst, order = query_place[graph.dst[edge], i].sort()
-    src, edge_ptr = key_place[graph.src[edge], j][order], torch.searchsorted(dst, query_ptr)
+    # An existing edge matters if its source has a copy in its destination's cell.
+    cell = query_cells[graph.dst, 0] << 32
+    src = torch.searchsorted(key_codes[:-1], cell | graph.src)
+    matters = key_codes[src] == cell | graph.src
+    dst, order = torch.searchsorted(query_codes, (cell | graph.dst)[matters]).sort()
+    src, edge_ptr = src[matters][order], torch.searchsorted(dst, query_ptr)
 
     group, key_group = graph.groups()
-    index = query_cells.new_empty(len(query_copy), settings.k)
-    score = graph.query.new_empty(index.shape)
     cuts = ((query_ptr + key_ptr)[1:] // BLOCK).unique_consecutive(return_counts=True)[1].cumsum(0)
     for first, end in pairwise([0, *cuts.tolist()]):
-        rows, columns = query_ptr[first : end + 1], key_ptr[first : end + 1]
-        copies, edges = query_copy[rows[0] : rows[-1]], slice(edge_ptr[first], edge_ptr[end])
-        queries, keys = copies // query_cells.shape[1], key_copy[columns[0] : columns[-1]] // key_cells.shape[1]
+        queries = query_codes[query_ptr[first] : query_ptr[end]] & philox.MASK
+        keys = key_codes[key_ptr[first] : key_ptr[end]] & philox.MASK
         block = Batch(
             query=graph.query.index_select(0, queries),
             key=graph.key.index_select(0, keys),
-            graph_ptr=rows - rows[0],
-            key_ptr=columns - columns[0],
+            graph_ptr=query_ptr[first : end + 1] - query_ptr[first],
+            key_ptr=key_ptr[first : end + 1] - key_ptr[first],
             group=group[queries],
             key_group=key_group[keys],
-            src=src[edges] - columns[0],
-            dst=dst[edges] - rows[0],
-            seed=None,
+            src=src[edge_ptr[first] : edge_ptr[end]] - key_ptr[first],
+            dst=dst[edge_ptr[first] : edge_ptr[end]] - query_ptr[first],
+            seed=None if graph.seed is None else graph.seed ^ cells[first:end],
         )
         top = exact(block, settings)
-        index.index_copy_(0, copies, F.pad(keys.int(), (0, 1), value=-1).take(top.index))
-        score.index_copy_(0, copies, top.score.masked_fill_(top.index < 0, -torch.inf))
-    return index.view(len(query_cells), -1), score.view(len(query_cells), -1)
-
-
-def _merged(index: Tensor, score: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The k best different sources of each row."""
-    best = TopK.empty(score, k)
-    for start in range(0, len(index), BLOCK):
-        rows = slice(start, start + BLOCK)
-        sources, order = index[rows].sort(dim=1)
-        values = score[rows].gather(1, order)
-        values[:, 1:].masked_fill_(sources[:, 1:] == sources[:, :-1], -torch.inf)
-        best.score[rows], order = values.topk(k)
-        best.index[rows] = sources.gather(1, order)
-    return best.index.masked_fill_(best.score == -torch.inf, -1), best.score
-
-
-def _sample(index: Tensor, score: Tensor, settings: Settings, seed: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's k best under the noise that the exact search would draw for the same pairs."""
-    orders = []
-    for rows in torch.arange(len(index), device=index.device).split(BLOCK // 8):
-        noise = philox.gumbel(philox.pair_word(rows[:, None], index[rows], seed, philox.TOPK_STREAM), score.dtype)
-        values = (score[rows] + settings.noise * noise).masked_fill(index[rows] < 0, -torch.inf)
-        orders.append(values.topk(settings.k).indices)
-    order = torch.cat(orders)
-    return index.gather(1, order), score.gather(1, order)
+        yield queries, top._replace(index=F.pad(keys, (0, 1), value=-1)[top.index])

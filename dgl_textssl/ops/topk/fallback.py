@@ -30,7 +30,8 @@ def forward(batch: Batch, settings: Settings) -> TopK:
     for rows in _row_blocks(index, query) if len(batch.key) else ():
         own, other = query[rows, None], batch.key[index[rows]]
         score[rows] = -(own - other).square().sum(2) if settings.distance else (own * other).sum(2)
-    return TopK.of(index, score)
+    weight = score.masked_fill(index < 0, -torch.inf).softmax(1)
+    return TopK(index, score.masked_fill(index < 0, 0), weight.masked_fill(index < 0, 0))
 
 
 def backward(kept: Kept, distance: bool) -> tuple[Tensor, Tensor]:
@@ -118,10 +119,11 @@ def _select(batch: Batch, settings: Settings) -> Iterator[tuple[slice, Tensor]]:
 
 
 def _gumbel(row: Tensor, columns: int, seed: Tensor, dtype: torch.dtype) -> Tensor:
-    """``[graphs, rows, columns]`` of noise. Four neighbouring columns share a counter."""
+    """``[graphs, rows, columns]`` of -log(-log u). Four neighbouring columns share a counter."""
     counter = torch.arange((columns + 3) // 4, device=row.device)
     words = philox.words(counter, row[:, None], philox.TOPK_STREAM, seed[:, None, None]).flatten(2)[..., :columns]
-    return philox.gumbel(words, dtype)
+    u, not_u = philox.uniform(words, dtype)
+    return torch.where(u < 0.5, u.log(), not_u.neg_().log1p_()).neg_().log_().neg_()
 
 
 def _best(values: Tensor, k: int) -> Tensor:

@@ -25,12 +25,6 @@ class TopK(NamedTuple):
         score = query.new_empty(query.shape[0], k)
         return cls(torch.empty_like(score, dtype=torch.int64), score, torch.empty_like(score))
 
-    @classmethod
-    def of(cls, index: Tensor, score: Tensor) -> "TopK":
-        missing = index < 0
-        weight = score.masked_fill(missing, -torch.inf).softmax(1).masked_fill(missing, 0)
-        return cls(index, score.masked_fill(missing, 0), weight)
-
 
 class Settings(NamedTuple):
     k: int

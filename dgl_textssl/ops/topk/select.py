@@ -64,9 +64,8 @@ def select_topk(
     backend : {"auto", "fused", "torch"}
         ``"fused"`` raises where ``"auto"`` would fall back to ``"torch"``.
     search : {"exact", "approximate"}
-        ``"approximate"`` looks only in the nearest k-means cells of a large graph: in as many as find 95% of the
-        sources for a sample of its nodes. It warns if it falls well short. It waits for the GPU, and its noise samples
-        among the 2k best sources that it finds.
+        ``"approximate"`` cuts a large graph into overlapping k-means cells, and a node chooses within its own. The
+        overlap is set to find 95% of the exact sources, with a warning if it falls well short. It waits for the GPU.
 
     Returns
     -------
