@@ -4,6 +4,7 @@ project(dgl_textssl LANGUAGES CXX)
 
 option(TEXTSSL_CPU "Build dgl_textssl.ops._cpu" ON)
 option(TEXTSSL_CUDA "Build dgl_textssl.ops._cuda" OFF)
+option(TEXTSSL_OPENMP "Share torch's OpenMP threads" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -34,6 +35,7 @@ if(TEXTSSL_CPU)
     csrc/cpu/parallel.cpp
     csrc/cpu/readout.cpp
     csrc/cpu/samplers.cpp
+    csrc/cpu/serving.cpp
     csrc/cpu/sorted.cpp
     csrc/cpu/topk_backward.cpp
     csrc/cpu/topk_forward.cpp
@@ -41,6 +43,7 @@ if(TEXTSSL_CPU)
     csrc/text/binding.cpp
     csrc/text/graphs.cpp
     csrc/text/sentences.cpp
+    csrc/text/terms.cpp
   )
 
   # Compiles the vectorised loops for one instruction set. dispatch.cpp chooses among them at run time.
@@ -51,8 +54,8 @@ if(TEXTSSL_CPU)
     target_link_libraries(_cpu PRIVATE lanes_${name})
   endfunction()
 
-  set_source_files_properties(csrc/cpu/elementwise.cpp csrc/cpu/messages.cpp csrc/cpu/readout.cpp PROPERTIES
-    COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
+  set_source_files_properties(csrc/cpu/elementwise.cpp csrc/cpu/messages.cpp csrc/cpu/readout.cpp csrc/cpu/serving.cpp
+    PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
 
   add_lanes(portable)
   include(CheckCXXSymbolExists)
@@ -66,7 +69,7 @@ if(TEXTSSL_CPU)
   # torch's Linux wheels bring GCC's OpenMP runtime. Any other would be a second one in the process.
   find_package(Threads REQUIRED)
   target_link_libraries(_cpu PRIVATE Threads::Threads)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  if(TEXTSSL_OPENMP AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
     find_package(OpenMP COMPONENTS CXX)
     if(OpenMP_CXX_FOUND)
       target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from dgl_textssl.ops import backends
+from dgl_textssl import _native
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench" / "results"
@@ -48,7 +48,7 @@ def hardware(device: torch.device) -> str:
     name = platform.processor() or platform.machine()
     with contextlib.suppress(OSError, IndexError):
         name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    module, threads = backends.cpu_module(), torch.get_num_threads()
+    module, threads = _native.cpu_module(), torch.get_num_threads()
     vectors = f" ({module.instruction_sets()[0]})" if module else ""
     gpu = f"{torch.cuda.get_device_name(device)}, on " if device.type == "cuda" else ""
     return f"{gpu}{name}{vectors}, {threads} thread{'s' * (threads > 1)}, torch {torch.__version__}"

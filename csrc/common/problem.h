@@ -7,8 +7,8 @@
 
 namespace textssl {
 
-// Raise this and ABI in dgl_textssl/ops/backends.py together, whenever a binding or a record changes.
-constexpr int kAbi = 8;
+// Raise this and ABI in dgl_textssl/_native.py together, whenever a binding or a record changes.
+constexpr int kAbi = 9;
 
 // Thrown for values that the op does not accept. The Python side finds the words.
 struct Refused : std::exception {};

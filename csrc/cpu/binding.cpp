@@ -76,9 +76,11 @@ void use_instruction_set(const std::string& name) {
 }  // namespace
 
 void bind_messages(py::module_& module);
+void bind_serving(py::module_& module);
 
 PYBIND11_MODULE(_cpu, module) {
   bind_messages(module);
+  bind_serving(module);
   text::bind(module);
   module.attr("ABI") = kAbi;
   py::register_local_exception<Refused>(module, "Refused");

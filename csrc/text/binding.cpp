@@ -1,23 +1,16 @@
 // The part of dgl_textssl.ops._cpu that turns texts into tokens and graphs. Its callers are in dgl_textssl/graphs.
-#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
+#include "../common/arrays.h"
 #include "graphs.h"
 #include "sentences.h"
+#include "terms.h"
 #include "words.h"
 
 namespace py = pybind11;
 
 namespace textssl::text {
 namespace {
-
-template <class T>
-using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
-
-template <class T>
-Array<T> to_array(const std::vector<T>& values) {
-  return Array<T>(values.size(), values.data());
-}
 
 // Cuts texts into sentences of numbered words, as Tokenizer.sentences would. `rules` is a text.tokenizer.Rules.
 // It holds the GIL, since whatever is unusual goes to the Python rules.
@@ -27,9 +20,9 @@ class Scanner {
       : rules_(std::move(rules)),
         closers_(rules_.attr("closers").cast<std::u32string>()),
         vocabulary_(py::hash(py::str("seed"))) {
-    sentences_.abbreviations = strings("abbreviations");
-    sentences_.starters = strings("starters");
-    sentences_.dangling = strings("dangling");
+    sentences_.abbreviations = listed("abbreviations");
+    sentences_.starters = listed("starters");
+    sentences_.dangling = listed("dangling");
     sentences_.stop_ends_sentence = [this, rule = py::object(rules_.attr("stop_ends_sentence"))](
                                         size_t stop, size_t end) { return rule(text_, stop, end).cast<bool>(); };
     sentences_.wraps = [this, rule = py::object(rules_.attr("wraps"))](View line, View following) {
@@ -69,12 +62,9 @@ class Scanner {
   }
 
  private:
-  std::unordered_set<std::string> strings(const char* name) const {
-    std::unordered_set<std::string> set;
-    for (const py::handle word : rules_.attr(name)) {
-      if (PyUnicode_Check(word.ptr()) && PyUnicode_IS_ASCII(word.ptr())) set.insert(word.cast<std::string>());
-    }
-    return set;
+  // Asks Python's set each time, since copying the sets would take longer than scanning a short text.
+  WordList listed(const char* name) const {
+    return [set = py::frozenset(rules_.attr(name))](View word) { return all_ascii(word) && set.contains(py::str(word)); };
   }
 
   // Makes `text` the present text, and returns the ends of its sentences.
@@ -120,21 +110,28 @@ class Scanner {
   View view_;
 };
 
-void check_offsets(const Array<int64_t>& ptr, int64_t total) {
-  const int64_t *first = ptr.data(), *end = first + ptr.size();
-  if (first == end || *first != 0 || end[-1] != total || !std::is_sorted(first, end)) {
-    throw std::invalid_argument("offsets must rise from 0 to the number of items");
+Tokens read_tokens(const Array<int32_t>& ids, const Array<int64_t>& sentence_ptr, const Array<int64_t>& document_ptr,
+                   int64_t words) {
+  check_offsets(sentence_ptr, ids.size());
+  check_offsets(document_ptr, sentence_ptr.size() - 1);
+  require(all_below(ids, words), "there must be an entry for each word");
+  return {ids.data(), sentence_ptr.data(), document_ptr.data(), document_ptr.size() - 1, words};
+}
+
+py::tuple bound_terms(const Array<int32_t>& ids, const Array<int64_t>& sentence_ptr, const Array<int64_t>& document_ptr,
+                      const Array<int64_t>& number, const Array<int64_t>& keys) {
+  const Tokens tokens = read_tokens(ids, sentence_ptr, document_ptr, number.size() / 2);
+  TermCounts found;
+  {
+    py::gil_scoped_release unlocked;
+    found = count_terms(tokens, number.data(), keys.data(), keys.data() + keys.size());
   }
+  return py::make_tuple(to_array(found.counts), to_array(found.columns), to_array(found.row_ptr));
 }
 
 py::tuple bound_graphs(const Array<int32_t>& ids, const Array<int64_t>& sentence_ptr,
                        const Array<int64_t>& document_ptr, const Array<bool>& keep, int64_t window, bool sentences) {
-  check_offsets(sentence_ptr, ids.size());
-  check_offsets(document_ptr, sentence_ptr.size() - 1);
-  const Tokens tokens{ids.data(), sentence_ptr.data(), document_ptr.data(), document_ptr.size() - 1, keep.size()};
-  if (std::any_of(ids.data(), ids.data() + ids.size(), [&](int32_t id) { return id < 0 || id >= tokens.words; })) {
-    throw std::invalid_argument("keep must have an entry for each word");
-  }
+  const Tokens tokens = read_tokens(ids, sentence_ptr, document_ptr, keep.size());
   const bool* kept = keep.data();
   Graphs g;
   {
@@ -153,6 +150,7 @@ void bind(py::module_& module) {
       .def("scan", &Scanner::scan)
       .def("words", &Scanner::words);
   module.def("document_graphs", bound_graphs);
+  module.def("count_terms", bound_terms);
 }
 
 }  // namespace textssl::text

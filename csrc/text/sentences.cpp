@@ -21,10 +21,10 @@ View strip_left(View text, View set) { return text.substr(std::min(text.find_fir
 
 bool is_capitals(View text) { return !any(text, is_lower) && any(text, is_upper); }
 
-bool has_lowered(const std::unordered_set<std::string>& set, View word) {
+bool has_lowered(const WordList& has, View word) {
   std::string lowered(word);
   for (char& c : lowered) c = lower(c);
-  return set.count(lowered);
+  return has(lowered);
 }
 
 // Whether a word of two or more letters, and no abbreviation, stands before the full stop.
@@ -73,7 +73,7 @@ bool wraps(View line, View following, const SentenceRules& rules) {
   const View first = body.substr(0, body.find(' '));
   const size_t reach = line.size() + 1 + first.size(), letters = skip(first, 0, is_lower);
   const bool full = reach >= kNarrowestWrap && reach + 12 >= following.size();
-  const auto dangles = [&] { return rules.dangling.count(std::string(line.substr(line.rfind(' ') + 1))) > 0; };
+  const auto dangles = [&] { return rules.dangling(line.substr(line.rfind(' ') + 1)); };
   if (letters > 0 && strip_left(first.substr(letters), ",.").empty() && (first.size() > 2 || letters == first.size())) {
     return full || (reach >= kNarrowestWrap / 2 && is_upper(at(strip_left(line, "> "), 0))) || line.back() == ',' ||
            dangles();

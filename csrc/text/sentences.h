@@ -3,16 +3,17 @@
 
 #include <functional>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
 #include "characters.h"
 
 namespace textssl::text {
 
+using WordList = std::function<bool(View word)>;  // whether it has the word
+
 // The common ASCII cases are decided here. The others go to the Python rules through the two functions.
 struct SentenceRules {
-  std::unordered_set<std::string> abbreviations, starters, dangling;
+  WordList abbreviations, starters, dangling;
   std::function<bool(size_t stop, size_t end)> stop_ends_sentence;
   std::function<bool(View line, View following)> wraps;
 };

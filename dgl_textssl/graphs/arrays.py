@@ -13,8 +13,13 @@ SPILL_BYTES = 64 << 20
 def offsets(sizes: np.ndarray) -> np.ndarray:
     """Where each segment starts, and where the last one ends."""
     result = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=result[1:])
+    np.add.accumulate(sizes, out=result[1:], dtype=np.int64)
     return result
+
+
+def owners(ptr: np.ndarray) -> np.ndarray:
+    """The segment that each position is in."""
+    return np.arange(len(ptr) - 1).repeat(ptr[1:] - ptr[:-1])
 
 
 def members(ptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,6 +31,8 @@ def members(ptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def runs(sizes: np.ndarray, budget: int) -> list[slice]:
     """Cut a sequence into runs that each start within one stretch of ``budget``, so only their last item overshoots."""
+    if len(sizes) == 1:  # a service asks this several times for each text
+        return [slice(0, 1)]
     cuts = np.flatnonzero(np.diff(offsets(sizes)[:-1] // budget)) + 1
     bounds = [0, *cuts.tolist(), len(sizes)]
     return [slice(start, stop) for start, stop in pairwise(bounds) if stop > start]

@@ -1,16 +1,20 @@
 """The document graphs of a whole corpus in flat arrays, from which a batch is one gather."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 
-from ..nn.structure import Edges, Structure
-from ..ops.backends import cpu_module
+from .._native import cpu_module
 from .arrays import Spool, members, offsets
+from .sparse import Csr
 from .tokens import Tokens
+
+if TYPE_CHECKING:
+    from ..nn.structure import Structure
 
 WINDOW = 3
 
@@ -44,6 +48,10 @@ class PackedCorpus:
 
     def batch(self, rows: np.ndarray) -> tuple[Structure, np.ndarray]:
         """The documents ``rows`` as one structure, and where its nodes stand in ``word`` and ``context``."""
+        import torch
+
+        from ..nn.structure import Edges, Structure
+
         nodes, sizes = members(self.node_ptr, rows)
         edges, edge_counts = members(self.edge_ptr, rows)
         graph_ptr = offsets(sizes)
@@ -82,10 +90,9 @@ def pack(
         if context is None:
             contexts.append(np.zeros((len(graphs.word), context_feats), np.float16))
         else:
-            features = torch.from_numpy(context(done, done + len(chunk))[keep[chunk.ids]]).float()
-            sums = features.new_zeros(len(graphs.word), context_feats)
-            sums.index_add_(0, torch.from_numpy(graphs.token_node), features)
-            contexts.append(sums.numpy() / np.bincount(graphs.token_node).astype(np.float32)[:, None])
+            features = context(done, done + len(chunk))[keep[chunk.ids]]
+            tokens_of = Csr.counting(graphs.token_node, np.arange(len(features)), (len(graphs.word), len(features)))
+            contexts.append(tokens_of @ features / np.diff(tokens_of.indptr).astype(np.float32)[:, None])
         done += len(chunk)
     arrays = {name: spool.finish() for name, spool in spools.items()}
     node_ptr, edge_ptr = offsets(arrays.pop("node_counts")), offsets(arrays.pop("edge_counts"))

@@ -7,8 +7,8 @@ from itertools import chain, count
 
 import numpy as np
 
+from .._native import cpu_module
 from .._progress import Advance, silent
-from ..ops.backends import cpu_module
 from ..text.tokenizer import Tokenizer, checked_texts
 from .arrays import Spool, members, offsets, runs
 

@@ -1,53 +1,29 @@
-"""Loads the kernels that were built, says why one is missing, and chooses a back end for each call."""
+"""Says why a kernel is missing, and chooses a back end for each call."""
 
 import functools
-import importlib
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
+from .. import _native
 from ..errors import UnavailableError
 from .cpu import CpuKernel
 from .cuda import CudaKernel
 
 Kernel = CpuKernel | CudaKernel
 
-ABI = 8  # kAbi of csrc/common/problem.h
-REBUILD = "run `pip install -e .` again in the source folder, or reinstall dgl_textssl"
-
 _warned: set[str] = set()
 _trial = threading.local()
 _fault: Callable[[Kernel, str, torch.device], str | None]
 
 
-def _load(kind: str) -> ModuleType | str:
-    """The extension module, or why there is none."""
-    try:
-        module = importlib.import_module(f"{__package__}._{kind}")
-    except ModuleNotFoundError:
-        note = Path(__file__).with_name(f"_{kind}_missing.txt")
-        return f"it was not built: {note.read_text(encoding='utf-8') if note.exists() else REBUILD}"
-    except ImportError as error:
-        return f"it does not load ({error}): {REBUILD}"
-    if getattr(module, "ABI", None) != ABI:
-        return f"it was built from another version of the source: {REBUILD}"
-    return module
-
-
 # Loaded at once, so that the module sees every fork from here on.
-_cpu = _load("cpu")
+_cpu = _native.load("cpu")
 _cpu_kernel = _cpu if isinstance(_cpu, str) else CpuKernel(_cpu)
-
-
-def cpu_module() -> ModuleType | None:
-    """The CPU extension, if it is usable."""
-    return None if isinstance(_cpu, str) else _cpu
 
 
 @functools.cache
@@ -55,7 +31,7 @@ def _cuda_kernel(device: int) -> Kernel | str:
     """The kernel for one GPU, or why there is none. Nothing touches CUDA until this is called."""
     if torch.version.hip:
         return "it is written for NVIDIA GPUs and this torch is for ROCm: pass backend='torch'"
-    module = _load("cuda")
+    module = _native.load("cuda")
     if isinstance(module, str):
         return module
     if not torch.cuda.is_available():
@@ -80,7 +56,7 @@ def status() -> dict[str, str | None]:
 
 def twin_of(kernel: Kernel) -> Kernel | None:
     """What a kernel is checked against: for CUDA the CPU's kernel, and otherwise None, the PyTorch fallback."""
-    module = cpu_module()
+    module = _native.cpu_module()
     return CpuKernel(module) if module and isinstance(kernel, CudaKernel) else None
 
 

@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgl_textssl import DocumentDataset, document_graph
+from dgl_textssl._native import cpu_module
 from dgl_textssl.errors import InputError
 from dgl_textssl.graphs import arrays
 from dgl_textssl.graphs import tokens as tokens_module
 from dgl_textssl.graphs.document import heterograph
 from dgl_textssl.graphs.packed import pack
 from dgl_textssl.graphs.tokens import Tokens
-from dgl_textssl.ops.backends import cpu_module
 from dgl_textssl.text import Tokenizer
 from tests.text.test_tokenizer import ASCII_PARTS, OTHER_PARTS
 

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 
+from dgl_textssl import _native
 from dgl_textssl.ops import backends, select_edges
 from dgl_textssl.ops.cpu import CpuKernel
 
@@ -23,9 +24,9 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def cpu_module():
-    if backends.cpu_module() is None:
+    if _native.cpu_module() is None:
         (pytest.fail if shutil.which("c++") else pytest.skip)(f"no CPU kernel: {backends.status()['cpu']}")
-    return backends.cpu_module()
+    return _native.cpu_module()
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from dgl_textssl import _native
 from dgl_textssl.errors import UnavailableError
 from dgl_textssl.ops import backends, select_edges
 from dgl_textssl.ops.cuda import CudaKernel
@@ -30,16 +31,15 @@ def test_the_built_kernel_is_in_use(cpu_module):
 
 
 def test_a_stale_module_is_not_used(monkeypatch):
-    monkeypatch.setitem(sys.modules, "dgl_textssl.ops._cpu", SimpleNamespace(ABI=backends.ABI - 1))
-    assert "built from another version of the source: run `pip install -e .`" in backends._load("cpu")
+    monkeypatch.setitem(sys.modules, "dgl_textssl.ops._cpu", SimpleNamespace(ABI=_native.ABI - 1))
+    assert "built from another version of the source: run `pip install -e .`" in _native.load("cpu")
 
 
-def test_a_module_that_does_not_load(monkeypatch):
-    def fail(name):
-        raise ImportError("libgomp.so.1: cannot open shared object file")
-
-    monkeypatch.setattr(backends, "importlib", SimpleNamespace(import_module=fail))
-    assert "does not load (libgomp.so.1" in backends._load("cpu")
+def test_a_module_that_does_not_load(monkeypatch, tmp_path):
+    (tmp_path / "_cpu.so").write_text("not a library")
+    monkeypatch.setattr(_native, "_FOLDER", tmp_path)
+    monkeypatch.delitem(sys.modules, "dgl_textssl.ops._cpu", raising=False)
+    assert f"does not load ({tmp_path}" in _native.load("cpu")
 
 
 def test_auto_warns_once_and_fused_raises(monkeypatch):

@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dgl_textssl.ops.backends import cpu_module
+from dgl_textssl._native import cpu_module
 from dgl_textssl.ops.dropout import dropout
 from dgl_textssl.ops.embedding import embed
 from dgl_textssl.ops.entropy import mean_entropy
