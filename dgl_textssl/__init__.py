@@ -7,12 +7,12 @@ surface. They load on first use, so importing the package costs neither torch no
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import _dgl, _old_pickles
+from . import _dgl, _install, _old_pickles
 
 if TYPE_CHECKING:
     from .classifiers.audit import audit
     from .classifiers.hgat.classifier import HGATClassifier
-    from .classifiers.loading import load
+    from .classifiers.loading import load, load_predictor
     from .classifiers.textssl.classifier import TextSSLClassifier
     from .graphs.dataset import DocumentDataset
     from .graphs.document import document_graph
@@ -36,6 +36,7 @@ __all__ = [
     "audit",
     "document_graph",
     "load",
+    "load_predictor",
     "to_homogeneous",
 ]
 _HOMES = {
@@ -50,6 +51,7 @@ _HOMES = {
     "audit": "classifiers.audit",
     "document_graph": "graphs.document",
     "load": "classifiers.loading",
+    "load_predictor": "classifiers.loading",
     "to_homogeneous": "nn.homogeneous",
 }
 
@@ -60,7 +62,8 @@ _old_pickles.register_modules()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    with _install.needing_full(name):
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -14,7 +14,7 @@ _CLASSES = {
     "classifiers.hgat": {"HGATClassifier": "hgat.classifier.HGATClassifier"},
     "classifiers.hgat_entities": {"Entities": "hgat.entities.Entities"},
     "classifiers.hgat_reader": {"Reader": "hgat.reader.Reader", "Vocabulary": "hgat.reader.Vocabulary"},
-    "classifiers.hgat_runner": {"Surroundings": "hgat.predictor.MessageCache"},
+    "classifiers.hgat_runner": {"Surroundings": "hgat.forward.MessageCache"},
     "classifiers.inputs": {"Classes": "common.labels.Classes"},
     "classifiers.lexicon": {"Lexicon": "common.lexicon.Lexicon"},
     "classifiers.linear": {"LinearPath": "textssl.linear.LinearPath"},

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
@@ -27,3 +27,7 @@ def read_together(vectors: Mapping[Any, Tensor]) -> dict[Any, list[int]]:
 def is_exporting() -> bool:
     """Whether ``torch.export`` runs this code on tensors without values. Under ``torch.compile`` it may read them."""
     return torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling()
+
+
+def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
+    return {name: value.cpu().numpy() for name, value in network.state_dict().items()}

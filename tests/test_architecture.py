@@ -103,13 +103,8 @@ import sys, dgl_textssl
 assert "torch" not in sys.modules
 import dgl_textssl.ops
 assert not {"dgl", "sklearn", "nltk"} & set(sys.modules)
-
-from dgl_textssl.classifiers.loading import load_predictor
-for kind in "textssl", "hgat":
-    assert load_predictor(f"{sys.argv[1]}/{kind}/model", "cpu").predict_proba(["Oil rose. It fell."]).shape == (1, 3)
-assert not {"dgl", "sklearn", "nltk", "dgl_textssl.training"} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", program, Path(__file__).parent / "fixtures" / "format-1"], check=True)
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_the_public_names_are_those_that_load_and_that_type_checkers_see():

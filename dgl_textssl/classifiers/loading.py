@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .._install import needing_full
 from ..errors import ModelError
 from .common import storage
 
@@ -16,11 +17,22 @@ _PREFIXES = {"textssl": "TextSSL", "hgat": "HGAT"}  # of each method's classes, 
 
 
 def classifier_class(kind: str) -> type["TextClassifier"]:
-    return getattr(import_module(f".{kind}.classifier", __package__), f"{_PREFIXES[kind]}Classifier")
+    with needing_full("Anything but prediction"):
+        return getattr(import_module(f".{kind}.classifier", __package__), f"{_PREFIXES[kind]}Classifier")
 
 
 def load_predictor(path: str | os.PathLike[str], device: Any = "auto", *, tokenizer: Any = None) -> "Predictor":
-    """As :func:`load`, but without the estimator around the model, and so without importing scikit-learn."""
+    """Open a saved model only to predict with it. On a CPU, that imports neither torch nor scikit-learn.
+
+    The parameters are those of :func:`load`. The result has ``predict``, ``predict_proba``, ``familiarity`` and
+    ``classes_``, which are as the estimator's.
+
+    Examples
+    --------
+    >>> TextSSLClassifier(vectors="none").fit(["Oil rose.", "Wheat fell."], ["crude", "grain"]).save("model")
+    >>> load_predictor("model").predict_proba(["Oil fell."]).shape
+    (1, 2)
+    """
     state, arrays = storage.read(path)
     if (kind := state["model"]) not in _PREFIXES:
         raise ModelError(f"{path} holds a {kind!r} model, which is newer than this release. Upgrade it.")

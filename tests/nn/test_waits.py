@@ -84,6 +84,7 @@ def test_a_fit_that_diverges_keeps_its_best_epoch(emulate, monkeypatch, pairs, o
         model.fit(samples[:9], labels[:9], validation=(samples[9:], labels[9:]))
     assert state.launches and len(model.predict(samples[:2])) == 2
 
+    model.predictor_.uses_torch = True
     model.predictor_.network.project.weight.data.fill_(torch.nan)
     with pytest.raises(FloatingPointError, match="Check the features"):
         model.predict(samples[:2])

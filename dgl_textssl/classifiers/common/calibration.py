@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import special
 
 from .labels import one_hot
 
@@ -14,7 +13,10 @@ OWN_THRESHOLD_FROM = 10  # validation texts that a label needs for a threshold o
 
 
 def _probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
-    return special.expit(logits) if multilabel else special.softmax(logits, axis=1)
+    if multilabel:
+        return np.exp(-np.logaddexp(0, -logits))
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,10 @@ class Calibration:
     thresholds: list[float] = field(default_factory=list)
 
     def logits(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
-        blend = np.sum([weight * parts[name].astype(np.float64) for name, weight in self.weights.items()], axis=0)
-        return blend + self.bias
+        blend = np.asarray(self.bias)
+        for name, weight in self.weights.items():
+            blend = blend + weight * parts[name].astype(np.float64)
+        return blend
 
     def probabilities(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
         return _probabilities(self.logits(parts), bool(self.thresholds))

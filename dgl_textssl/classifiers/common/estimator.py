@@ -14,6 +14,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..._old_pickles import PREDICTOR_FIELDS, RECORD_FIELDS
+from ..._tensors import weights_of
+from ..._torch_state import inference
 from ...errors import InputError
 from ...training import distributed
 from . import metrics
@@ -137,7 +139,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         predictor = self._fitted()
         if not isinstance(text, str | Mapping | Sample) and not (predictor.pairs and isinstance(text, tuple | list)):
             raise InputError(f"explain takes one string, got {type(text).__name__}. Call it once for each text.")
-        with torch.inference_mode(False), predictor.inference():
+        with torch.inference_mode(False), inference(predictor.device):
             return type(self)._explain(predictor, predictor.samples([text])[0], label)
 
     def transform(self, X: Any) -> np.ndarray:
@@ -207,6 +209,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
         """Version 0.1.0 pickled the fitted parts themselves. Turn them into what ``__getstate__`` gives."""
         parts = {new: state[old] for old, new in PREDICTOR_FIELDS.items() if old in state}
+        parts["weights"] = weights_of(parts.pop("network"))
         record = Record(**{new: state[old] for old, new in RECORD_FIELDS.items()})
         predictor = self.predictor_class(record=record, **parts)
         fitted = {*PREDICTOR_FIELDS, *RECORD_FIELDS, "_validation_rows", "_validation_probabilities"}

@@ -111,7 +111,7 @@ def predictor_fields(plan: Plan, data: Dataset) -> dict[str, Any]:
         fingerprints=plan.fingerprints,
         layout=data.layout,
     )
-    return {"settings": plan.settings, "classes": data.classes, "device": plan.device, "record": record}
+    return {"settings": plan.settings, "classes": data.classes, "device": str(plan.device), "record": record}
 
 
 def objective(plan: Plan, data: Dataset) -> Objective:

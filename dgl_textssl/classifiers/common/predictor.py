@@ -1,19 +1,16 @@
-"""A fitted model: all that prediction needs, and its saving. Nothing here imports scikit-learn or ``training/``."""
+"""A fitted model: all that prediction needs, and its saving. On a CPU, nothing here imports torch or scikit-learn."""
 
 from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-import torch
 
-from ..._devices import resolve_device
-from ..._torch_state import building, survive_fork
+from ..._devices import prediction_device
 from ...data.table import Layout
 from ...graphs.arrays import runs
 from ...text import Tokenizer
@@ -55,18 +52,18 @@ class Record:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Predictor(ABC):
-    """A method's subclass adds its own fitted parts, builds ``network``, and computes logits and vectors.
+    """A method's subclass adds its own fitted parts, and computes logits and vectors.
 
-    ``calibration`` is a placeholder until training ends.
+    ``weights`` is the network's ``state_dict``. ``calibration`` is a placeholder until training ends.
     """
 
     kind: ClassVar[str]
     settings: Settings
     classes: Classes
     tokenizer: Tokenizer
-    device: torch.device
+    device: str
     record: Record
-    network: torch.nn.Module
+    weights: storage.Arrays
     calibration: Calibration = field(default_factory=lambda: Calibration({"graph": 1.0}))
 
     @abstractmethod
@@ -82,7 +79,12 @@ class Predictor(ABC):
     @classmethod
     @abstractmethod
     def _own_fields(cls, state: Mapping[str, Any], arrays: storage.Arrays, shared: Mapping[str, Any]) -> dict[str, Any]:
-        """The inverse of ``_own_state``, and an untrained ``network``. ``shared`` has this class's other fields."""
+        """The inverse of ``_own_state``. ``shared`` has this class's other fields."""
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of :meth:`predict_proba`'s columns."""
+        return self.classes.values
 
     @property
     def columns(self) -> list[str] | None:
@@ -103,25 +105,22 @@ class Predictor(ABC):
         check_pairs(samples, self.pairs, f"the model was trained on {'pairs' if self.pairs else 'single texts'}")
         return samples
 
-    @contextmanager
-    def inference(self) -> Iterator[None]:
-        """No gradients, and full precision even inside the caller's autocast."""
-        survive_fork()
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            yield
-
     def _in_chunks(self, function: Callable[[list[Sample]], Any], X: Any) -> list[Any]:
         samples = self.samples(X)
         lengths = np.array([sum(map(len, sample.texts)) + 64 for sample in samples], np.int64)
-        with self.inference():
-            return [function(samples[run]) for run in runs(lengths, CHUNK_CHARACTERS) or [slice(0)]]
+        return [function(samples[run]) for run in runs(lengths, CHUNK_CHARACTERS) or [slice(0)]]
 
     def logits(self, X: Any) -> Parts:
         """Each part's logits before calibration. The network's part is called ``"graph"``."""
         chunks = self._in_chunks(self._logits, X)
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
+    def predict(self, X: Any) -> Any:
+        """The texts' labels, in the type and form that training was given."""
+        return self.decide(self.predict_proba(X))
+
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated probabilities, ``[texts, classes]``. A text gets the same ones in any batch."""
         return self.calibration.probabilities(self.logits(X))
 
     def decide(self, probabilities: np.ndarray) -> Any:
@@ -163,8 +162,11 @@ class Predictor(ABC):
             "tokenizer": self.tokenizer.to_json(),
             "parts": own,
         }
-        network = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
-        return state, arrays | storage.nested("network", network) | {"seen": record.seen}
+        return state, arrays | storage.nested("network", self.weights) | {"seen": record.seen}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the saved form, so it outlives changes to the fields."""
+        return self.restore, (*self.state(), self.device, self.tokenizer.words)
 
     @classmethod
     def restore(cls: type[Self], state: Mapping[str, Any], arrays: storage.Arrays, device: Any, words: Any) -> Self:
@@ -189,14 +191,10 @@ class Predictor(ABC):
         shared: dict[str, Any] = {
             "settings": settings,
             "classes": Classes.restore(**state["classes"]),
-            "device": resolve_device(device),
+            "device": prediction_device(device),
+            "weights": storage.under("network", arrays),
             "tokenizer": Tokenizer.from_json(state["tokenizer"], words),
             "record": record,
             "calibration": Calibration(**state["calibration"]),
         }
-        with torch.random.fork_rng([]), building():
-            self = cls(**shared, **cls._own_fields(state["parts"], arrays, shared))
-            tensors = {name: torch.tensor(array) for name, array in storage.under("network", arrays).items()}
-            self.network.load_state_dict(tensors)
-            self.network.to(self.device).eval()
-        return self
+        return cls(**shared, **cls._own_fields(state["parts"], arrays, shared))

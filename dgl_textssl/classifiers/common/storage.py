@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import mmap
 import os
 import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors.numpy
@@ -144,14 +145,32 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Arrays]:
             manifest = _checked_manifest(folder, file.read())
             name = _weights_name(manifest["weights"])
             try:
-                weights = (folder / name).read_bytes()
-                break
+                with open(folder / name, "rb") as weights:
+                    if _digest(weights) != manifest["weights"]:
+                        raise _damaged(folder, f"{name} is truncated or was altered")
+                    return manifest, _mapped(weights)
             except FileNotFoundError:  # a writer may have put a newer model in its place, which is then read
                 if os.path.samestat(os.fstat(file.fileno()), os.stat(folder / MANIFEST)):
                     raise _damaged(folder, f"{name} is missing") from None
-    if hashlib.sha256(weights).hexdigest() != manifest["weights"]:
-        raise _damaged(folder, f"{name} is truncated or was altered")
-    return manifest, safetensors.numpy.load(weights)
+
+
+def _digest(file: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while block := file.read(1 << 18):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def _mapped(file: IO[bytes]) -> Arrays:
+    """A safetensors file's arrays, of which only the pages that are used take memory. Its library would copy them."""
+    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    start = 8 + int.from_bytes(content[:8], "little")
+    data, arrays = np.frombuffer(content, np.uint8, offset=start), {}
+    for name, entry in json.loads(content[8:start]).items():
+        kind = entry["dtype"]  # BOOL, or a letter and the number of bits
+        dtype = "?" if kind == "BOOL" else f"<{kind[0].lower()}{int(kind[1:]) // 8}"
+        arrays[name] = data[slice(*entry["data_offsets"])].view(dtype).reshape(entry["shape"])
+    return arrays
 
 
 def _damaged(folder: Path, cause: str) -> ModelError:

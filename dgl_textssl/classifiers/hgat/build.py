@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._progress import Advance
+from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, Tokenizer
 from ...text.transformer import unit_length
@@ -115,11 +116,12 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
     with progress(plan, data, "Word vectors") as advance:
         lexicon = _lexicon(plan, data, tokens, advance)
     counts = Vocabulary(lexicon.words, np.ones(0)).counts(tokens)
-    vocabulary = Vocabulary(lexicon.words, inverse_document_frequency(counts[:learnable]).astype(np.float32))
-    tf_idf = vocabulary.tf_idf(counts[:learnable])
+    members = Csr.like(counts.scipy()[:learnable])
+    vocabulary = Vocabulary(lexicon.words, inverse_document_frequency(members).astype(np.float32))
+    tf_idf = vocabulary.tf_idf(members).scipy()
     table = lexicon.table if lexicon.source else _latent_vectors(tf_idf, plan.seed).astype(np.float16)
     with progress(plan, data, "Topics") as advance:
-        topics = fit_topics(vocabulary.content(counts[:learnable]), settings.topics, plan.seed, advance)
+        topics = fit_topics(vocabulary.content(members).scipy(), settings.topics, plan.seed, advance)
     entities = Entities.fit(texts, sentences_of(tokens)[:learnable], annotations, settings.entities, tokenizer)
     categories = {column: _categories(data, column) for column in plan.node_columns}
 
@@ -145,7 +147,8 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
         pool=vectors[linkable].astype(np.float16),
         pool_words=_name_words(tf_idf[linkable]),
     )
-    links = dict(reader.links(data.samples, tokens, counts, vectors))
+    found = reader.links(data.samples, tokens, counts, vectors)
+    links = {name: part.scipy() for name, part in found.items()}
     near = links[DOCUMENT]
     links[DOCUMENT] = sparse.csr_matrix((near.data, linkable[near.indices], near.indptr), (len(texts), len(texts)))
 
@@ -153,14 +156,15 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
         annotations.vectors, lambda titles: _title_vectors(Tokens.of(titles, tokenizer), lexicon, table)
     )
     written = Tokens.of([annotations.descriptions.get(title, "") for title in entities.linker.titles], tokenizer)
-    described = vocabulary.tf_idf(vocabulary.counts(written))
+    described = vocabulary.tf_idf(vocabulary.counts(written)).scipy()
     descriptions = entities.descriptions(described, links[ENTITY][:learnable], tf_idf)
     features = {
-        DOCUMENT: reader.features(counts, vectors, links),
-        TOPIC: Features.of(sparse.csr_matrix((len(topics), 0)), unit_length(topics)),
+        DOCUMENT: reader.features(counts, vectors, found),
+        TOPIC: Features.of(Csr.zeros(len(topics), 0), unit_length(topics)),
         ENTITY: Features.of(descriptions, embeddings),
     }
-    features |= {column_type(column): Features.of(sparse.eye(len(values))) for column, values in categories.items()}
+    for column, values in categories.items():
+        features[column_type(column)] = Features.of(sparse.eye(len(values), format="csr"))
     graph = CorpusGraph(features, links, similar(features[ENTITY].dense, settings.entity_threshold), learnable)
     if cells := [links[column_type(column)][:, :TEACHER_VALUES].toarray() for column in categories]:
         scaled = [(part - part[:learnable].mean(0)) / np.sqrt(2 * len(cells)) for part in cells]

@@ -6,13 +6,13 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
 from ..._forks import cached_property
 from ...graphs.arrays import offsets
+from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ...text import Tokenizer
 from ...text.transformer import unit_length
@@ -20,14 +20,17 @@ from ..common.storage import Arrays
 from .annotations import Annotations
 from .linker import Document, Linker, imitate, mine
 
+if TYPE_CHECKING:
+    from scipy import sparse
+
 DESCRIPTION_WORDS = 32
 
 
-def incidence(rows: Sequence[Sequence[int] | np.ndarray], width: int) -> sparse.csr_matrix:
+def incidence(rows: Sequence[Sequence[int] | np.ndarray], width: int) -> Csr:
     """``[rows, width]`` with 1 at the places that each row lists."""
     ptr = offsets(np.fromiter(map(len, rows), np.int64, len(rows)))
     places = np.fromiter(chain.from_iterable(rows), np.int64, ptr[-1])
-    return sparse.csr_matrix((np.ones(len(places), np.float32), places, ptr), (len(rows), width))
+    return Csr(np.ones(len(places), np.float32), places, ptr, (len(rows), width))
 
 
 def strongest(matrix: sparse.csr_matrix, count: int) -> sparse.csr_matrix:
@@ -36,7 +39,7 @@ def strongest(matrix: sparse.csr_matrix, count: int) -> sparse.csr_matrix:
     row = np.repeat(np.arange(len(sizes)), sizes)
     order = np.argsort(row + 1 / (2 + matrix.data.astype(np.float64)), kind="stable")
     kept = order[np.arange(len(row)) - matrix.indptr[row] < count]
-    return sparse.csr_matrix((matrix.data[kept], matrix.indices[kept], offsets(sizes.clip(max=count))), matrix.shape)
+    return Csr(matrix.data[kept], matrix.indices[kept], offsets(sizes.clip(max=count)), matrix.shape).scipy()
 
 
 def sentences_of(tokens: Tokens) -> list[Document]:
@@ -55,7 +58,7 @@ class Entities:
 
     linker: Linker
     digests: np.ndarray
-    annotated: sparse.csr_matrix
+    annotated: Csr
 
     @classmethod
     def fit(
@@ -80,7 +83,7 @@ class Entities:
     def _annotated_rows(self) -> dict[int, int]:
         return {digest: row for row, digest in reversed(list(enumerate(self.digests.tolist())))}
 
-    def link(self, texts: Sequence[str], documents: Sequence[Document]) -> sparse.csr_matrix:
+    def link(self, texts: Sequence[str], documents: Sequence[Document]) -> Csr:
         ptr, rows = self.annotated.indptr, []
         for text, document in zip(texts, documents, strict=True):
             row = self._annotated_rows.get(_digest(text)) if len(self.digests) else None
@@ -100,6 +103,7 @@ class Entities:
         written: sparse.csr_matrix, mentions: sparse.csr_matrix, tf_idf: sparse.csr_matrix
     ) -> sparse.csr_matrix:
         """The TF-IDF of the ``written`` description, else the strongest words of the texts that mention the entity."""
+        from scipy import sparse
         from sklearn.preprocessing import normalize
 
         if 0 in written.shape:

@@ -41,7 +41,7 @@ def _logits_without(predictor: HGATPredictor, sample: Sample, deletions: list[li
 def _attention(predictor: HGATPredictor, sample: Sample) -> dict[str, Any]:
     """The data's fields on what the text attends to, with a weight for each layer. Its first neighbour is itself."""
     features, links = predictor.reader.read([sample])
-    output, edges = predictor.run(features, links)
+    output = predictor.run(features, links)
     spans = predictor.reader.spans(sample.text)
     similarities = predictor.reader.similarities(sample.text)
     nodes = [(name, node) for name, part in links.items() for node in sorted(part.indices.tolist())]
@@ -53,8 +53,8 @@ def _attention(predictor: HGATPredictor, sample: Sample) -> dict[str, Any]:
             neighbours[-1]["similarity"] = float(similarities[node])
             if predictor.sources is not None:
                 neighbours[-1] |= predictor.sources.describe(node, predictor.classes)
-    by_type = torch.stack([layer.types[0] for layer in output.attention], 1).tolist()
-    by_node = torch.stack([layer.edges[edges.src.argsort()] for layer in output.attention], 1).tolist()
+    by_type = np.stack([layer.types[0] for layer in output.attention], 1).tolist()
+    by_node = np.stack([layer.edges.data[layer.edges.indices.argsort()] for layer in output.attention], 1).tolist()
     return {
         "layers": len(output.attention),
         "node_types": [{"type": name, "attention": weights} for name, weights in zip(links, by_type, strict=True)],

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from scipy import sparse
 
 from ..._dgl import require_dgl
+from ...graphs.sparse import Csr
 
 if TYPE_CHECKING:
+    import torch
     from dgl import DGLGraph
+    from scipy import sparse
 
 DOCUMENT, TOPIC, ENTITY = "document", "topic", "entity"
-Links = Mapping[str, sparse.csr_matrix]  # for each node type, the weights of [documents, nodes of that type]
+Links = Mapping[str, Csr]  # for each node type, the weights of [documents, nodes of that type]
 MOST_SIMILAR = 32  # entities that one entity may pick, which keeps a dense cluster from taking n x n edges
-_CELLS = 1 << 23  # cosines at a time
+_CELLS = 1 << 21  # cosines at a time
 _FADE = 0.01
 
 
@@ -27,18 +28,19 @@ class Features:
     """One node type's features: the columns of ``dense``, then those of ``sparse``."""
 
     dense: np.ndarray
-    sparse: sparse.csr_matrix
+    sparse: Csr
 
     @classmethod
-    def of(cls, matrix: sparse.spmatrix, dense: np.ndarray | None = None) -> Features:
+    def of(cls, matrix: Csr | sparse.csr_matrix, dense: np.ndarray | None = None) -> Features:
         dense = np.zeros((matrix.shape[0], 0)) if dense is None else dense
-        return cls(dense.astype(np.float32, copy=False), sparse.csr_matrix(matrix, dtype=np.float32))
+        rest = Csr(matrix.data.astype(np.float32, copy=False), matrix.indices, matrix.indptr, matrix.shape)
+        return cls(dense.astype(np.float32, copy=False), rest)
 
     def __len__(self) -> int:
         return len(self.dense)
 
     def __getitem__(self, rows: np.ndarray) -> Features:
-        return Features(self.dense[rows], self.sparse[rows])
+        return Features.of(self.sparse.scipy()[rows], self.dense[rows])
 
     @property
     def width(self) -> int:
@@ -53,12 +55,14 @@ class CorpusGraph:
     """
 
     features: Mapping[str, Features]
-    links: Links
+    links: Mapping[str, sparse.csr_matrix]
     related: sparse.csr_matrix
     members: int
 
     def heterograph(self) -> tuple[DGLGraph, dict[tuple[str, str, str], torch.Tensor]]:
         """The heterograph, and its edges' weights."""
+        import torch
+
         dgl = require_dgl("Training HGAT")
         matrices = {(ENTITY, "resembles", ENTITY): self.related}  # each is [targets, sources]
         for name, links in self.links.items():
@@ -74,43 +78,46 @@ class CorpusGraph:
         return graph, {relation: torch.from_numpy(e.data).float() for relation, e in edges.items()}
 
 
-def _best(queries: np.ndarray, pool: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each block of ``queries``, the largest products with ``pool`` in falling order, and their places."""
-    keys = torch.tensor(pool, dtype=torch.float32).T
-    for block in torch.from_numpy(queries).split(max(1, _CELLS // len(pool))):
-        with torch.autocast("cpu", enabled=False):
-            values, places = (block @ keys).topk(min(count, len(pool)))
-        yield values.numpy(), places.numpy()
+def _best(queries: np.ndarray, pool: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's largest products with ``pool`` in falling order, and their places."""
+    count, step = min(count, len(pool)), max(1, _CELLS // len(pool))
+    values, places = [], []
+    for start in range(0, len(queries), step):
+        products = queries[start : start + step] @ pool.T
+        rows = np.arange(len(products))[:, None]
+        best = products.argpartition(-count)[:, -count:]
+        best = best[rows, np.argsort(-products[rows, best], kind="stable")]
+        values.append(products[rows, best])
+        places.append(best)
+    return np.concatenate(values), np.concatenate(places)
 
 
-def _matrix(weights: np.ndarray, places: np.ndarray, width: int) -> sparse.csr_matrix:
-    ptr = np.arange(len(weights) + 1) * weights.shape[1]
-    matrix = sparse.csr_matrix((weights.astype(np.float32).ravel(), places.ravel(), ptr), (len(weights), width))
-    matrix.eliminate_zeros()
-    return matrix
+def _matrix(weights: np.ndarray, places: np.ndarray, width: int) -> Csr:
+    row = np.arange(len(weights)).repeat(weights.shape[1])
+    return Csr.of(weights.astype(np.float32).ravel(), row, places.ravel(), (len(weights), width))
 
 
-def nearest(queries: np.ndarray, pool: np.ndarray, count: int) -> sparse.csr_matrix:
+def nearest(queries: np.ndarray, pool: np.ndarray, count: int) -> Csr:
     """``[queries, pool]``: weights of at most 1 for the ``count`` or so nearest unit vectors, copies aside.
 
     A matrix product rounds differently in different batches, and a sharp cut would turn that into another
     neighbour. So an edge fades out as its cosine nears the best that was left out, or 0, or a copy's 1.
     """
     if not (count and len(pool) and len(queries)):
-        return sparse.csr_matrix((len(queries), len(pool)), dtype=np.float32)
-    blocks = []
-    for cosines, places in _best(queries, pool, count + 2):  # one for the text itself, and one to set the cut
-        cut = cosines[:, -1:].clip(0) if len(pool) >= count + 2 else 0
-        margin = np.minimum(cosines - cut, 1 - _FADE / 10 - cosines)
-        blocks.append(_matrix((margin / _FADE).clip(0, 1), places, len(pool)))
-    return sparse.vstack(blocks, "csr")
+        return Csr.zeros(len(queries), len(pool))
+    cosines, places = _best(queries, pool, count + 2)  # one for the text itself, and one to set the cut
+    cut = cosines[:, -1:].clip(0) if len(pool) >= count + 2 else 0
+    margin = np.minimum(cosines - cut, 1 - _FADE / 10 - cosines)
+    return _matrix((margin / _FADE).clip(0, 1), places, len(pool))
 
 
 def similar(vectors: np.ndarray, threshold: float) -> sparse.csr_matrix:
     """The symmetric matrix with 1 for pairs of different unit vectors whose cosine exceeds ``threshold``."""
+    from scipy import sparse
+
     if not vectors.size or threshold >= 1:
         return sparse.csr_matrix((len(vectors), len(vectors)), dtype=np.float32)
-    found = _best(vectors, vectors, MOST_SIMILAR + 1)
-    picked = sparse.vstack([_matrix(cosines > threshold, places, len(vectors)) for cosines, places in found], "csr")
+    cosines, places = _best(vectors, vectors, MOST_SIMILAR + 1)
+    picked = _matrix(cosines > threshold, places, len(vectors)).scipy()
     upper = sparse.triu(picked.maximum(picked.T), 1)
     return (upper + upper.T).tocsr()

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._tensors import to_device
-from ...nn.hgat import Attention, HGATConv, weighted_sums
+from ...nn.hgat import HGATConv, weighted_sums
 from ...nn.hgat_edges import Neighbourhoods
 from ...ops.dropout import dropout
 from .graph import Features
@@ -52,14 +52,6 @@ def receptive_layers(edges: Neighbourhoods, targets: Tensor, depth: int) -> tupl
     return layers, targets
 
 
-class Output(NamedTuple):
-    """For new texts. ``hidden`` is their input to the last layer, or their logits if there is only one layer."""
-
-    logits: Tensor
-    hidden: Tensor
-    attention: list[Attention]
-
-
 class HGAT(nn.Module):
     """The first node type is the documents'."""
 
@@ -84,31 +76,19 @@ class HGAT(nn.Module):
         projected = weighted_sums(weight, inputs.column + split, inputs.ptr, inputs.value)
         return projected + inputs.dense @ weight[:split] if split else projected
 
-    def _aggregate(self, conv: HGATConv, edges: Neighbourhoods, z: Tensor) -> tuple[Tensor, Attention]:
+    def _aggregate(self, conv: HGATConv, edges: Neighbourhoods, z: Tensor) -> Tensor:
         """With ``residual``, a node's own message is added once more, or its many neighbours would drown it."""
-        result, attention = conv.aggregate(edges, z)
-        return result + z.index_select(0, edges.own) if self.residual else result, attention
+        result, _ = conv.aggregate(edges, z)
+        return result + z.index_select(0, edges.own) if self.residual else result
 
     def messages(self, field: ReceptiveField) -> list[Tensor]:
         """The projected features of each layer's sources."""
         found = [torch.cat(list(map(self._project, field.inputs, self.convs[0].weights)))]
         for (conv, after), (edges, later) in zip(pairwise(self.convs), pairwise(field.layers), strict=True):
-            hidden = dropout(self._aggregate(conv, edges, found[-1])[0], self.dropout * self.training, relu=True)
+            hidden = dropout(self._aggregate(conv, edges, found[-1]), self.dropout * self.training, relu=True)
             found.append(torch.cat(list(map(torch.matmul, hidden.split(later.counts), after.weights))))
         return found
 
     def forward(self, field: ReceptiveField) -> Tensor:
         """The logits of the field's last targets."""
-        return self._aggregate(self.convs[-1], field.layers[-1], self.messages(field)[-1])[0]
-
-    def inductive(self, inputs: Inputs, edges: Neighbourhoods, cached: Sequence[Tensor]) -> Output:
-        """Label new documents, the first sources of ``edges``. ``cached`` has the other sources' ``messages``."""
-        state = hidden = self._project(inputs, self.convs[0].weights[0])
-        attentions = []
-        for depth, (conv, others) in enumerate(zip(self.convs, cached, strict=True)):
-            if depth:
-                hidden = state.relu()
-                state = hidden @ conv.weights[0]
-            state, attention = self._aggregate(conv, edges, torch.cat([state, others]))
-            attentions.append(attention)
-        return Output(state, hidden if len(self.convs) > 1 else state, attentions)
+        return self._aggregate(self.convs[-1], field.layers[-1], self.messages(field)[-1])

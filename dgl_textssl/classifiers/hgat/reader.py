@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ..._forks import cached_property
 from ..._progress import Advance, silent
+from ...graphs.arrays import owners
+from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, Tokenizer, restore_encoder
 from ...text.transformer import unit_length
@@ -32,7 +33,7 @@ def column_type(column: str) -> str:
 
 def text_vectors(
     texts: Sequence[str],
-    words: sparse.csr_matrix,
+    words: Csr,
     encoder: Encoder | None,
     table: np.ndarray,
     advance: Advance = silent,
@@ -62,21 +63,17 @@ class Vocabulary:
     def is_content(self) -> np.ndarray:
         return np.array([word not in STOP_WORDS and word[0].isalpha() for word in self.words], bool)
 
-    def counts(self, tokens: Tokens) -> sparse.csr_matrix:
+    def counts(self, tokens: Tokens) -> Csr:
         word = np.array([self.numbers.get(word, -1) for word in tokens.words], np.int64)[tokens.ids]
-        document = np.repeat(np.arange(len(tokens)), np.diff(tokens.token_ptr))[word >= 0]
-        ones = np.ones(len(document), np.float32)
-        return sparse.csr_matrix((ones, (document, word[word >= 0])), (len(tokens), len(self.words)))
+        return Csr.counting(owners(tokens.token_ptr)[word >= 0], word[word >= 0], (len(tokens), len(self.words)))
 
-    def tf_idf(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
-        return tf_idf(counts.copy(), self.idf)
+    def tf_idf(self, counts: Csr) -> Csr:
+        return tf_idf(counts, self.idf)
 
-    def content(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
+    def content(self, counts: Csr) -> Csr:
         """Without the stop words and numbers, which would fill every topic."""
-        counts = counts.copy()
-        counts.data *= self.is_content[counts.indices]
-        counts.eliminate_zeros()
-        return counts
+        data = counts.data * self.is_content[counts.indices]
+        return Csr.of(data, owners(counts.indptr), counts.indices, counts.shape)
 
 
 @dataclass(frozen=True)
@@ -110,28 +107,32 @@ class Reader:
     def similarities(self, text: str) -> np.ndarray:
         """The cosine between ``text`` and each text of the pool."""
         counts = self.vocabulary.counts(Tokens.of([text], self.tokenizer))
-        return self.pool @ self._vectors([text], counts)[0]
+        return self._wide_pool @ self._vectors([text], counts)[0]
 
-    def _vectors(self, texts: Sequence[str], counts: sparse.csr_matrix) -> np.ndarray:
+    def _vectors(self, texts: Sequence[str], counts: Csr) -> np.ndarray:
         return centred(text_vectors(texts, self.vocabulary.tf_idf(counts), self.encoder, self._wide_table), self.centre)
 
     @cached_property
     def _wide_table(self) -> np.ndarray:
         return self.table.astype(np.float32)
 
-    def features(self, counts: sparse.csr_matrix, vectors: np.ndarray, links: Links) -> Features:
+    @cached_property
+    def _wide_pool(self) -> np.ndarray:
+        return self.pool.astype(np.float32)
+
+    def features(self, counts: Csr, vectors: np.ndarray, links: Links) -> Features:
         # As one edge among dozens, a category would be learned more slowly than the labelled texts are memorised.
-        cells = [CELL_WEIGHT * links[column_type(column)] for column in self.categories]
-        own = sparse.hstack([self.vocabulary.tf_idf(counts), *cells], "csr")
+        cells = [links[column_type(column)] for column in self.categories]
+        own = Csr.beside([self.vocabulary.tf_idf(counts), *(replace(x, data=CELL_WEIGHT * x.data) for x in cells)])
         return Features.of(own, None if self.settings["encoder"] == "none" else vectors)
 
     @cached_property
     def _category_numbers(self) -> dict[str, dict[str, int]]:
         return {name: {value: i for i, value in enumerate(values)} for name, values in self.categories.items()}
 
-    def links(self, samples: Sequence[Sample], tokens: Tokens, counts: sparse.csr_matrix, vectors: np.ndarray) -> Links:
+    def links(self, samples: Sequence[Sample], tokens: Tokens, counts: Csr, vectors: np.ndarray) -> Links:
         links = {
-            DOCUMENT: nearest(vectors, self.pool, self.settings["neighbours"]),
+            DOCUMENT: nearest(vectors, self._wide_pool, self.settings["neighbours"]),
             TOPIC: top_topics(self.vocabulary.content(counts), self.topics, self.settings["top_topics"]),
             ENTITY: self.entities.link(texts_of(samples), sentences_of(tokens)),
         }

@@ -4,10 +4,18 @@ Each step updates all documents at once with sparse products. scikit-learn's LDA
 which for short texts costs far more than the arithmetic.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-from scipy import sparse
 
 from ..._progress import Advance, silent
+from ...graphs.arrays import members, offsets, runs
+from ...graphs.sparse import Csr
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 DOCUMENT_PRIOR = 0.1
 WORD_PRIOR = 0.1
@@ -18,6 +26,8 @@ MOST_CELLS = 4_000_000  # words in documents x topics at a time; a larger corpus
 
 def _summing(index: np.ndarray, counts: np.ndarray, size: int) -> sparse.csc_matrix:
     """The matrix that adds up weighted rows by ``index``."""
+    from scipy import sparse
+
     return sparse.csc_matrix((counts, index, np.arange(len(index) + 1)), (size, len(index)))
 
 
@@ -48,7 +58,7 @@ def fit_topics(counts: sparse.csr_matrix, topics: int, seed: int, advance: Advan
     return _normalised(np.ascontiguousarray((by_word @ share).T) + WORD_PRIOR)
 
 
-def top_topics(counts: sparse.csr_matrix, distributions: np.ndarray, keep: int) -> sparse.csr_matrix:
+def top_topics(counts: Csr, distributions: np.ndarray, keep: int) -> Csr:
     """``[documents, topics]`` with 1 at each document's ``keep`` likeliest topics; none if it has no word.
 
     A row's arithmetic does not depend on the other rows, so its topics are the same in any batch.
@@ -56,15 +66,16 @@ def top_topics(counts: sparse.csr_matrix, distributions: np.ndarray, keep: int) 
     documents, topics = counts.shape[0], len(distributions)
     keep, rows = min(keep, topics), np.flatnonzero(np.diff(counts.indptr))
     if not keep or not len(rows):
-        return sparse.csr_matrix((documents, topics), dtype=np.float32)
-    of_word, best = np.ascontiguousarray(distributions.T, np.float64), []
-    for part in np.array_split(rows, min(len(rows), 1 + 4 * counts.nnz * topics // MOST_CELLS)):
-        cells = counts[part].tocoo()
-        by_document, likelihood = _summing(cells.row, cells.data, len(part)), of_word[cells.col]
-        mixture = np.ones((len(part), topics))
+        return Csr.zeros(documents, topics)
+    best = []
+    for run in runs(np.diff(counts.indptr)[rows] * topics, MOST_CELLS // 4):
+        cells, sizes = members(counts.indptr, rows[run])
+        likelihood = distributions.T[counts.indices[cells]].astype(np.float64)
+        starts, occurrences = offsets(sizes)[:-1], counts.data[cells, None]
+        mixture = np.ones((len(sizes), topics))
         for _ in range(INFERENCE_STEPS):
-            share = likelihood * mixture[cells.row]
-            mixture = by_document @ (share / share.sum(1, keepdims=True)) + DOCUMENT_PRIOR
+            share = likelihood * mixture.repeat(sizes, axis=0)
+            share /= share.sum(1, keepdims=True)
+            mixture = np.add.reduceat(occurrences * share, starts) + DOCUMENT_PRIOR
         best.append(np.argsort(-mixture, axis=1, kind="stable")[:, :keep])
-    ones = np.ones(len(rows) * keep, np.float32)
-    return sparse.csr_matrix((ones, (rows.repeat(keep), np.concatenate(best).ravel())), (documents, topics))
+    return Csr.counting(rows.repeat(keep), np.concatenate(best).ravel(), (documents, topics))

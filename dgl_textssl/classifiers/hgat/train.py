@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..._tensors import to_device
+from ..._tensors import to_device, weights_of
 from ...errors import InputError
 from ...graphs.arrays import offsets
 from ...nn.hgat_edges import Neighbourhoods
@@ -29,9 +29,10 @@ from ..common.settings import SMALL_ENCODER, Settings
 from . import contrastive
 from .annotations import entities_path
 from .build import Built, build_graph
+from .forward import MessageCache
 from .graph import DOCUMENT, ENTITY, CorpusGraph
 from .network import HGAT, Inputs, ReceptiveField, receptive_layers
-from .predictor import HGATPredictor, MessageCache, PoolSources
+from .predictor import HGATPredictor, PoolSources
 from .teacher import pseudo_labels, trust_in_neighbours
 
 FULL_WEIGHT_UP_TO = 40  # with more labelled texts a class than this, pseudo-labels count for less
@@ -137,7 +138,7 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
     optimise(plan, data, task, checkpoint, fields["record"], batch_size=len(data.train))
     pool = built.pool[: len(built.reader.pool)]
     fields |= {"cache": graph.cache(network, pool), "sources": _sources(data, pool)}
-    predictor = HGATPredictor(**fields, tokenizer=prepared.tokenizer, network=network, reader=built.reader)
+    predictor = HGATPredictor(**fields, tokenizer=prepared.tokenizer, weights=weights_of(network), reader=built.reader)
     return Trained(predictor, {"graph": logits(data.val).numpy()}, PRIORS)
 
 

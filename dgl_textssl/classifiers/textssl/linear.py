@@ -3,19 +3,25 @@
 The terms are words, pairs of words, the words of the first sentence (often a title), and stems.
 """
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse, special
 
 from ..._forks import cached_property
+from ..._native import cpu_module
+from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ..common.labels import one_hot
 from ..common.storage import Arrays
 from ..common.tfidf import inverse_document_frequency, tf_idf
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 MAX_WEIGHTS = (
     20_000_000  # bounds the model's size. Where terms x classes is more, each class keeps its largest weights.
@@ -27,11 +33,25 @@ TERMS_PER_SMOOTHING = 25
 # A term's key is its kind << 60, the number of a pair's second word << 30, and its word's or stem's number.
 WORD, PAIR, LEAD, STEM = range(4)
 KIND_WEIGHTS = np.array([1.0, 0.5, 1.0, 0.7])
+PAIR_MARKS = ("<", ">", "=")  # of a word in the first text, in the second, and in both
 _CSR = ("data", "indices", "indptr")
 
 
 def _stem(word: str) -> str | None:
     return word[:STEM_LETTERS] + "*" if len(word) >= STEM_LETTERS else None
+
+
+def marked(tokens: Tokens) -> Tokens:
+    """Each pair as one document, in which a word's mark says whether it is in both texts, or else in which one.
+
+    A mark is as long as a stem, so the linear path's stems count the words that have each mark.
+    """
+    text = np.repeat(np.arange(len(tokens)), np.diff(tokens.token_ptr))
+    count = len(tokens.words)
+    shared = np.isin((text ^ 1) * count + tokens.ids, text * count + tokens.ids)
+    keys, ids = np.unique(np.where(shared, 2, text % 2) * count + tokens.ids, return_inverse=True)
+    words = [PAIR_MARKS[key // count] * STEM_LETTERS + tokens.words[key % count] for key in keys.tolist()]
+    return Tokens(words, ids, tokens.sentence_ptr, tokens.document_ptr[::2])
 
 
 def _numbered(tokens: Tokens, numbers: Mapping[Any, int]) -> np.ndarray:
@@ -59,6 +79,8 @@ def _relevance(counts: sparse.csr_matrix, targets: np.ndarray, classes: int) -> 
     Long texts have many rare terms, and with few classes many of those fall into one class by chance. The SVM would
     lean on them, so the smoothing grows with the terms of a text for each class.
     """
+    from scipy import sparse, special
+
     smoothing = max(2, counts.nnz / max(counts.shape[0], 1) / (TERMS_PER_SMOOTHING * classes))
     seen = (sparse.csr_matrix(one_hot(targets, classes).T, dtype=np.float64) @ counts.astype(bool)).tocoo()
     by_class, totals = np.bincount(seen.row, seen.data, classes), np.bincount(seen.col, seen.data, counts.shape[1])
@@ -71,14 +93,16 @@ def _relevance(counts: sparse.csr_matrix, targets: np.ndarray, classes: int) -> 
     return 0.1 + divergence / max(divergence @ totals / max(totals.sum(), 1), 1e-6)
 
 
-def _counts(tokens: Tokens, number: np.ndarray, keys: np.ndarray) -> sparse.csr_matrix:
+def _counts(tokens: Tokens, number: np.ndarray, keys: np.ndarray) -> Csr:
     """``[documents, keys]``, where ``keys`` is sorted."""
+    shape = len(tokens), len(keys)
+    if module := cpu_module():
+        return Csr(*module.count_terms(tokens.ids, tokens.sentence_ptr, tokens.document_ptr, number, keys), shape=shape)
     key, document, _ = _terms(tokens, number)
     distinct, inverse = np.unique(key, return_inverse=True)  # sorted look-ups stay in cache
     column = np.searchsorted(keys, distinct)[inverse]
     known = np.append(keys, -1)[column] == key
-    ones = np.ones(known.sum())
-    return sparse.csr_matrix((ones, (document[known], column[known])), (len(tokens), len(keys)))
+    return Csr.counting(document[known], column[known], shape, np.float64)
 
 
 @dataclass(frozen=True)
@@ -86,7 +110,7 @@ class LinearPath:
     words: list[str]
     keys: np.ndarray
     scale: np.ndarray
-    weight: np.ndarray | sparse.csr_matrix  # [terms, classes]
+    weight: np.ndarray | Csr  # [terms, classes]
     bias: np.ndarray
 
     @classmethod
@@ -98,8 +122,10 @@ class LinearPath:
         classes: int,
         class_weight: np.ndarray | None,
         row_weight: np.ndarray | None = None,
-    ) -> "LinearPath":
+    ) -> LinearPath:
         """From the documents ``rows``, with ``targets`` and weights as an ``Objective`` has them."""
+        from scipy import sparse
+
         words = [tokens.words[i] for i in np.flatnonzero(tokens.counts(rows))]
         words = list(dict.fromkeys([*words, *filter(None, map(_stem, words))]))
         number = _numbered(tokens, {word: number for number, word in enumerate(words, 1)})
@@ -108,16 +134,18 @@ class LinearPath:
         )
         totals[(keys >> 60 == PAIR) & (totals < 2)] = 0
         keys = np.sort(keys[np.argsort(-totals, kind="stable")[: min((totals > 0).sum(), MAX_TERMS)]])
-        counts = sparse.vstack([_counts(chunk, number, keys) for chunk in tokens.chunks(rows)], "csr")
+        counts = sparse.vstack([_counts(chunk, number, keys).scipy() for chunk in tokens.chunks(rows)], "csr")
         relevance = _relevance(counts, targets[rows], classes) ** RELEVANCE_POWER
         scale = (inverse_document_frequency(counts) * KIND_WEIGHTS[keys >> 60] * relevance).astype(np.float32)
         row_weight = None if row_weight is None else row_weight[rows]
         dense, columns, bias = len(keys) * classes <= MAX_WEIGHTS, [], []
-        for weights, offset in fit_svm(tf_idf(counts, scale), targets[rows], classes, class_weight, row_weight):
+        features = tf_idf(counts, scale).scipy()
+        del counts
+        for weights, offset in fit_svm(features, targets[rows], classes, class_weight, row_weight):
             weights = weights.astype(np.float32)
             columns.append(weights if dense else _largest(weights, MAX_WEIGHTS // 2 // classes))
             bias.append(offset)
-        weight = np.stack(columns, axis=1) if dense else sparse.vstack(columns).T.tocsr()
+        weight = np.stack(columns, axis=1) if dense else Csr.like(sparse.vstack(columns).T.tocsr())
         return cls(words, keys, scale, weight, np.array(bias, np.float32))
 
     @cached_property
@@ -126,10 +154,10 @@ class LinearPath:
 
     def logits(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
         number = _numbered(tokens, self._numbers)
-        features = (tf_idf(_counts(chunk, number, self.keys), self.scale) for chunk in tokens.chunks(rows))
-        products = [x.astype(np.float32) @ self.weight for x in features]
-        dense = [x.toarray() if sparse.issparse(x) else x for x in products]
-        return np.concatenate([np.zeros((0, len(self.bias)), np.float32), *dense]) + self.bias
+        products = [
+            tf_idf(_counts(chunk, number, self.keys), self.scale) @ self.weight for chunk in tokens.chunks(rows)
+        ]
+        return np.concatenate([np.zeros((0, len(self.bias)), np.float32), *products]) + self.bias
 
     def contributions(self, tokens: Tokens, directions: np.ndarray) -> np.ndarray:
         """What each token of one document adds to the logits along each direction, ``[tokens, directions]``.
@@ -141,8 +169,9 @@ class LinearPath:
         known = np.isin(key, self.keys)
         key, position = key[known], position[known]
         column = np.searchsorted(self.keys, key)
-        features = tf_idf(_counts(tokens, number, self.keys), self.scale).toarray()[0]
-        halves = (features[column] / np.bincount(column)[column] / 2)[:, None] * (self.weight[column] @ directions.T)
+        features = tf_idf(_counts(tokens, number, self.keys), self.scale).scipy().toarray()[0]
+        weight = self.weight.scipy() if isinstance(self.weight, Csr) else self.weight
+        halves = (features[column] / np.bincount(column)[column] / 2)[:, None] * (weight[column] @ directions.T)
         shares = np.zeros((len(tokens.ids), len(directions)))
         np.add.at(shares, position, halves)
         np.add.at(shares, position + (key >> 60 == PAIR), halves)
@@ -155,15 +184,17 @@ class LinearPath:
         return {"words": self.words}, arrays | {name: getattr(self.weight, name) for name in _CSR}
 
     @classmethod
-    def restore(cls, state: Mapping[str, Any], arrays: Arrays) -> "LinearPath":
+    def restore(cls, state: Mapping[str, Any], arrays: Arrays) -> LinearPath:
         keys, bias, weight = arrays["keys"], arrays["bias"], arrays.get("weight")
         if weight is None:
-            weight = sparse.csr_matrix(tuple(arrays[name] for name in _CSR), (len(keys), len(bias)))
+            weight = Csr(arrays["data"], arrays["indices"], arrays["indptr"], (len(keys), len(bias)))
         return cls(state["words"], keys, arrays["scale"], weight, bias)
 
 
 def _largest(weights: np.ndarray, count: int) -> sparse.csr_matrix:
     """One sparse row with the ``count`` weights of the greatest size."""
+    from scipy import sparse
+
     kept = np.sort(np.argpartition(-np.abs(weights), count)[:count])
     return sparse.csr_matrix((weights[kept], kept, [0, count]), (1, len(weights)))
 

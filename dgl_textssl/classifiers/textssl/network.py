@@ -14,9 +14,9 @@ from ...nn.structure import Choice, Structure
 from ...ops.dropout import dropout
 from ...ops.embedding import embed
 from ...ops.readout import readout
+from .forward import INPUT_LENGTH
 
 POSITIONS = 4  # the first, second and third sentence, and all later ones
-INPUT_LENGTH = 3.0  # of normalised input vectors; at 1 the network takes more epochs to the same accuracy
 
 
 class Batch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Pairs of texts: a network whose learned edges align the two, and the linear path's view of them.
+"""Pairs of texts: a network whose learned edges align the two.
 
 The corpus holds the two texts of pair i as the documents 2 i and 2 i + 1.
 """
@@ -9,13 +9,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...graphs.tokens import Tokens
 from ...nn.structure import Sources, Structure
-from .linear import STEM_LETTERS
 from .network import TextSSL
 
 SUMMARY_SITE = -3  # names the summary's dropout noise; the layers' sites count up from 0
@@ -67,17 +64,3 @@ class PairNetwork(TextSSL):
 
 def _swapped(per_text: Tensor) -> Tensor:
     return per_text.unflatten(0, (-1, 2)).flip(1).flatten()
-
-
-def marked(tokens: Tokens) -> Tokens:
-    """Each pair as one document, in which a word's mark says whether it is in both texts, or else in which one.
-
-    A mark is as long as a stem, so the linear path's stems count the words that have each mark.
-    """
-    text = np.repeat(np.arange(len(tokens)), np.diff(tokens.token_ptr))
-    count = len(tokens.words)
-    shared = np.isin((text ^ 1) * count + tokens.ids, text * count + tokens.ids)
-    keys, ids = np.unique(np.where(shared, 2, text % 2) * count + tokens.ids, return_inverse=True)
-    marks = [sign * STEM_LETTERS for sign in "<>="]  # in the first text, in the second, in both
-    words = [marks[key // count] + tokens.words[key % count] for key in keys.tolist()]
-    return Tokens(words, ids, tokens.sentence_ptr, tokens.document_ptr[::2])

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from importlib import util
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
+from ..._forks import cached_property, no_fork
+from ..._install import needing_full
+from ..._native import cpu_module
 from ..._progress import Advance, silent
-from ...graphs.packed import pack
+from ...graphs.packed import PackedCorpus, pack
 from ...graphs.tokens import Tokens
 from ...text import Encoder, restore_encoder
 from ..common.calibration import Parts
@@ -18,16 +21,21 @@ from ..common.lexicon import Lexicon
 from ..common.predictor import Predictor
 from ..common.samples import Sample, texts_of
 from ..common.storage import Arrays, nested, under
-from .batches import Documents
-from .linear import LinearPath
-from .network import INPUT_LENGTH, TextSSL
-from .pairs import PairNetwork, marked
+from .forward import INPUT_LENGTH, Forward
+from .linear import LinearPath, marked
+
+if TYPE_CHECKING:
+    from .batches import Documents
+    from .network import TextSSL
 
 
 def build_network(
     settings: Mapping[str, Any], classes: int, lexicon: Lexicon, encoder: Encoder | None, pairs: bool
 ) -> TextSSL:
-    """An untrained network for these inputs."""
+    """An untrained torch network for these inputs."""
+    from .network import TextSSL
+    from .pairs import PairNetwork
+
     vocabulary = len(lexicon.words) + 1 if lexicon.source is None else 0
     context_feats = 0 if encoder is None else encoder.dim
     kind = PairNetwork if pairs else TextSSL
@@ -37,14 +45,38 @@ def build_network(
 @dataclass(eq=False, repr=False, kw_only=True)
 class TextSSLPredictor(Predictor):
     kind = "textssl"
-    network: TextSSL
     lexicon: Lexicon
     encoder: Encoder | None
     linear: LinearPath | None = None
 
     @property
     def pairs(self) -> bool:
-        return isinstance(self.network, PairNetwork)
+        return self.forward.pairs
+
+    @property
+    def forward(self) -> Forward:
+        return Forward(self.weights, self.settings)
+
+    @cached_property
+    def network(self) -> TextSSL:
+        """The torch network, for a GPU, for explanations, and where the CPU kernels were not built."""
+        with no_fork, needing_full("Predicting without the CPU kernels"):
+            import torch
+
+            from ..._torch_state import building
+            from . import batches, pairs  # noqa: F401 (here, so that no fork cuts a later import of them short)
+
+            # A model that insisted on the kernel in training must still work where there is none.
+            settings = self.settings | {"backend": "torch" if self.settings["backend"] == "torch" else "auto"}
+            with torch.random.fork_rng([]), building():
+                network = build_network(settings, len(self.classes), self.lexicon, self.encoder, self.pairs)
+                network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
+                return network.to(self.device).eval()
+
+    @cached_property
+    def uses_torch(self) -> bool:
+        asked = self.settings["backend"] == "torch" and util.find_spec("torch") is not None
+        return asked or self.device != "cpu" or cpu_module() is None
 
     def linear_tokens(self, tokens: Tokens) -> Tokens:
         """What the linear path reads: one document for each sample."""
@@ -53,9 +85,9 @@ class TextSSLPredictor(Predictor):
     def tokens(self, samples: list[Sample]) -> Tokens:
         return Tokens.of(texts_of(samples), self.tokenizer)
 
-    def documents(
+    def graphs(
         self, samples: list[Sample], tokens: Tokens, advance: Advance = silent, cache: bool = False, encode: bool = True
-    ) -> Documents:
+    ) -> tuple[PackedCorpus, np.ndarray]:
         """The samples' graphs, with the vectors of their words. Only training may ``cache`` features on disk.
 
         Without ``encode`` they lack the encoder's features, which fine-tuning computes in each step.
@@ -75,11 +107,25 @@ class TextSSLPredictor(Predictor):
 
             options = {"context": context, "context_feats": encoder.dim}
         sentences = self.settings["graph"] != "cooccurrence"
-        corpus = pack(tokens, keep, window=self.settings["window"], sentences=sentences, **options)
+        return pack(tokens, keep, window=self.settings["window"], sentences=sentences, **options), inputs
+
+    def documents(self, samples: list[Sample], tokens: Tokens, *options: Any, **named: Any) -> Documents:
+        """:meth:`graphs`, as the torch network takes them."""
+        import torch
+
+        from .batches import Documents
+
+        corpus, inputs = self.graphs(samples, tokens, *options, **named)
         return Documents(corpus, torch.from_numpy(inputs).to(self.device), self.pairs)
 
     def _collect(self, samples: list[Sample], tokens: Tokens, field: str) -> np.ndarray:
-        return self.documents(samples, tokens).collect(self.network, np.arange(len(samples)), field).cpu().numpy()
+        if not self.uses_torch:
+            return self.forward.collect(*self.graphs(samples, tokens), field)
+        network = self.network
+        from ..._torch_state import inference
+
+        with inference(self.device):
+            return self.documents(samples, tokens).collect(network, np.arange(len(samples)), field).cpu().numpy()
 
     def _logits(self, samples: list[Sample]) -> Parts:
         tokens = self.tokens(samples)
@@ -101,12 +147,7 @@ class TextSSLPredictor(Predictor):
     def _own_fields(cls, state: Mapping[str, Any], arrays: Arrays, shared: Mapping[str, Any]) -> dict[str, Any]:
         lexicon = Lexicon.restore(state["lexicon"], under("lexicon", arrays))
         linear = LinearPath.restore(state["linear"], under("linear", arrays)) if state["linear"] else None
-        encoder = (
-            restore_encoder(state["encoder"], under("encoder", arrays), str(shared["device"]))
-            if state["encoder"]
-            else None
-        )
-        # A model that insisted on the kernel in training must still work where there is none.
-        settings = shared["settings"] | {"backend": "torch" if shared["settings"]["backend"] == "torch" else "auto"}
-        network = build_network(settings, len(shared["classes"]), lexicon, encoder, state.get("pairs", False))
-        return {"lexicon": lexicon, "linear": linear, "encoder": encoder, "network": network}
+        encoder = None
+        if state["encoder"]:
+            encoder = restore_encoder(state["encoder"], under("encoder", arrays), shared["device"])
+        return {"lexicon": lexicon, "linear": linear, "encoder": encoder}

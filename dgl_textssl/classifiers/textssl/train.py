@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..._tensors import weights_of
 from ...errors import InputError
 from ...graphs.tokens import Tokens
 from ...text import Tokenizer
@@ -87,9 +88,9 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
         lexicon = Lexicon.fit(tokens, rows, plan.vectors, settings, plan.seed, advance, saved=not data.fold_number)
     with seeded(plan.device, plan.seed):
         network = build_network(settings, len(data.classes), lexicon, encoder, data.pairs)
-    predictor = TextSSLPredictor(
-        **predictor_fields(plan, data), tokenizer=prepared.tokenizer, network=network, lexicon=lexicon, encoder=encoder
-    )
+    fields = predictor_fields(plan, data) | {"tokenizer": prepared.tokenizer, "weights": weights_of(network)}
+    predictor = TextSSLPredictor(**fields, lexicon=lexicon, encoder=encoder)
+    predictor.network = network
     if encoder is not None and not settings.finetune:
         announce(plan, data, "Encoding the texts with", lambda: seconds_to_encode(encoder, texts_of(data.samples)))
     with progress(plan, data, "Encoding") as advance:
@@ -101,6 +102,7 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
         logits = {"graph": _finetune(plan, data, predictor, documents, tokens, checkpoint)}
     else:
         logits = {"graph": _train_network(plan, data, predictor, documents, checkpoint)}
+    predictor.weights = weights_of(network)
     if not settings.linear:
         return Trained(predictor, logits, {"graph": 1.0})
     logits["linear"] = _fit_linear(data, predictor, predictor.linear_tokens(tokens))

@@ -62,21 +62,19 @@ def test_a_text_is_labelled_the_same_in_any_batch_and_order(model):
 def test_prediction_is_the_model_on_the_whole_heterograph(layers, monkeypatch):
     """For training and validation texts, through receptive fields and through the cached messages."""
     seen, cache = [], GraphOnDevice.cache
-    monkeypatch.setattr(GraphOnDevice, "cache", lambda self, *args: seen.append(self) or cache(self, *args))
+    monkeypatch.setattr(GraphOnDevice, "cache", lambda self, *args: seen.extend([self, args[0]]) or cache(self, *args))
     monkeypatch.setattr(build, "POOL", 50)
     texts, labels = few_labels()
     clf = HGATClassifier(**QUICK | {"epochs": 2, "layers": layers, "attention_mix": 0.5})
     clf.fit(texts, labels, validation=(NEW, ANSWERS))
     graph, weights = seen[0].graph.heterograph()
-    feat = {n: torch.tensor(np.c_[f.dense, f.sparse.toarray()]) for n, f in seen[0].graph.features.items()}
+    feat = {n: torch.tensor(np.c_[f.dense, f.sparse.scipy().toarray()]) for n, f in seen[0].graph.features.items()}
     with torch.no_grad():
-        for depth, conv in enumerate(clf.predictor_.network.convs):
+        for depth, conv in enumerate(seen[1].convs):
             feat = {name: x.relu() if depth else x for name, x in feat.items()}
             received = conv(graph, feat, weights)
             feat = {name: received[name] + feat[name] @ weight for name, weight in zip(feat, conv.weights, strict=True)}
-        assert np.allclose(
-            clf.predictor_.network(seen[0].receptive_field(np.array([160, 3]))), feat["document"][[160, 3]], atol=1e-4
-        )
+        assert np.allclose(seen[1](seen[0].receptive_field(np.array([160, 3]))), feat["document"][[160, 3]], atol=1e-4)
     assert np.allclose(clf.predictor_.logits(texts + NEW)["graph"], feat["document"], atol=1e-4)
 
 

@@ -16,7 +16,7 @@ def test_a_guest_hears_the_network_and_tells_it_nothing():
         "document": sparse.csr_matrix([[0, 0.5, 0], [0, 0, 0], [1, 0, 0]]),
         "entity": sparse.csr_matrix([[1, 0], [0, 0], [0, 1]]),
     }
-    features = {"document": Features.of(sparse.eye(3)), "entity": Features.of(sparse.eye(2))}
+    features = {"document": Features.of(sparse.eye(3).tocsr()), "entity": Features.of(sparse.eye(2).tocsr())}
     graph, weights = CorpusGraph(features, links, sparse.csr_matrix([[0, 1], [1, 0]]), members=2).heterograph()
     edges = {name: sorted(zip(*(x.tolist() for x in graph.edges(etype=name)), strict=True)) for name in graph.etypes}
     assert edges == {"near": [(0, 2), (1, 0)], "in": [(0, 0), (1, 2)], "has": [(0, 0)], "resembles": [(0, 1), (1, 0)]}
@@ -39,7 +39,7 @@ def test_a_dense_cluster_takes_a_linear_number_of_edges(monkeypatch):
 @given(st.integers(0, 999))
 def test_a_text_is_linked_to_its_nearest_but_not_itself(seed):
     pool = cloud(seed, 60)
-    weights, cosines = nearest(pool, pool, 4).toarray(), pool @ pool.T
+    weights, cosines = nearest(pool, pool, 4).scipy().toarray(), pool @ pool.T
     rank = (-cosines).argsort(1).argsort(1)
     assert not weights[(rank == 0) | (rank > 4)].any() and weights.max() == 1
     assert weights[(rank >= 1) & (rank <= 4) & (cosines < 0.998)].all()
@@ -48,5 +48,5 @@ def test_a_text_is_linked_to_its_nearest_but_not_itself(seed):
 def test_rounding_cannot_swap_a_tied_neighbour():
     angles = np.array([0.2, 0.5, -0.5, 0.5])
     pool = np.stack([np.cos(angles), np.sin(angles)], 1)
-    weights = nearest(np.array([[1, 1e-6], [1, -1e-6]], np.float32), pool, 1).toarray()
+    weights = nearest(np.array([[1, 1e-6], [1, -1e-6]], np.float32), pool, 1).scipy().toarray()
     assert np.allclose(weights, [1, 0, 0, 0], atol=1e-3)

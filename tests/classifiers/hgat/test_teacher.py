@@ -20,7 +20,7 @@ def clustered():
 
 def accuracies(vectors, truth):
     """Of the teacher, and of a regression on the labelled texts alone."""
-    classes, links = truth.max() + 1, (nearest(vectors, vectors, 10), sparse.csr_matrix((800, 0)))
+    classes, links = truth.max() + 1, (nearest(vectors, vectors, 10).scipy(), sparse.csr_matrix((800, 0)))
     soft = pseudo_labels(vectors, *links, LABELLED, truth[LABELLED], classes)
     assert soft.sum(1) == pytest.approx(1, abs=1e-5)
     alone = _ridge(vectors, LABELLED, np.eye(classes)[truth[LABELLED]])

@@ -24,9 +24,9 @@ def test_planted_topics_are_found_even_from_a_sample(monkeypatch):
 def test_a_documents_topics_do_not_depend_on_its_batch():
     counts = planted(30)
     found = fit_topics(counts, 8, seed=0)
-    together = top_topics(counts, found, 2)
+    together = top_topics(counts, found, 2).scipy()
     assert (together.sum(1) == 2).all()
-    assert (sparse.vstack([top_topics(counts[row], found, 2) for row in range(30)]) != together).nnz == 0
+    assert (sparse.vstack([top_topics(counts[row], found, 2).scipy() for row in range(30)]) != together).nnz == 0
 
 
 def test_no_words_give_no_topics():

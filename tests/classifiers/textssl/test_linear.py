@@ -27,7 +27,7 @@ def test_many_classes_keep_their_rare_keywords_within_the_size_limit(monkeypatch
     texts = [f"{' '.join(f'c{j}' for j in range(i % 7, 30))} k{i % 60}" for i in range(120)]
     tokens, targets = Tokens.of(texts, Tokenizer()), np.arange(120) % 60
     path = linear.LinearPath.restore(*linear.LinearPath.fit(tokens, np.arange(120), targets, 60, None).state())
-    assert path.weight.nnz <= 300 and path.logits(tokens).argmax(1).tolist() == targets.tolist()
+    assert len(path.weight.data) <= 300 and path.logits(tokens).argmax(1).tolist() == targets.tolist()
     one = Tokens.of(texts[:1], Tokenizer())
     np.testing.assert_allclose(path.contributions(one, np.eye(60)).sum(0), path.logits(one)[0] - path.bias, atol=1e-5)
 
