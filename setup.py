@@ -26,25 +26,36 @@ ROOT = Path(__file__).resolve().parent
 OLDEST_CMAKE = Version("3.25")
 OLDEST_NVCC = Version("11.8")
 GPU_GENERATIONS = (70, 75, 80, 90, 100, 110, 120)  # code for sm_X0 also runs on sm_X6, sm_X9 and so on
-DEPENDENCIES = [  # scripts/check-oldest trains on these floors
+RUNTIME_DEPENDENCIES = [  # scripts/check-oldest trains on these floors, and on the next
     "chardet>=7.8",
     "filelock>=3.30",  # older ones can lock a file that its last holder has removed
     "huggingface_hub>=0.25",
     "liac-arff>=2.5",
     "markupsafe>=2.0.1",
-    "nltk>=3.9.1",
     "numpy>=1.26",
     "onnxruntime>=1.19.2",
     "openpyxl>=3.1",
-    "packaging>=21",  # DGL imports it without declaring it
+    "packaging>=21",  # for doctor, and DGL imports it without declaring it
     "regex>=2022.1.18",
     "safetensors>=0.4.1",
-    "scikit-learn>=1.6",
-    "scipy>=1.11.1",
     "tokenizers>=0.20",
-    "torch>=2.3",
     "tqdm>=4.42.1",
 ]
+DEPENDENCIES = [
+    *RUNTIME_DEPENDENCIES,
+    "nltk>=3.9.1",
+    "scikit-learn>=1.6",
+    "scipy>=1.11.1",
+    "torch>=2.3",
+]
+
+
+def is_runtime() -> bool:
+    """Whether to install only what prediction on a CPU needs."""
+    kind = os.environ.get("TEXTSSL_INSTALL") or "full"
+    if kind not in ("full", "runtime"):
+        sys.exit(f"TEXTSSL_INSTALL must be full or runtime, not {kind!r}.")
+    return kind == "runtime"
 
 
 def installed(name: str) -> metadata.Distribution | None:
@@ -87,6 +98,8 @@ def transformers_requirement() -> str:
 
 
 def requirements() -> list[str]:
+    if is_runtime():
+        return RUNTIME_DEPENDENCIES
     return [*DEPENDENCIES, *dgl_requirements(), transformers_requirement()]
 
 
@@ -170,6 +183,8 @@ def why_no_cpu() -> str | None:
 
 
 def why_no_cuda() -> str | None:
+    if is_runtime():
+        return "TEXTSSL_INSTALL=runtime was set at install time; reinstall dgl_textssl without it"
     if os.environ.get("TEXTSSL_BUILD_CUDA") == "0":
         return "TEXTSSL_BUILD_CUDA=0 was set at install time; reinstall dgl_textssl without it"
     nvcc = find_nvcc()
@@ -210,6 +225,8 @@ class CMakeBuild(build_ext):
         left_out = {"cpu": why_no_cpu(), "cuda": why_no_cpu() or why_no_cuda()}
         if os.environ.get("TEXTSSL_BUILD_CUDA") == "1" and left_out["cuda"]:
             sys.exit(f"TEXTSSL_BUILD_CUDA=1 asks for the CUDA kernel, but {left_out['cuda']}.")
+        if is_runtime() and left_out["cpu"]:
+            sys.exit(f"TEXTSSL_INSTALL=runtime needs the CPU kernel, but {left_out['cpu']}.")
         self.kernels = [kind for kind, reason in left_out.items() if reason is None]
         self.extensions = [module for module in self.extensions if module.name.rsplit("_")[-1] in self.kernels]
         super().run()
@@ -233,6 +250,7 @@ class CMakeBuild(build_ext):
             "Python_EXECUTABLE": sys.executable,
             "pybind11_DIR": pybind11.get_cmake_dir(),
             "TEXTSSL_CUDA": "ON" if nvcc else "OFF",
+            "TEXTSSL_OPENMP": "OFF" if is_runtime() else "ON",  # a slim image has no libgomp
         }
         if nvcc:
             options["CMAKE_CUDA_COMPILER"] = nvcc

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from .errors import UnavailableError
 
-FULL_ONLY = ("torch", "transformers", "sklearn", "scipy", "nltk", "markupsafe")
+FULL_ONLY = ("torch", "transformers", "sklearn", "scipy", "nltk")
 GET_FULL = "run `pip install .` in the source folder, without TEXTSSL_INSTALL=runtime"
 
 

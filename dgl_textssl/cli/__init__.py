@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from .. import __version__
+from .._install import needing_full
 from ..errors import TextSSLError
 from .common.flags import OnceOnly, check_flags
 from .common.terminal import say
@@ -103,7 +104,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("ignore", SyntaxWarning)  # from DGL's source, if it was installed uncompiled
             args = _parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
             check_flags(args)
-            status = import_module(f"{__name__}.{args.command}").run(args)
+            with needing_full(args.command):
+                status = import_module(f"{__name__}.{args.command}").run(args)
             sys.stdout.flush()
             return status or 0
     except SystemExit as stop:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from importlib import import_module, metadata
 from typing import Any, NamedTuple
 
-from .. import __version__, _dgl
+from .. import __version__, _dgl, _install, _native
 from .._cache import cache_folder
 from .common.terminal import printable
 
@@ -35,7 +35,7 @@ class _Finding(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "The exit status is 1 if something that training needs is missing, or if a kernel fails its self-check. "
+        "The exit status is 1 if something that this install needs is missing, or if a kernel fails its self-check. "
         "A kernel that was not built is no failure."
     )
 
@@ -215,7 +215,11 @@ def _findings() -> Iterator[_Finding]:
     yield _Finding("dgl_textssl", __version__)
     yield _Finding("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     torch, failure = _try_import("torch")
-    if torch is None:
+    if _install.is_runtime():
+        yield _Finding("install", f"runtime, which predicts on a CPU. To train or explain, {_install.GET_FULL}.")
+        kernel = _native.load("cpu")
+        yield _Finding("cpu kernel", kernel, fatal=True) if isinstance(kernel, str) else _Finding("cpu kernel", "fused")
+    elif torch is None:
         yield _Finding("torch", f"{failure}. Run: pip install --force-reinstall torch", fatal=True)
         yield _Finding("dgl", f"{_version('dgl') or 'not installed'}; not tried, as it needs torch", fatal=True)
     else:

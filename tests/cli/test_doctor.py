@@ -40,6 +40,16 @@ def test_without_dgl(monkeypatch, capsys):
     assert "cpu kernel" in found
 
 
+def test_a_runtime_install_is_content_without_torch(monkeypatch, capsys):
+    monkeypatch.setattr(doctor.metadata, "requires", lambda name: ["numpy>=1.26"])
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert main(["doctor"]) == 0
+    found = findings(capsys.readouterr().out)
+    assert found["install"].startswith("runtime") and "torch" not in found
+    monkeypatch.setattr(doctor._native, "load", lambda kind: "it does not load")
+    assert main(["doctor"]) == 1
+
+
 def test_without_torch_or_numpy():
     code = "import sys; sys.modules.update(torch=None, numpy=None); from dgl_textssl.cli import main"
     code += "; sys.exit(main(['doctor']))"
