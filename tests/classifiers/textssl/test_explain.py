@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from dgl_textssl import TextSSLClassifier, load
 from dgl_textssl.classifiers.common.report import _outcomes
 from dgl_textssl.errors import InputError, LimitError
-from dgl_textssl.nn.joint import JointConv
+from dgl_textssl.graphs.arrays import owners
 from tests.classifiers.corpora import FILLER, QUICK, TOPICS, corpus, multilabel_corpus
 
 TEXT = "The oil price rose, and oil fell. Of the. A report said wheat rose today! The refinery fell this week."
@@ -135,23 +135,22 @@ def test_a_dropped_word_counts_only_in_the_linear_part():
 
 
 def test_the_graph_has_the_very_edges_of_the_prediction(classifier):
-    seen = []
-    convs = [module for module in classifier.predictor_.network.modules() if isinstance(module, JointConv)][1:]
-    hooks = [conv.register_forward_pre_hook(lambda _, args: seen.append(args[0])) for conv in convs]
-    classifier.predict_proba([TEXT, "Another text. Of corn."])
-    for hook in hooks:
-        hook.remove()
+    predictor = classifier.predictor_
+    samples = predictor.samples([TEXT, "Another text. Of corn."])
+    corpus, inputs = predictor.graphs(samples, predictor.tokens(samples))
+    choices = predictor.forward(corpus, predictor.forward.project(inputs), 0, 2).choices
     explanation = classifier.explain(TEXT)
     graph, data = explanation.graph, explanation.data
 
     def pairs(src, dst):
         return {(u, v) for u, v in zip(src.tolist(), dst.tolist(), strict=True) if v < graph.num_nodes()}
 
-    for layer, structure in enumerate(seen, 1):
-        so_far = graph.edges["inter"].data["layer"] <= layer
-        assert pairs(*(end[so_far] for end in graph.edges(etype="inter"))) == pairs(*structure.learned[:2]) != set()
-    assert len(seen) == data["layers"] == 2
-    assert pairs(*graph.edges(etype="intra")) == pairs(*seen[0].static[:2])
+    for layer, choice in enumerate(choices, 1):
+        added = graph.edges["inter"].data["layer"] == layer
+        expected = pairs(choice.indices, owners(choice.indptr))
+        assert pairs(*(end[added] for end in graph.edges(etype="inter"))) == expected != set()
+    assert len(choices) == data["layers"] == 2
+    assert pairs(*graph.edges(etype="intra")) == pairs(*corpus.batch(np.arange(2))[0].static[:2])
     assert [edge["score"] for edge in data["edges"]] == graph.edges["inter"].data["score"].tolist()
     assert all(0 < edge["score"] <= 1 for edge in data["edges"])
     assert [graph.words[i] for i in graph.ndata["word"]] == [node["word"] for node in data["nodes"]]
