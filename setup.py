@@ -80,7 +80,7 @@ def dgl_requirements() -> list[str]:
         "dgl>=1.1.3,!=2.0.0,!=2.1.0,!=2.2.0,!=2.2.1; sys_platform == 'linux' and python_version < '3.12'",
         "dgl>=2.1.0,!=2.2.0,!=2.2.1; sys_platform == 'linux' and python_version == '3.12'",
         "dgl>=2.1.0,!=2.2.1; sys_platform == 'darwin' and python_version < '3.13'",
-        "dgl>=2.1.0; sys_platform == 'win32' and python_version < '3.13'",
+        "dgl>=2.2.1; sys_platform == 'win32' and python_version < '3.13'",
         "pandas; python_version == '3.12' or (sys_platform != 'linux' and python_version < '3.12')",
     ]
 

@@ -97,6 +97,7 @@ def test_the_newest_allowed_dgl_has_a_wheel_and_imports(setup, install, system, 
     pins = fresh_pins(setup, system, python)
     assert list(pins["dgl"].filter(["0.1.3", "1.1.3", "2.0.0", "2.1.0", "2.2.0", "2.2.1"]))[-1] == chosen
     assert "2.3.0" in pins["dgl"] and "2.4.0+cu124" in pins["dgl"]
+    assert system != "win32" or "2.1.0" not in pins["dgl"]  # it has no wheel there, and uv likes one version for all
     assert ("pandas" in pins) == (chosen != "1.1.3") and "5.27.1" in pins["transformers"]
 
 
