@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, file_download, hf_hub_download, hf_hub_url, utils
 
 from dgl_textssl.errors import UnavailableError
 from dgl_textssl.text import Encoder, open_vectors, restore_vectors
@@ -64,9 +64,10 @@ def hub(tiny_bert, tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         endpoint = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-        )
+        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        for module in constants, file_download:  # older clients keep a copy in the second
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        assert hf_hub_url("lab/tiny", "config.json").startswith(endpoint), "the client would ask the real hub"
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
@@ -119,9 +120,12 @@ def test_a_model_that_was_cached_without_its_pooling_gets_it_once(hub, monkeypat
     hub.files["lab/tiny", "1_Pooling/config.json"] = b'{"pooling_mode_cls_token": true}'
     for name in ("config.json", "tokenizer.json", "model.safetensors"):
         hf_hub_download("lab/tiny", name)
+    reconnect = getattr(utils, "reset_sessions", lambda: None)  # an older client's session remembers being online
     with monkeypatch.context() as offline, pytest.warns(UserWarning, match="lacks sentence-transformers' settings"):
         offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        reconnect()
         assert list(Encoder("lab/tiny").pooling.modes) == ["mean"]
+    reconnect()
     assert Encoder("lab/tiny").pooling.modes == ["cls"]
     hub.requests.clear()
     assert Encoder("lab/tiny").pooling.modes == ["cls"] and hub.requests == []
