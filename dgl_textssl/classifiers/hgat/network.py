@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from ..._tensors import to_device
 from ...nn.hgat import HGATConv, weighted_sums
 from ...nn.hgat_edges import Neighbourhoods
 from ...ops.dropout import dropout
+from ..common.settings import Settings
 from .graph import Features
 
 ATTENTIONS = {"dual": (True, True), "type": (True, False), "node": (False, True), "none": (False, False)}
@@ -55,11 +56,11 @@ def receptive_layers(edges: Neighbourhoods, targets: Tensor, depth: int) -> tupl
 class HGAT(nn.Module):
     """The first node type is the documents'."""
 
-    def __init__(self, in_feats: Mapping[str, int], classes: int, settings: Mapping[str, Any]) -> None:
+    def __init__(self, in_feats: Mapping[str, int], classes: int, settings: Settings) -> None:
         super().__init__()
-        self.dropout, self.residual, mix = settings["dropout"], settings["residual"], settings["attention_mix"]
-        by_type, by_node = ATTENTIONS[settings["attention"]]
-        widths = [settings["hidden"]] * (settings["layers"] - 1) + [classes]
+        self.dropout, self.residual, mix = settings.dropout, settings.residual, settings.attention_mix
+        by_type, by_node = ATTENTIONS[settings.attention]
+        widths = [settings.hidden] * (settings.layers - 1) + [classes]
         inputs = [in_feats, *(dict.fromkeys(in_feats, width) for width in widths[:-1])]
         self.convs = [
             HGATConv(sizes, width, type_attention=by_type, node_attention=by_node, mix=mix, activation=None)

@@ -16,6 +16,7 @@ from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, Tokenizer, restore_encoder
 from ...text.transformer import unit_length
 from ..common.samples import Sample, cells_of, texts_of
+from ..common.settings import Settings
 from ..common.storage import Arrays, nested, under
 from ..common.tfidf import tf_idf
 from .entities import Entities, incidence, sentences_of
@@ -83,7 +84,7 @@ class Reader:
     ``pool`` has the vectors of the texts that it may be linked to, and ``pool_words`` their strongest words.
     """
 
-    settings: Mapping[str, Any]
+    settings: Settings
     tokenizer: Tokenizer
     vocabulary: Vocabulary
     entities: Entities
@@ -124,7 +125,7 @@ class Reader:
         # As one edge among dozens, a category would be learned more slowly than the labelled texts are memorised.
         cells = [links[column_type(column)] for column in self.categories]
         own = Csr.beside([self.vocabulary.tf_idf(counts), *(replace(x, data=CELL_WEIGHT * x.data) for x in cells)])
-        return Features.of(own, None if self.settings["encoder"] == "none" else vectors)
+        return Features.of(own, None if self.settings.encoder == "none" else vectors)
 
     @cached_property
     def _category_numbers(self) -> dict[str, dict[str, int]]:
@@ -132,8 +133,8 @@ class Reader:
 
     def links(self, samples: Sequence[Sample], tokens: Tokens, counts: Csr, vectors: np.ndarray) -> Links:
         links = {
-            DOCUMENT: nearest(vectors, self._wide_pool, self.settings["neighbours"]),
-            TOPIC: top_topics(self.vocabulary.content(counts), self.topics, self.settings["top_topics"]),
+            DOCUMENT: nearest(vectors, self._wide_pool, self.settings.neighbours),
+            TOPIC: top_topics(self.vocabulary.content(counts), self.topics, self.settings.top_topics),
             ENTITY: self.entities.link(texts_of(samples), sentences_of(tokens)),
         }
         for column, numbers in self._category_numbers.items():
@@ -172,7 +173,7 @@ class Reader:
 
     @classmethod
     def restore(
-        cls, state: Mapping[str, Any], arrays: Arrays, settings: Mapping[str, Any], tokenizer: Tokenizer, device: str
+        cls, state: Mapping[str, Any], arrays: Arrays, settings: Settings, tokenizer: Tokenizer, device: str
     ) -> Reader:
         return cls(
             settings,

@@ -114,9 +114,7 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
     logits, empty = calibration.logits(parts)[0], calibration.logits(predictor.logits([predictor.blank]))[0]
     directions = np.stack([_direction(empty, logits, number, predictor.classes.multilabel) for number in explained])
 
-    node = token_nodes(
-        tokens, np.isin(tokens.ids, documents.corpus.word), predictor.settings["graph"] != "cooccurrence"
-    )
+    node = token_nodes(tokens, np.isin(tokens.ids, documents.corpus.word), predictor.settings.graph != "cooccurrence")
     inside = node[node >= 0]
     shares = {"graph": np.zeros((len(node), len(explained)))}
     if len(inside):

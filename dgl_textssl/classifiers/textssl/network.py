@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from ...nn.structure import Choice, Structure
 from ...ops.dropout import dropout
 from ...ops.embedding import embed
 from ...ops.readout import readout
+from ..common.settings import Settings
 from .forward import INPUT_LENGTH
 
 POSITIONS = 4  # the first, second and third sentence, and all later ones
@@ -48,12 +49,12 @@ class TextSSL(nn.Module):
     context_scale: Tensor
 
     def __init__(
-        self, in_feats: int, classes: int, settings: Mapping[str, Any], *, vocabulary: int = 0, context_feats: int = 0
+        self, in_feats: int, classes: int, settings: Settings, *, vocabulary: int = 0, context_feats: int = 0
     ) -> None:
         super().__init__()
-        hidden, backend = settings["hidden"], settings["backend"]
-        self.dropout, self.word_dropout = settings["dropout"], settings["word_dropout"]
-        self.residual = settings["residual"]
+        hidden, backend = settings.hidden, settings.backend
+        self.dropout, self.word_dropout = settings.dropout, settings.word_dropout
+        self.residual = settings.residual
         self.backend = backend
         self.project: nn.Module
         if vocabulary:
@@ -64,21 +65,17 @@ class TextSSL(nn.Module):
         self.context = nn.Linear(context_feats, hidden, bias=False) if context_feats else None
         self.register_buffer("context_mean", torch.zeros(context_feats))
         self.register_buffer("context_scale", torch.ones(context_feats))
-        self.position = nn.Parameter(torch.zeros(POSITIONS, hidden)) if settings["positions"] else None
+        self.position = nn.Parameter(torch.zeros(POSITIONS, hidden)) if settings.positions else None
         self.first = JointConv(hidden, hidden, activation=None, backend=backend)
-        selection = {
-            "temperature": settings["temperature"],
-            "threshold": settings["threshold"],
-            "k": settings["k"] or None,
-        }
+        selection: dict[str, Any] = {"temperature": settings.temperature, "threshold": settings.threshold}
         self.layers = nn.ModuleList(
-            SparseStructureLayer(hidden, hidden, activation=None, backend=backend, **selection)
-            for _ in range(settings["layers"] - 1)
+            SparseStructureLayer(hidden, hidden, activation=None, backend=backend, k=settings.k or None, **selection)
+            for _ in range(settings.layers - 1)
         )
-        if settings["graph"] == "random":  # flat scores, so each candidate is as likely as any other
+        if settings.graph == "random":  # flat scores, so each candidate is as likely as any other
             for layer in self._learners():
                 layer.selector.requires_grad_(False).attention.data.zero_()
-        self.gate = nn.Linear(hidden, hidden) if settings["readout"] == "gated" else None
+        self.gate = nn.Linear(hidden, hidden) if settings.readout == "gated" else None
         self.classify = nn.Linear(hidden if self.gate is None else 2 * hidden, classes)
 
     def standardise_context(self, sample: Tensor) -> None:

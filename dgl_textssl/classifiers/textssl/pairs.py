@@ -5,14 +5,13 @@ The corpus holds the two texts of pair i as the documents 2 i and 2 i + 1.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ...nn.structure import Sources, Structure
+from ..common.settings import Settings
 from .network import TextSSL
 
 SUMMARY_SITE = -3  # names the summary's dropout noise; the layers' sites count up from 0
@@ -21,9 +20,9 @@ SUMMARY_SITE = -3  # names the summary's dropout noise; the layers' sites count 
 class PairNetwork(TextSSL):
     """Each word is compared with the message from its matches in the other text, and each text is pooled apart."""
 
-    def __init__(self, in_feats: int, classes: int, settings: Mapping[str, Any], **inputs: int) -> None:
+    def __init__(self, in_feats: int, classes: int, settings: Settings, **inputs: int) -> None:
         super().__init__(in_feats, classes, settings, **inputs)
-        hidden, pooled = settings["hidden"], self.classify.in_features
+        hidden, pooled = settings.hidden, self.classify.in_features
         self.compare = nn.ModuleList(nn.Linear(2 * hidden, hidden, bias=False) for _ in self.layers)
         self.combine = nn.Linear(4 * pooled, 2 * hidden)
         self.classify = nn.Linear(2 * hidden, classes)

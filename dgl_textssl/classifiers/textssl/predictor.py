@@ -20,6 +20,7 @@ from ..common.calibration import Parts
 from ..common.lexicon import Lexicon
 from ..common.predictor import Predictor
 from ..common.samples import Sample, texts_of
+from ..common.settings import Settings
 from ..common.storage import Arrays, nested, under
 from .forward import INPUT_LENGTH, Forward
 from .linear import LinearPath, marked
@@ -29,9 +30,7 @@ if TYPE_CHECKING:
     from .network import TextSSL
 
 
-def build_network(
-    settings: Mapping[str, Any], classes: int, lexicon: Lexicon, encoder: Encoder | None, pairs: bool
-) -> TextSSL:
+def build_network(settings: Settings, classes: int, lexicon: Lexicon, encoder: Encoder | None, pairs: bool) -> TextSSL:
     """An untrained torch network for these inputs."""
     from .network import TextSSL
     from .pairs import PairNetwork
@@ -67,7 +66,7 @@ class TextSSLPredictor(Predictor):
             from . import batches, pairs  # noqa: F401 (here, so that no fork cuts a later import of them short)
 
             # A model that insisted on the kernel in training must still work where there is none.
-            settings = self.settings | {"backend": "torch" if self.settings["backend"] == "torch" else "auto"}
+            settings = self.settings | {"backend": "torch" if self.settings.backend == "torch" else "auto"}
             with torch.random.fork_rng([]), building():
                 network = build_network(settings, len(self.classes), self.lexicon, self.encoder, self.pairs)
                 network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
@@ -75,7 +74,7 @@ class TextSSLPredictor(Predictor):
 
     @cached_property
     def uses_torch(self) -> bool:
-        asked = self.settings["backend"] == "torch" and util.find_spec("torch") is not None
+        asked = self.settings.backend == "torch" and util.find_spec("torch") is not None
         return asked or self.device != "cpu" or cpu_module() is None
 
     def linear_tokens(self, tokens: Tokens) -> Tokens:
@@ -106,8 +105,8 @@ class TextSSLPredictor(Predictor):
                 return np.concatenate(features)
 
             options = {"context": context, "context_feats": encoder.dim}
-        sentences = self.settings["graph"] != "cooccurrence"
-        return pack(tokens, keep, window=self.settings["window"], sentences=sentences, **options), inputs
+        sentences = self.settings.graph != "cooccurrence"
+        return pack(tokens, keep, window=self.settings.window, sentences=sentences, **options), inputs
 
     def documents(self, samples: list[Sample], tokens: Tokens, *options: Any, **named: Any) -> Documents:
         """:meth:`graphs`, as the torch network takes them."""

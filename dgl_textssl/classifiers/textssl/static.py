@@ -1,8 +1,8 @@
 """Training batches that the device gathers from its own copy of the corpus, padded to a few fixed shapes."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from ...ops.batch import gather_batch
 from ...ops.threshold import edge_capacity
 from ...ops.trials import TRIALS
 from ...training.task import Forward
+from ..common.settings import Settings
 from .batches import Documents, documents_of
 from .network import Batch
 
@@ -34,19 +35,19 @@ class Bucket(NamedTuple):
     largest: int
 
 
-def why_not_static(settings: Mapping[str, Any], device: torch.device) -> str | None:
+def why_not_static(settings: Settings, device: torch.device) -> str | None:
     """None if these settings allow a static step on this device."""
-    if settings["finetune"]:
+    if settings.finetune:
         return "a fine-tuned encoder's batches have no fixed shape"
-    if settings["backend"] == "torch":
+    if settings.backend == "torch":
         return "the PyTorch fallback reads sizes back from the device, and backend is 'torch'"
-    if settings["precision"] == "fp16":
+    if settings.precision == "fp16":
         return "fp16 skips steps by itself to scale its loss (bf16 does not)"
     if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
         return "torch's deterministic algorithms are on, and some of them wait for the GPU"
-    if edge_capacity(MAX_NODES, settings["temperature"], settings["threshold"]) > MAX_EDGES_PER_NODE * MAX_NODES:
+    if edge_capacity(MAX_NODES, settings.temperature, settings.threshold) > MAX_EDGES_PER_NODE * MAX_NODES:
         return f"with so low a threshold, a node may gain more than {MAX_EDGES_PER_NODE} edges"
-    unused = "select_edges" if settings["k"] else "select_topk"
+    unused = "select_edges" if settings.k else "select_topk"
     for family in TRIALS:
         if family != unused and isinstance(kernel := backends.checked_kernel(device, family), str):
             return f"it needs the fused kernel, and {kernel}"

@@ -144,7 +144,7 @@ def test_the_commands_remember_both_columns(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("padding", [0, 3])
 def test_choosing_among_the_other_text_equals_choosing_among_the_other_group(padding):
     torch.manual_seed(0)
-    settings = TextSSLClassifier(vectors="none", hidden=8, layers=3, epochs=1).fit(*entailment(9)).settings_
+    settings = TextSSLClassifier(vectors="none", hidden=8, layers=3, epochs=1).fit(*entailment(9)).predictor_.settings
     network, sizes = PairNetwork(8, 2, settings).eval(), torch.tensor([7, 2, 0, 3, 6, 9, 4, 0])
     graph_ptr, first = torch.nn.functional.pad(sizes.cumsum(0), (1, 0)), torch.randn(31 + padding, 8)
     static = Edges(torch.tensor([0, 8]), torch.tensor([1, 7]), torch.ones(2))
