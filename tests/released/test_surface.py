@@ -8,6 +8,7 @@ import pytest
 
 import dgl_textssl
 from dgl_textssl import errors, ops
+from dgl_textssl.text.words import TEXT_VERSION
 from tests.released.layers import LAYERS
 from tests.released.release import FIXTURES, SECOND_RELEASE, recorded
 from tests.released.surface import arguments, parameters
@@ -44,6 +45,9 @@ def test_an_error_is_caught_by_what_caught_it(name, old):
 
 @each("signatures")
 def test_a_call_keeps_its_parameters(name, old):
+    if name in ("dgl_textssl.text:Tokenizer", "dgl_textssl.text:Encoder"):
+        # Their default is the newest rules, which correct wrong results. A saved model passes its own version.
+        old = [[key, kind, repr(TEXT_VERSION) if key == "version" else default] for key, kind, default in old]
     new = parameters(pkgutil.resolve_name(name))
     assert [parameter for parameter in new if parameter in old] == old
     positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
