@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError, LimitError
 from dgl_textssl.ops import knn, knn_graph, select_edges, select_topk
+from dgl_textssl.ops.topk import neighbours
 
 SQUARE = torch.tensor([[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0]])
 
@@ -55,6 +56,14 @@ def test_clusters_far_from_the_origin_and_from_each_other(cosine, dtype):
     found = knn_graph(x, 5, cosine=cosine)[0].view(-1, 5, 1)
     wanted = dense(x, x, 5, batch, batch, cosine, loop=False)[1].view(-1, 1, 5)
     assert (found == wanted).any(2).float().mean() >= (0.995 if cosine else 1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_large_search_that_no_kernel_takes_warns(monkeypatch):
+    monkeypatch.setattr(neighbours, "SLOW_FROM", 16)
+    knn_graph(SQUARE, 100)
+    with pytest.warns(RuntimeWarning, match="faster among float32"):
+        knn_graph(SQUARE.double(), 1)
 
 
 def test_equal_points_get_k_neighbours_and_no_loop():

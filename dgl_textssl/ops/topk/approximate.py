@@ -54,9 +54,9 @@ def forward(batch: Batch, settings: Settings, exact: Exact) -> TopK:
             top.index[rows][queries] = index.where(index < 0, index + keys.start)
             top.score[rows][queries], top.weight[rows][queries] = score, weight
     # Left are small graphs, and nodes with too few candidates in their cell, such as one that holds only their group.
-    rows = (top.index[:, -1] < 0).nonzero()[:, 0]
-    if len(rows):
-        top.index[rows], top.score[rows], top.weight[rows] = exact(_some_queries(batch, rows), settings)
+    left = (top.index[:, -1] < 0).nonzero()[:, 0]
+    if len(left):
+        top.index[left], top.score[left], top.weight[left] = exact(_some_queries(batch, left), settings)
     return top
 
 

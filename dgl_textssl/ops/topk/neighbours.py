@@ -1,5 +1,6 @@
 """Nearest neighbours as an ``edge_index``, with the arguments and results of PyG's functions of the same names."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor
 from ...errors import InputError
 from .. import operators
 from ..arguments import as_ids, read_count, read_integers, read_search
-from .problem import check_entries
+from .problem import MAX_FUSED_K, check_entries
 from .select import read_features, select_nearest
+
+SLOW_FROM = 10**8  # pairs, which take the fallback seconds
 
 
 def knn_graph(
@@ -110,7 +113,11 @@ def _knn_op(
     check_entries("x", x)
     check_entries("y", y)
     x_ptr, y_ptr = _offsets(x, y, batch_x, batch_y)
-    k = min(k, max([1, *x_ptr.diff().tolist()]))
+    largest = max([1, *x_ptr.diff().tolist()])
+    k = min(k, largest)
+    if (x.dtype == torch.float64 or k > MAX_FUSED_K) and len(y) * largest >= SLOW_FROM:
+        message = f"Neighbours are found many times faster among float32 points, with k up to {MAX_FUSED_K}."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     index = select_nearest(y, x, y_ptr, k, key_ptr=x_ptr if loop else None, cosine=cosine, search=search).index
     if (index[:, -1] >= 0).all():
         return torch.arange(len(y), device=y.device)[:, None].expand(-1, k).flatten().contiguous(), index.flatten()

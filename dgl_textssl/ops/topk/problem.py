@@ -83,7 +83,7 @@ def check_values(batch: Batch) -> None:
 def check_entries(name: str, values: Tensor) -> None:
     if not values.numel() or all(abs(float(end)) <= MAX_VALUE for end in values.detach().aminmax()):
         return
-    node, column = (~(values.double().abs() <= MAX_VALUE)).nonzero()[0].tolist()
+    node, column = (~(values.abs() <= MAX_VALUE)).nonzero()[0].tolist()
     raise InputError(
         f"{name}[{node}, {column}] is {float(values[node, column].detach()):g}, but entries must be finite and "
         f"within ±{MAX_VALUE:g}. Check the features for NaN; if training diverged, lower the learning rate."
