@@ -8,6 +8,8 @@ import dgl_textssl  # noqa: F401  (on Python 3.12 it must come before dgl)
 COMMANDS = {
     "op": ("bench.op.run", "the fused kernel against its fallback and its rivals"),
     "topk": ("bench.topk", "select_topk against matmul and topk, DGL's nearest neighbours and FAISS"),
+    "knn": ("bench.topk_knn", "knn_graph and knn against torch_cluster, k-d trees, FAISS and matmul and topk"),
+    "approximate": ("bench.topk_approximate", "approximate search against the exact one and FAISS, to a million nodes"),
     "step": ("bench.step.run", "a training step against stock DGL and padded PyTorch, and an epoch"),
     "job": ("bench.job", "a whole training run, prediction, and growth with the corpus"),
     "predict": ("bench.predict", "prediction beside the SVM, fastText and model2vec; start-up; text to graphs"),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from . import job, measure, predict, records, topk
+from . import job, measure, predict, records, topk, topk_approximate, topk_knn
 from .op import report as op_report
 from .op import run as op
 from .op.workloads import REAL
@@ -29,6 +29,8 @@ def _op_table(record: dict[str, Any]) -> str:
 TABLES: dict[str, Callable[[dict[str, Any]], str]] = {
     "op": _op_table,
     "topk": topk.tables,
+    "knn": topk_knn.table,
+    "approximate": topk_approximate.table,
     "step": step_report.table,
     "predict": predict.table,
     "run": job.run_table,
@@ -78,6 +80,10 @@ def main(arguments: list[str]) -> None:
             op.main(["--passes", "both", "--json", str(records.default_path("op", device)), "--workloads", *workloads])
         elif name == "topk":
             topk.main([])
+        elif name == "knn":
+            topk_knn.main([])
+        elif name == "approximate":
+            topk_approximate.main([])
         elif name == "predict":
             predict.main([])
         elif name == "step":

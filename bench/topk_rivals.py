@@ -12,6 +12,8 @@ from torch import Tensor
 
 from dgl_textssl.errors import UnavailableError
 
+from .topk_knn_rivals import load_faiss
+
 Rival = Callable[[Tensor, int], Tensor]
 
 PAIRS = {"cpu": 2**22, "cuda": 2**27}  # in one block; on a CPU, 2^20 to 2^23 are about as fast and fewer are slower
@@ -57,11 +59,7 @@ def dgl_knn(feat: Tensor, k: int) -> Tensor:
 def faiss_knn(feat: Tensor, k: int) -> Tensor:
     if feat.is_cuda:
         raise UnavailableError("faiss-cpu does not run on a GPU")
-    try:
-        import faiss
-    except ImportError as error:
-        raise UnavailableError("FAISS is missing: pip install faiss-cpu") from error
-    faiss.omp_set_num_threads(torch.get_num_threads())
+    faiss = load_faiss()
     found = [faiss.knn(graph, graph, k + 1, faiss.METRIC_INNER_PRODUCT)[1] for graph in feat.numpy()]
     return _through_batch(torch.stack([torch.from_numpy(each) for each in found])[..., 1:])
 

@@ -1,4 +1,4 @@
-"""`python -m bench topk` on a tiny batch."""
+"""`python -m bench topk`, `knn` and `approximate` on tiny batches."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from bench import topk, topk_rivals
+from bench import measure, topk, topk_approximate, topk_knn, topk_rivals
 
 
 def test_a_run_checks_times_and_records_and_skips_a_missing_faiss(tmp_path, capsys, monkeypatch):
@@ -27,3 +27,28 @@ def test_wrong_neighbours_or_gradients_stop_the_run():
         topk.check("It", feat, index.flip(1), None)
     with pytest.raises(SystemExit, match="wrong gradient"):
         topk.check("It", feat, index, 1.1 * gradient)
+
+
+def test_the_rivals_of_knn_agree_with_float64_and_a_missing_one_is_skipped(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_cluster", None)
+    monkeypatch.setattr(measure, "CALLS", 1)
+    record = {"tasks": {title: topk_knn.trial(task, able, 0) for title, (task, able) in topk_knn.tasks(40).items()}}
+    assert "torch_cluster is skipped" in topk_knn.table(record) and topk_knn.table(record).count("x |") == 5
+    task, _ = next(iter(topk_knn.tasks(40).values()))
+    with pytest.raises(SystemExit, match="wrong neighbours"):
+        topk_knn.check("It", task, topk_knn.ours(task)[:, [0] * task.k])
+
+
+def test_recall_counts_each_true_neighbour_once_and_never_the_node():
+    truth = topk_approximate.Truth(topk_approximate.clusters(1000))
+    index = (truth.feat[truth.rows] @ truth.feat.T).topk(12).indices
+    assert truth.recall(index[:, :9]) == 1
+    assert truth.recall(index[:, [0, 1, 1, 2, 3, 4, 10, 11]]) == 0.5
+
+
+def test_an_approximate_run_without_faiss(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    monkeypatch.setattr(measure, "CALLS", 1)
+    topk_approximate.main(["--data", "clusters", "--nodes", "1000"])
+    printed = capsys.readouterr().out
+    assert "| 100.0% |" in printed and "pip install faiss-cpu" in printed
