@@ -1,6 +1,7 @@
 """`python -m bench approximate`: the recall and time of the approximate search, beside the exact one and FAISS."""
 
 import argparse
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -22,7 +23,7 @@ from .tables import figure, markdown, times
 from .topk_knn_rivals import load_faiss
 
 WIDTH, K = 64, 8
-CORPORA = ("tagmynews", "banking77", "ohsumed-titles", "snippets")
+CORPORA = ("tagmynews", "snippets", "mr", "banking77")
 CHECKED = 2000  # nodes whose exact neighbours measure the recall
 EXACT_UP_TO = 100_000  # nodes; beyond, the exact search and the building of an HNSW graph take minutes
 CPU = torch.device("cpu")
@@ -185,7 +186,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench approximate", description=__doc__)
     parser.add_argument("--data", nargs="+", choices=DATA, default=list(DATA), help="texts need the corpora and MiniLM")
     parser.add_argument("--nodes", type=int, help="default: 60,000 texts and 1,000,000 clustered points")
-    parser.add_argument("--json", type=Path, help="default, for a full run: bench/results/approximate.json")
+    parser.add_argument("--json", type=Path, help="default, without --nodes: bench/results/approximate.json")
     options = parser.parse_args(arguments)
     if options.nodes is not None and options.nodes < 1000:
         parser.error("--nodes must be at least 1,000")
@@ -195,6 +196,10 @@ def main(arguments: list[str]) -> None:
         make, nodes = DATA[name]
         feat = make(options.nodes or nodes)
         record["data"][name] = {"layer": layer_step(feat), **searches(feat)}
-    if options.json or (options.data == list(DATA) and options.nodes is None):
-        records.write(options.json or records.default_path("approximate", CPU), record)
+    if options.json or options.nodes is None:
+        path = options.json or records.default_path("approximate", CPU)
+        earlier = json.loads(path.read_text()) if path.exists() else {}
+        if all(earlier.get(field) == record[field] for field in ("code", "hardware")):  # the other data's row stays
+            record["data"] = {**earlier["data"], **record["data"]}
+        records.write(path, record)
     print(record["hardware"], table(record), sep="\n\n")

@@ -200,14 +200,15 @@ struct Descent {
   void offer_leaf(int32_t from, int32_t to) const {
     Floats scores[1][kStripe];
     multiply<1, true>(queries, piece.tree->key + from * call.width, call.width, to - from, scores);
+    const Floats floor = rows.value[call.k - 1];
+    const Ints floor_column = rows.column[call.k - 1];
     Queue queue;
     int queued = 0;
     for (int32_t at = from; at < to; ++at) {
       const int32_t column = queue.column[queued] = piece.tree->column[at];
       const Floats score = rows.label != piece.key_label[column] ? scores[0][at - from] : splat(kNone);
       queue.score[queued] = score;
-      const Ints wanted = beats<false>(score, Ints{} + column, rows.value[call.k - 1], rows.column[call.k - 1]);
-      queued += lanes_unequal(wanted, Ints{}) != 0;
+      queued += lanes_unequal(beats<false>(score, Ints{} + column, floor, floor_column), Ints{}) != 0;
     }
     insert_all<false>(queue, queued, piece.adjacency, offset, call.k, rows);
   }

@@ -58,8 +58,8 @@ def knn_graph(
         raise InputError(f"flow must be 'source_to_target' or 'target_to_source', not {flow!r}.")
     x, _ = read_features(x=_as_matrix(x), y=_as_matrix(x))
     batch = _read_batch("batch", batch, x)
-    ends = _neighbours(x, x, k, batch, batch, cosine, loop, search)
-    return torch.stack(ends[::-1] if flow == "source_to_target" else ends)
+    settings = *_settings(k, cosine, search), bool(loop), flow == "source_to_target"
+    return torch.ops.dgl_textssl.knn(x.detach(), x.detach(), batch, batch, *settings)
 
 
 def knn(
@@ -86,7 +86,7 @@ def knn(
     """
     x, y = read_features(x=_as_matrix(x), y=_as_matrix(y))
     batches = _read_batch("batch_x", batch_x, x), _read_batch("batch_y", batch_y, y)
-    return torch.stack(_neighbours(x, y, k, *batches, cosine, True, search))
+    return torch.ops.dgl_textssl.knn(x.detach(), y.detach(), *batches, *_settings(k, cosine, search), True, False)
 
 
 def _as_matrix(points: Any) -> Any:
@@ -99,17 +99,13 @@ def _read_batch(name: str, batch: Any, points: Tensor) -> Tensor | None:
     return batch
 
 
-def _neighbours(
-    x: Tensor, y: Tensor, k: int, batch_x: Tensor | None, batch_y: Tensor | None, cosine: bool, loop: bool, search: str
-) -> tuple[Tensor, Tensor]:
-    settings = read_count("k", k, "neighbours", 1), bool(cosine), bool(loop), read_search(search)
-    return torch.ops.dgl_textssl.knn(x.detach(), y.detach(), batch_x, batch_y, *settings)
+def _settings(k: Any, cosine: Any, search: str) -> tuple[int, bool, str]:
+    return read_count("k", k, "neighbours", 1), bool(cosine), read_search(search)
 
 
-def _knn_op(
-    x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, k: int, cosine: bool, loop: bool, search: str
-) -> tuple[Tensor, Tensor]:
-    """Each edge's row of y and row of x. All that reads values is in here, out of a compiler's sight."""
+def _knn_op(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, *settings: Any) -> Tensor:
+    """All that reads values is in here, out of a compiler's sight."""
+    k, cosine, search, loop, x_first = settings
     check_entries("x", x)
     check_entries("y", y)
     x_ptr, y_ptr = _offsets(x, y, batch_x, batch_y)
@@ -119,10 +115,9 @@ def _knn_op(
         message = f"Neighbours are found many times faster among float32 points, with k up to {MAX_FUSED_K}."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     index = select_nearest(y, x, y_ptr, k, key_ptr=x_ptr if loop else None, cosine=cosine, search=search).index
-    if (index[:, -1] >= 0).all():
-        return torch.arange(len(y), device=y.device)[:, None].expand(-1, k).flatten().contiguous(), index.flatten()
-    rows, places = (index >= 0).nonzero(as_tuple=True)
-    return rows.contiguous(), index[rows, places]
+    rows = torch.arange(len(y), device=y.device)[:, None].expand(-1, k)
+    edges = torch.stack([index, rows] if x_first else [rows, index]).flatten(1)
+    return edges if (index[:, -1] >= 0).all() else edges[:, index.flatten() >= 0].contiguous()
 
 
 def _offsets(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None) -> list[Tensor]:
@@ -140,10 +135,11 @@ def _offsets(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | Non
     return [torch.nn.functional.pad(torch.searchsorted(batch, graphs, right=True), (1, 0)) for batch in batches]
 
 
-def _knn_op_shapes(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    edges = torch.library.get_ctx().new_dynamic_size()
-    return x.new_empty(edges, dtype=torch.int64), x.new_empty(edges, dtype=torch.int64)
+def _knn_op_shapes(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(2, torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-_ARGUMENTS = "Tensor x, Tensor y, Tensor? batch_x, Tensor? batch_y, SymInt k, bool cosine, bool loop, str search"
-operators.define(f"knn({_ARGUMENTS}) -> (Tensor, Tensor)", _knn_op, _knn_op_shapes)
+_SETTINGS = "SymInt k, bool cosine, str search, bool loop, bool x_first"
+operators.define(
+    f"knn(Tensor x, Tensor y, Tensor? batch_x, Tensor? batch_y, {_SETTINGS}) -> Tensor", _knn_op, _knn_op_shapes
+)
