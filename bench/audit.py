@@ -1,17 +1,21 @@
-"""How many randomly changed labels `audit` finds, beside cleanlab."""
+"""How many randomly changed labels `audit` finds, beside cleanlab, and how well it estimates their number."""
 
 import argparse
 import time
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
+from scipy.special import log_softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from dgl_textssl import TextSSLClassifier, audit
+from dgl_textssl.classifiers.audit import estimate_wrong
 from dgl_textssl.classifiers.common.calibration import calibrate
 from dgl_textssl.classifiers.common.fitting import cross_validate
 from dgl_textssl.data import read_corpus
@@ -21,6 +25,7 @@ from .runs import Ledger
 from .tables import percent, print_table
 
 CHANGED, REVIEWED = 0.05, 0.075
+RATES = (0.0, CHANGED, 0.2)
 RANKINGS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
 ROWS = {
     "audit": "`audit`",
@@ -29,17 +34,66 @@ ROWS = {
 }
 
 
+def _sample(data: str, seed: int, size: int) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Texts, the numbers of their classes, and those with a share changed."""
+    corpus, rng = read_corpus(data), np.random.default_rng(seed)
+    rows = rng.permutation(len(corpus.texts))[:size]
+    true = np.unique(np.array(corpus.labels)[rows], return_inverse=True)[1]
+    return [corpus.texts[i] for i in rows], true, _changed(true, CHANGED, rng)
+
+
+def _changed(true: np.ndarray, rate: float, rng: np.random.Generator) -> np.ndarray:
+    labels, classes = true.copy(), true.max() + 1
+    rows = rng.permutation(len(labels))[: round(rate * len(labels))]
+    labels[rows] = (labels[rows] + rng.integers(1, classes, len(rows))) % classes
+    return labels
+
+
+def _audit(texts: list[str], labels: np.ndarray, classifier: TextSSLClassifier) -> tuple[list[Any], Any, Any]:
+    """The findings, and the held-out logits and prior weights of the model's parts."""
+    kept: list[Any] = []
+    with mock.patch(f"{audit.__module__}.cross_validate", lambda *run: kept.append(cross_validate(*run)) or kept[0]):
+        findings = audit(texts, labels, classifier)
+    return findings, *kept[0][:2]
+
+
+def _estimates(data: str, seed: int, size: int) -> dict[str, float]:
+    """One audit serves every rate: the other rates change the labels that its held-out logits are judged against."""
+    texts, true, audited = _sample(data, seed, size)
+    _, parts, priors = _audit(texts, audited, TextSSLClassifier(random_state=seed))
+    figures = {}
+    for rate in RATES:
+        labels = audited if rate == CHANGED else _changed(true, rate, np.random.default_rng(seed + 1))
+        logits = calibrate(parts, priors, labels).logits(parts)
+        estimate, changed = estimate_wrong(logits, labels), labels != true
+        order = log_softmax(logits, axis=1)[np.arange(len(labels)), labels].argsort()
+        counts = {
+            "changed": changed,
+            "disputed": logits.argmax(1) != labels,
+            "found": changed[order[: estimate["stop"]]],
+        }
+        estimate |= {name: int(rows.sum()) for name, rows in counts.items()}
+        figures |= {f"{name} {rate}": float(count) for name, count in estimate.items()}
+    return figures
+
+
+def _show_estimates(ledger: Ledger, corpora: Sequence[str], size: int, seeds: int) -> None:
+    rows = [["Corpus", "Changed", "Disputed", "Estimate (90% range)", "Stop after", "Changed labels up to there"]]
+    cells = "{changed:.0f}", "{disputed:.0f}", "{wrong:.0f} ({low:.0f} to {high:.0f})", "{stop:.0f}", "{found:.0f}"
+    for data, seed in product(corpora, range(seeds)):
+        key = {"data": Path(data).name, "texts": size, "seed": seed, "estimate": True}
+        figures = ledger.recorded(key, _estimates, data, seed, size)
+        for rate in RATES if figures else ():
+            own = {name.split()[0]: value for name, value in figures.items() if name.endswith(f" {rate}")}
+            rows.append([data, *(cell.format(**own) for cell in cells)])
+    print_table(rows)
+
+
 def _figures(data: str, seed: int, size: int) -> dict[str, float]:
     from cleanlab.rank import get_label_quality_scores
 
-    corpus, rng = read_corpus(data), np.random.default_rng(seed)
-    rows = rng.permutation(len(corpus.texts))[:size]
-    texts, (classes, labels) = (
-        [corpus.texts[i] for i in rows],
-        np.unique(np.array(corpus.labels)[rows], return_inverse=True),
-    )
-    changed = rng.permutation(len(labels))[: round(CHANGED * len(labels))]
-    labels[changed] = (labels[changed] + rng.integers(1, len(classes), len(changed))) % len(classes)
+    texts, true, labels = _sample(data, seed, size)
+    changed = np.flatnonzero(labels != true)
 
     def found(order: Sequence[int] | np.ndarray) -> float:
         return float(np.isin(changed, order[: round(REVIEWED * len(labels))]).mean())
@@ -47,17 +101,15 @@ def _figures(data: str, seed: int, size: int) -> dict[str, float]:
     def cleanlab(probabilities: np.ndarray) -> float:
         return max(found(get_label_quality_scores(labels, probabilities, method=name).argsort()) for name in RANKINGS)
 
-    classifier, kept = TextSSLClassifier(random_state=seed), []
+    classifier = TextSSLClassifier(random_state=seed)
     start = time.process_time()
-    with mock.patch(f"{audit.__module__}.cross_validate", lambda *run: kept.append(cross_validate(*run)) or kept[0]):
-        findings = audit(texts, labels, classifier)
+    findings, parts, priors = _audit(texts, labels, classifier)
     middle = time.process_time()
     classifier.fit(texts, labels)
     figures = {
         "audit": found([each.row for each in findings]),
         "trainings": (middle - start) / (time.process_time() - middle),
     }
-    parts, priors, _ = kept[0]
     features = TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform(texts)
     folds = StratifiedKFold(5, shuffle=True, random_state=seed)
     linear = cross_val_predict(LogisticRegression(C=10), features, labels, cv=folds, method="predict_proba")
@@ -73,10 +125,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--data", nargs="+", default=["agnews", "r8"], help="benchmarks' names, or files")
     add("--texts", type=int, default=6000, help="the most to draw from each")
     add("--seeds", type=int, default=1)
+    add("--estimate", action="store_true", help="check the estimate of the number of wrong labels instead")
     add("--results", type=Path, default=records.RESULTS / "audit.jsonl")
     add("--show", action="store_true", help="train nothing; show the runs that are recorded")
     args = parser.parse_args(argv)
     ledger, columns = Ledger(args.results, not args.show), []
+    if args.estimate:
+        _show_estimates(ledger, args.data, args.texts, args.seeds)
+        return
     for data in args.data:
         keys = [{"data": Path(data).name, "texts": args.texts, "seed": seed} for seed in range(args.seeds)]
         columns.append(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from .._torch_state import building
 from ..data.splits import duplicate_key
@@ -59,6 +60,11 @@ def audit(X: Any, y: Any, classifier: TextClassifier | None = None) -> list[Find
     >>> first.row, first.suggested_label
     (0, 'crude')
     """
+    return audit_and_estimate(X, y, classifier)[0]
+
+
+def audit_and_estimate(X: Any, y: Any, classifier: TextClassifier | None) -> tuple[list[Finding], dict[str, int]]:
+    """The findings and, with one label a text, what :func:`estimate_wrong` gives."""
     classifier = TextSSLClassifier(random_state=0) if classifier is None else classifier
     if not isinstance(classifier, TextClassifier):
         raise InputError(f"audit takes a TextSSLClassifier or an HGATClassifier; got {type(classifier).__name__}.")
@@ -78,7 +84,26 @@ def audit(X: Any, y: Any, classifier: TextClassifier | None = None) -> list[Find
     )
     rows = [data.origin[row] for row in data.labelled]
     columns = rows, labels, suggested, given.tolist(), calibration.confidence(probabilities).tolist(), _conflicts(data)
-    return sorted(map(Finding._make, zip(*columns, strict=True)), key=lambda finding: finding.label_probability)
+    findings = sorted(map(Finding._make, zip(*columns, strict=True)), key=lambda finding: finding.label_probability)
+    return findings, {} if classes.multilabel else estimate_wrong(calibration.logits(parts), targets)
+
+
+def estimate_wrong(logits: np.ndarray, targets: np.ndarray) -> dict[str, int]:
+    """From held-out logits: how many labels are ``wrong``, a 90% range, and the rank at which a review should ``stop``.
+
+    A label is taken to be right or, at some rate, any other class at random. Wrong labels make a model unsure, so the
+    logits get a factor. The posterior of the two, on a grid, puts a dispute down to the model where that is unsure.
+    """
+    rates = np.linspace(0.001, 0.7, 200) ** 2
+    own = np.array([softmax(x * logits, axis=1)[np.arange(len(targets)), targets] for x in np.geomspace(0.7, 8, 40)])
+    other = (1 - own) / (logits.shape[1] - 1)
+    posterior = softmax([np.log((1 - rate) * own + rate * other).sum(1) for rate in rates])
+    low, middle, high = np.searchsorted(posterior.sum(1).cumsum(), [0.05, 0.5, 0.95])
+    rate, factor = rates[middle], posterior[middle].argmax()
+    chances = rate * other[factor] / ((1 - rate) * own[factor] + rate * other[factor])
+    counts = np.rint(rates * len(targets)).astype(int).tolist()
+    stop = max(int((chances >= 0.1).sum()), counts[high])
+    return {"wrong": counts[middle], "low": counts[low], "high": counts[high], "stop": stop}
 
 
 def _conflicts(data: Dataset) -> list[list[int]]:

@@ -72,9 +72,12 @@ def _rows(
         yield own | dict(zip(ANSWERS, answers, strict=True))
 
 
-def _summary(findings: list[Finding], multilabel: bool) -> Iterator[str]:
+def _summary(findings: list[Finding], estimate: dict[str, int], multilabel: bool) -> Iterator[str]:
     doubted = [finding for finding in findings if finding.suggested_label != finding.label]
     yield f"The model suggests another label for {len(doubted):,} of {len(findings):,} labelled texts."
+    if estimate:
+        yield "Labels that are really wrong: about {wrong:,} (90% range: {low:,} to {high:,}).".format(**estimate)
+        yield f"By that estimate, stop after {estimate['stop']:,} rows: later ones are under 10% likely to be wrong."
     if conflicting := sum(bool(finding.conflicts) for finding in findings):
         yield f"{conflicting:,} texts have a duplicate with another label; see the column conflicts_with_rows."
     confused: Counter[tuple[str, str]] = Counter()
@@ -101,11 +104,11 @@ def run(args: argparse.Namespace) -> None:
         write = table_writer(args, kind, corpus.delimiter, corpus.encoding)
         notes = Notes()
 
-        from ..classifiers.audit import audit
+        from ..classifiers.audit import audit_and_estimate
 
-        findings = audit(samples, corpus.labels, new_classifier(args, columns))
+        findings, estimate = audit_and_estimate(samples, corpus.labels, new_classifier(args, columns))
         cells = _input_cells(corpus, kind != "jsonl")
         rows = list(_rows(findings, corpus, cells, kind != "jsonl"))
         write(file, [*_output_names(cells).values(), *ANSWERS], [rows], notes)
-    for line in (*notes.take(), *_summary(findings, corpus.multilabel)):
+    for line in (*notes.take(), *_summary(findings, estimate, corpus.multilabel)):
         say(line)

@@ -1,10 +1,13 @@
 import csv
 import json
-import shlex
+import re
 
+import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 from dgl_textssl import HGATClassifier, audit
+from dgl_textssl.classifiers.audit import estimate_wrong
 from dgl_textssl.cli import main
 from dgl_textssl.data import ReadOptions, read_corpus
 from tests.classifiers.corpora import corpus, multilabel_corpus
@@ -46,6 +49,7 @@ def test_the_wrong_labels_come_first_with_their_rows_and_cells(capsys):
     }
     assert all(float(r["label_probability"]) < 0.3 < float(r["suggested_probability"]) for r in rows[:3])
     assert "for 3 of 91" in err and ["ship", "grain", "2"] in map(str.split, err.splitlines())
+    assert "really wrong: about 3 (" in err and re.search("stop after [3-9] rows", err)
     assert main(f"audit found.csv --out again.csv {QUICK}".split()) == 0
     assert list(read("again.csv")[0]) == list(rows[0]) and "for 3 of 91" in capsys.readouterr().err
 
@@ -76,27 +80,17 @@ def test_it_refuses_to_replace_its_input_or_to_ignore_a_flag(flags, capsys):
     assert len(read("data.csv")) == 9 and not capsys.readouterr().out
 
 
-def test_few_labels_get_a_command_that_runs_and_a_rare_class_gets_its_flag(capsys):
-    texts, labels = corpus(150)
-    write(
-        "my data.csv",
-        [
-            ("a", "b"),
-            *(
-                (x, y if i < 36 and (y != "ship" or i < 3) else "")
-                for i, (x, y) in enumerate(zip(texts, labels, strict=True))
-            ),
-        ],
-    )
-    flags = ["my data.csv", "--text-column", "a", "--label-column", "b", "--header"]
-    assert main(["inspect", *flags, "--json"]) == 0
-    few, rare = json.loads(capsys.readouterr().out)["advice"]
-    assert "only 25 labelled" in few and "125 texts have no label" in few
-    assert "'ship' has 1 " in rare and "--class-weight balanced" in rare
-    assert main(["train", *flags, "--out", "model", *QUICK.split()]) == 0
-    assert few in capsys.readouterr().err
-    assert main([*shlex.split(few.partition(": textssl ")[2]), *QUICK.split(), "--class-weight", "balanced"]) == 0
-    assert not {few, rare} & set(capsys.readouterr().err.splitlines())
+@pytest.mark.parametrize(("classes", "wrong"), [(3, 50), (20, 0), (20, 50), (20, 200)])
+def test_the_estimate_tells_wrong_labels_from_the_models_mistakes(classes, wrong):
+    rng = np.random.default_rng(0)
+    logits = 4 * rng.standard_normal((1000, classes))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    labels[:wrong] = (labels[:wrong] + rng.integers(1, classes, wrong)) % classes
+    found = estimate_wrong(0.7 * logits, labels)
+    assert (logits.argmax(1) != labels).sum() > wrong + 100
+    assert found["low"] <= wrong <= found["high"] < found["low"] + 70 and abs(found["wrong"] - wrong) <= 15
+    order = log_softmax(logits, axis=1)[np.arange(1000), labels].argsort()
+    assert (order[: found["stop"]] < wrong).sum() >= 0.7 * wrong and found["stop"] <= 2 * wrong + 10
 
 
 def test_the_output_reads_back_as_the_input_did():

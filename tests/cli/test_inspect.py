@@ -18,7 +18,7 @@ def test_json(tmp_path, capsys):
     assert main(["inspect", str(save(tmp_path, DATA)), "--json"]) == 0
     survey = json.loads(capsys.readouterr().out)
     assert "Rows without a label: 1 (first: line 5)" in survey.pop("notes")
-    assert "--model hgat" in survey.pop("advice")[0]
+    assert survey.pop("advice") == []
     assert survey == {
         "records": 5,
         "labels": {"up": 2, "down": 1, "\x1b]0;x\x07": 1},

@@ -1,6 +1,8 @@
 """The steps of training that both methods share: the loop, cross-validation and calibration."""
 
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import fields
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ... import _progress
-from ...text import Tokenizer
+from ...text import Tokenizer, unsuited
 from ...training import distributed
 from ...training.checkpoint import Checkpoint
 from ...training.loop import Trainer, best_epoch
@@ -94,8 +96,13 @@ def cross_validate(
 
 
 def fit_tokenizer(plan: Plan, data: Dataset) -> Tokenizer:
+    """A run's first step, so it also warns of vectors that do not suit the texts, before anything is encoded."""
+    texts = texts_of(data.samples[: data.learnable])
     tokenizer = Tokenizer(plan.tokenizer, version=plan.settings.text_version)
-    tokenizer.fit(texts_of(data.samples[: data.learnable]))
+    tokenizer.fit(texts)
+    sentences = (words for text in texts[:: 1 + len(texts) // 1000] for words in tokenizer.sentences(text[:1000]))
+    if plan.vectors and (message := unsuited(plan.vectors, Counter(word for words in sentences for word in words))):
+        warnings.warn(message, stacklevel=2)
     return tokenizer
 
 

@@ -1,6 +1,5 @@
 """Which words become nodes, and the input that each one gives the network."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from ..._forks import cached_property
 from ..._progress import Advance, silent
 from ...graphs.tokens import Tokens
-from ...text import NEGATIONS, STOP_WORDS, WordVectors, restore_vectors, unsuited
+from ...text import NEGATIONS, STOP_WORDS, WordVectors, restore_vectors
 from .settings import Settings
 from .storage import Arrays, nested, under
 
@@ -68,8 +67,6 @@ class Lexicon:
         if source is None:
             return cls(words, frozenset(dropped), np.zeros((len(words), 0), np.float16), None, None)
         table = source.lookup(words, advance, cache=True)
-        if message := unsuited(source, counts):
-            warnings.warn(message, stacklevel=2)
         if saved:
             source = source.for_prediction(words, table, advance)
         known = table.any(1)

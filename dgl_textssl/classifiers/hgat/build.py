@@ -113,7 +113,7 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
         annotations = _annotations(plan, data, texts, advance)
     with progress(plan, data, "Reading") as advance:
         tokens = Tokens.of(texts, tokenizer, advance)
-    with progress(plan, data, "Word vectors") as advance:
+    with progress(plan, data, "Word vectors (once; later runs reuse them)") as advance:
         lexicon = _lexicon(plan, data, tokens, advance)
     counts = Vocabulary(lexicon.words, np.ones(0)).counts(tokens)
     members = Csr.like(counts.scipy()[:learnable])

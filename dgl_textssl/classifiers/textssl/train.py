@@ -83,7 +83,7 @@ def prepare(plan: Plan, data: Dataset) -> Prepared:
 
 def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint | None) -> Trained:
     settings, encoder, tokens = plan.settings, plan.encoder, prepared.tokens
-    with progress(plan, data, "Word vectors") as advance:
+    with progress(plan, data, "Word vectors (once; later runs reuse them)") as advance:
         rows = documents_of(data.train, data.pairs)
         lexicon = Lexicon.fit(tokens, rows, plan.vectors, settings, plan.seed, advance, saved=not data.fold_number)
     with seeded(plan.device, plan.seed):
