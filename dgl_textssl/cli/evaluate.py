@@ -5,20 +5,24 @@ import json
 from pathlib import Path
 from typing import Any
 
+import dgl_textssl
+
 from ..data import Corpus, read_corpus
-from ..data.labels import match_classes
+from ..data.labels import listed, match_classes
 from ..data.table import quoted
 from ..errors import InputError
 from ..report import check_page_path
+from .common import hgat
 from .common.outputs import check_not_input, write_report
-from .common.reading import DATA_HELP, add_model_arguments, add_reader_arguments, file_rows, load_model, read_options
-from .common.scores import format_coverage, format_scores, too_few_to_decide
+from .common.reading import DATA_HELP, add_model_arguments, add_reader_arguments, file_rows, read_options
+from .common.scores import comparison_lines, format_levels, format_scores, too_few_to_decide
 from .common.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--against", metavar="OTHER", help="a model to compare with, on the same texts")
     parser.add_argument("--json", action="store_true", help="print one JSON object, with scores from 0 to 1")
     parser.add_argument("--report", metavar="FILE.html", help="write a page: curves, confusion matrix and mistakes")
     parser.add_argument("--overwrite", action="store_true", help="let --report replace a file that is no such page")
@@ -39,51 +43,84 @@ def _rows_to_score(corpus: Corpus) -> list[int]:
     return rows
 
 
-def _as_classes(corpus: Corpus, rows: list[int], model: Any, exact: bool) -> list[Any]:
-    """The file's labels in the model's own spelling and shape."""
-    lists = [[label] if isinstance(label, str) else label for label in map(corpus.labels.__getitem__, rows)]
-    if not model.multilabel_ and any(len(row) != 1 for row in lists):
-        raise InputError("some texts have several labels or none, but the model gives one; check --label-column")
-    classes = model.classes_.tolist()
-    meaning = match_classes(sorted({label for row in lists for label in row}), classes, exact)
-    known = set(classes)
-    unknown = [label for label, name in meaning.items() if name not in known]
-    if unknown:
-        corpus.notes.append(
-            f"Labels that the model does not know, counted as errors: {quoted(unknown)}; it knows {quoted(classes)}"
-        )
-    lists = [[meaning[label] for label in row] for row in lists]
-    return lists if model.multilabel_ else [row[0] for row in lists]
+class _Test:
+    """The model in ``folder``, and the file as it reads it: the texts to score, and their labels as it spells them."""
+
+    def __init__(self, args: argparse.Namespace, folder: str) -> None:
+        self.model: Any = dgl_textssl.load(folder, device=args.device)
+        self.corpus = corpus = read_corpus(args.data, read_options(args, self.model.predictor_))
+        rows = _rows_to_score(corpus)
+        self.numbers = file_rows(corpus, rows)
+        self.written = [listed(corpus.labels[index]) or [] for index in rows]
+        if not self.model.multilabel_ and any(len(row) != 1 for row in self.written):
+            raise InputError(f"some texts have several labels or none, but {folder} gives one; check --label-column")
+        classes = self.model.classes_.tolist()
+        meaning = match_classes(sorted({label for row in self.written for label in row}), classes, args.exact_labels)
+        unknown = [label for label, name in meaning.items() if name not in classes]
+        if args.against and len(unknown) == len(meaning):
+            raise InputError(f"{folder} knows none of the file's labels, only {quoted(classes)}; check --label-column")
+        if unknown:
+            corpus.notes.append(
+                f"Labels that {folder} does not know, counted as errors: {quoted(unknown)}; it knows {quoted(classes)}"
+            )
+        self.true = [[meaning[label] for label in row] for row in self.written]
+        samples: list[Any] = corpus.inputs
+        if columns := getattr(self.model, "node_columns", None):
+            hgat.tell_missing(columns, list(corpus.columns))
+            samples = hgat.with_columns(corpus, columns)
+        self.texts = [samples[index] for index in rows]
+        self.shown = [corpus.texts[index] for index in rows]
+        self.seen = int(self.model.predictor_.was_trained_on(self.texts).sum())
+        if self.seen:
+            corpus.notes.append(f"{self.seen:,} of the {len(rows):,} texts were used in training, flattering {folder}")
+
+
+def _compare(test: _Test, other: _Test) -> dict[str, Any]:
+    """A text is fixed if fewer of its labels are wrong or missing than with the other model, and broken if more are."""
+    from ..classifiers.common.metrics import f1_difference
+
+    answers, errors, sizes = [], [], []
+    for each in test, other:
+        model = each.model.predictor_
+        answers.append(model.classes.sets(model.calibration.decide(model.predict_proba(each.texts))))
+        errors.append([len(set(true) ^ set(given)) for true, given in zip(each.true, answers[-1], strict=True)])
+        sizes.append([len(set(true)) + len(given) for true, given in zip(each.true, answers[-1], strict=True)])
+    changes: dict[str, list[dict[str, Any]]] = {"fixed": [], "broken": []}
+    for ours, theirs, *values in zip(*errors, test.numbers, test.shown, test.written, *answers, strict=True):
+        if ours != theirs:
+            change = dict(zip(("row", "text", "label", "now", "was"), values, strict=True))
+            changes["fixed" if ours < theirs else "broken"].append(change)
+    measure = "micro_f1" if test.model.multilabel_ or other.model.multilabel_ else "accuracy"
+    counts = {kind: len(rows) for kind, rows in changes.items()}
+    return {"measure": measure, **f1_difference(errors, sizes), **counts, "changes": changes}
 
 
 def run(args: argparse.Namespace) -> None:
     if args.report is not None:
         check_page_path(args.report, args.overwrite)
         check_not_input(args.report, args.data)
-    model = load_model(args)
-    corpus = read_corpus(args.data, read_options(args, model.predictor_))
-    rows = _rows_to_score(corpus)
-    labels = _as_classes(corpus, rows, model, args.exact_labels)
-    for note in corpus.notes:  # only now, so that a refusal above is the one line that the user sees
+    if args.against and args.data == "-":
+        raise InputError("--against reads DATA once for each model, so give a file and not standard input")
+    test = _Test(args, args.model)
+    other = _Test(args, args.against) if args.against else test
+    if (test.numbers, test.written) != (other.numbers, other.written):
+        raise InputError("the two models read different labels from this file; pass --label-column or --merge-rows")
+    for note in dict.fromkeys(test.corpus.notes + other.corpus.notes):  # only now, so that a refusal stands alone
         say(note)
-    samples: list[Any] = corpus.inputs
-    if columns := getattr(model, "node_columns", None):
-        from .common import hgat
-
-        hgat.tell_missing(columns, list(corpus.columns))
-        samples = hgat.with_columns(corpus, columns)
-    texts = [samples[index] for index in rows]
-    scores = model.evaluate(texts, labels)
-    if seen := int(model.predictor_.was_trained_on(texts).sum()):
-        scores["seen_in_training"] = seen
-        say(f"{seen:,} of the {len(texts):,} texts were used in training, so the scores flatter the model on those")
+    labels = test.true if test.model.multilabel_ else [row[0] for row in test.true]
+    scores = test.model.evaluate(test.texts, labels)
+    if test.seen:
+        scores["seen_in_training"] = test.seen
+    if args.against:
+        scores["against"] = _compare(test, other)
     scores["classes"] = {str(label): row for label, row in scores["classes"].items()}
     if args.json:
         print(json.dumps(scores, indent=2, default=lambda number: number.item()))
     else:
-        print(format_scores(scores), format_coverage(scores["coverage"]), sep="\n\n")
+        comparison = comparison_lines(scores["against"], args.model, args.against) if args.against else ()
+        print(format_scores(scores), format_levels(scores), *comparison, sep="\n\n")
     if warning := too_few_to_decide(scores):
         say(warning)
     if args.report is not None:
-        subtitle = f"{len(texts):,} labelled texts of {Path(args.data).name}"
-        write_report(args, args.model, model, subtitle, scores, (texts, labels), file_rows(corpus, rows))
+        subtitle = f"{len(labels):,} labelled texts of {Path(args.data).name}"
+        write_report(args, args.model, test.model, subtitle, scores, (test.texts, labels), test.numbers)

@@ -6,6 +6,8 @@ import os
 import sys
 from typing import Any
 
+import dgl_textssl
+
 from ..data.columns import text_of
 from ..data.labels import match_classes
 from ..data.streams import read_text
@@ -13,7 +15,7 @@ from ..data.table import Notes, blaming, quoted
 from ..errors import InputError
 from ..report import check_page_path, percent, top_words
 from .common.outputs import check_not_input
-from .common.reading import add_model_arguments, load_model
+from .common.reading import add_model_arguments
 from .common.terminal import format_table, say
 
 _SHOWN = 5
@@ -82,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
     if args.text != "-" and os.path.isfile(args.text):
         say(f"TEXT is explained as it stands. For the content of that file, pass - and add < {args.text}")
     text = _standard_input(args.encoding) if args.text == "-" else args.text
-    model = load_model(args)
+    model = dgl_textssl.load(args.model, device=args.device)
     label = None if args.label is None else match_classes([args.label], model.classes_.tolist())[args.label]
     explanation = model.explain(_with_columns(text, args.column, model), label=label)
     if args.out is not None:

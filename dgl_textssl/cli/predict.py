@@ -3,12 +3,13 @@
 import argparse
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..data import stream_texts
 from ..data.table import cell_text
 from ..errors import InputError
-from .common.flags import refuse
+from .common.flags import flag, refuse
 from .common.outputs import add_table_arguments, opened, table_format, table_writer
 from .common.reading import add_model_arguments, add_reader_arguments, load_predictor, read_options
 from .common.terminal import say
@@ -22,16 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--min-confidence", type=float, default=0.0, metavar="P", help="leave the label empty below this probability"
     )
+    parser.add_argument("--cut-off", type=float, metavar="P", help="with several labels, give each that is so likely")
     add_reader_arguments(parser)
 
 
 def _check_numbers(args: argparse.Namespace) -> None:
     if args.top_k is not None and args.top_k < 1:
         raise InputError(f"--top-k must be 1 or more, not {args.top_k}")
-    if not 0 <= args.min_confidence <= 1:
-        raise InputError(
-            f"--min-confidence must be a probability from 0 to 1, such as 0.9, not {args.min_confidence:g}"
-        )
+    for name in "min_confidence", "cut_off":
+        if not 0 <= (value := getattr(args, name) or 0) <= 1:
+            raise InputError(f"{flag(name)} must be a probability from 0 to 1, such as 0.9, not {value:g}")
 
 
 class _Labeller:
@@ -82,6 +83,10 @@ def run(args: argparse.Namespace) -> None:
     _check_numbers(args)
     kind = table_format(args, args.model)
     model = load_predictor(args)
+    if not model.classes.multilabel:
+        refuse(args, "the model gives one label a text, for which there is --min-confidence", "cut_off")
+    if args.cut_off is not None:
+        model.calibration = replace(model.calibration, thresholds=[args.cut_off] * len(model.classes))
     if kind == "jsonl" or not model.classes.multilabel:
         refuse(args, "no cell of the output holds several labels", "label_separator")
     options = read_options(args, model)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from markupsafe import Markup
@@ -11,10 +11,12 @@ from .markup import bar, card, inline_name, note, page, table, tag, truncate
 from .mistakes import Outcome, mistakes_card
 from .plots import Axis, Point, line_plot
 
-MAX_CLASSES = 30  # in the confusion matrix
+MAX_CLASSES = 30  # in the confusion matrix, and with several labels in any table
 _MAX_PAIRS = 15  # in the list that replaces a matrix too wide for the screen
 _HEADER_LENGTH = 24  # of a class's name in the matrix
-_HEADLINES = {
+TITLES = {
+    "micro_f1": "Micro F1",
+    **{f"precision_at_{k}": f"Precision at {k}" for k in (1, 3, 5)},
     "accuracy": "Accuracy",
     "macro_f1": "Macro F1",
     "graph_accuracy": "Graph model alone",
@@ -23,13 +25,25 @@ _HEADLINES = {
 }
 
 
+def headlines(scores: Mapping[str, Any]) -> list[str]:
+    """The keys of the scores to show, the main one first. With one label a text, micro F1 is the accuracy."""
+    return [key for key in TITLES if scores.get(key) is not None and (key != "micro_f1" or "cut_offs" in scores)]
+
+
+def commonest(classes: Mapping[Any, Mapping[str, float]]) -> dict[Any, Mapping[str, float]]:
+    return dict(sorted(classes.items(), key=lambda item: -item[1]["support"])[:MAX_CLASSES])
+
+
+def level_rows(levels: Sequence[Mapping[str, float]]) -> list[list[str]]:
+    return [[f"{least:g}", *(f"{share:.1%}" for share in shares)] for least, *shares in (x.values() for x in levels)]
+
+
 def _headlines(scores: Mapping[str, Any]) -> Markup:
     cards = []
-    for key, title in _HEADLINES.items():
-        if scores.get(key) is not None:
-            ends = scores.get(f"{key}_interval")
-            interval = note("95% interval: ", tag("bdi", "{:.1%} to {:.1%}".format(*ends))) if ends else None
-            cards.append(card(title, tag("b", f"{scores[key]:.2%}"), interval))
+    for key in headlines(scores):
+        ends = scores.get(f"{key}_interval")
+        interval = note("95% interval: ", tag("bdi", "{:.1%} to {:.1%}".format(*ends))) if ends else None
+        cards.append(card(TITLES[key], tag("b", f"{scores[key]:.2%}"), interval))
     return tag("div", cards, class_="headlines")
 
 
@@ -52,11 +66,14 @@ def _learning_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) ->
     return card("Learning curves from training", plots, caption, id="curves")
 
 
-def _coverage(coverage: Sequence[Mapping[str, Any]]) -> Markup | None:
-    levels = [level for level in coverage if level["answered"]]
+def _coverage(scores: Mapping[str, Any]) -> Markup | None:
+    if "cut_offs" in scores:
+        cut_offs = table(["Cut-off", "Answered", "Precision", "Recall"], level_rows(scores["cut_offs"]), "numbers")
+        return card("What predict --cut-off gives", cut_offs, id="coverage")
+    levels = [level for level in scores.get("coverage") or () if level["answered"]]
     if not levels:
         return None
-    rows = [(f"{x['min_confidence']:g}", f"{x['answered']:.1%}", f"{x['accuracy']:.1%}") for x in levels]
+    rows = level_rows(levels)
     points = [
         Point(100 * x["answered"], 100 * x["accuracy"], "Confidence {} or more: {} answered, {} right".format(*row))
         for x, row in zip(levels, rows, strict=True)
@@ -115,19 +132,19 @@ def _confusion_matrix(outcomes: Sequence[Outcome]) -> Markup:
     return card("Confusion matrix", tag("style", switch), _confused_pairs(errors), matrix, id="confusion")
 
 
-def _confusion_by_label(outcomes: Sequence[Outcome]) -> Markup:
+def _confusion_by_label(outcomes: Sequence[Outcome], labels: Iterable[Any]) -> Markup:
     true = Counter(label for outcome in outcomes for label in outcome.true)
     predicted = Counter(label for outcome in outcomes for label in outcome.predicted)
     found = Counter(label for outcome in outcomes for label in set(outcome.true) & set(outcome.predicted))
     rows = []
-    for label in sorted(true | predicted, key=_label_order):
+    for label in labels:
         counts = [found[label], true[label] - found[label], predicted[label] - found[label]]
         rows.append([inline_name(label), *(f"{count:,}" for count in [*counts, len(outcomes) - sum(counts)])])
     head = ["Label", "True positives", "False negatives", "False positives", "True negatives"]
     return card("Confusion matrix of each label", table(head, rows, "numbers by-class"), id="confusion")
 
 
-def _class_scores(classes: Mapping[Any, Mapping[str, float]]) -> Markup:
+def _class_scores(classes: Mapping[Any, Mapping[str, float]], total: int) -> Markup:
     rows = [
         [
             inline_name(label),
@@ -137,9 +154,8 @@ def _class_scores(classes: Mapping[Any, Mapping[str, float]]) -> Markup:
         ]
         for label, row in classes.items()
     ]
-    return card(
-        "Classes", table(["Class", "Precision", "Recall", "F1", "Texts"], rows, "numbers by-class"), id="classes"
-    )
+    title = "Classes" if len(rows) == total else f"The commonest of {total:,} classes"
+    return card(title, table(["Class", "Precision", "Recall", "F1", "Texts"], rows, "numbers by-class"), id="classes")
 
 
 def scores_page(
@@ -157,12 +173,14 @@ def scores_page(
     if scores:
         if seen := scores.get("seen_in_training"):
             subtitle += f". Training used {seen:,} of them, so the scores flatter the model on those."
-        confusion_card = _confusion_by_label if multilabel else _confusion_matrix
-        confusion = confusion_card(outcomes) if outcomes else None
+        classes = commonest(scores["classes"]) if multilabel else scores["classes"]
+        confusion = None
+        if outcomes:
+            confusion = _confusion_by_label(outcomes, classes) if multilabel else _confusion_matrix(outcomes)
         side_by_side = "columns wide" if len(scores["classes"]) <= 10 else None
-        tables = tag("div", confusion, _class_scores(scores["classes"]), class_=side_by_side)
+        tables = tag("div", confusion, _class_scores(classes, len(scores["classes"])), class_=side_by_side)
         mistakes = mistakes_card(outcomes) if outcomes else None
-        cards = [_headlines(scores), tables, _coverage(scores.get("coverage") or ()), mistakes]
+        cards = [_headlines(scores), tables, _coverage(scores), mistakes]
     main = tag("main", cards, _learning_curves(history, kept_epoch))
     heading = tag("header", tag("p", "textssl report", class_="kicker"), tag("h1", inline_name(title)), note(subtitle))
     return page(f"{title}: a report", heading, main, style="scores.css")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from dgl_textssl.classifiers.common.calibration import calibrate
-from dgl_textssl.classifiers.common.metrics import calibration_error, coverage, scores
+from dgl_textssl.classifiers.common.metrics import calibration_error, coverage, cut_offs, f1_difference, scores
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1))
@@ -49,3 +49,32 @@ def test_a_rare_label_gets_a_lower_threshold():
     logits = rng.normal([0, -3], [6, 1], (3000, 2))
     found = calibrate({"graph": logits}, {"graph": 1}, logits + rng.logistic(size=logits.shape) > 0)
     assert found.thresholds[1] < 0.25 < found.thresholds[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_higher_cut_off_always_has_more_precision(seed):
+    rng = np.random.default_rng(seed)
+    probabilities = rng.random((8, 4))
+    present = rng.random((8, 4)) < probabilities
+    levels = cut_offs(probabilities, present, present.sum())
+    assert len(levels) > 1 and (np.diff([level["precision"] for level in levels]) > 0).all()
+
+
+def test_with_one_label_the_paired_interval_is_bonett_and_prices():
+    errors = 2 * np.array([[0] * 9 + [1] * 2 + [0] * 89, [1] * 9 + [0] * 91])
+    found = f1_difference(errors, np.full((2, 100), 2))
+    fixed, broken = 10 / 102, 3 / 102
+    half = 1.96 * np.sqrt((fixed + broken - (fixed - broken) ** 2) / 102)
+    assert found["difference"] == pytest.approx(0.07)
+    assert found["interval"] == pytest.approx([fixed - broken - half, fixed - broken + half])
+
+
+def test_with_several_labels_the_paired_interval_holds_the_true_difference():
+    rng = np.random.default_rng(0)
+    true = rng.random((20_000, 8)) < 0.25
+    given = true ^ (rng.random(true.shape) < np.array([0.1, 0.13])[:, None, None])
+    errors, sizes = (given ^ true).sum(2), given.sum(2) + true.sum(1)
+    whole = f1_difference(errors, sizes)["difference"]
+    samples = rng.integers(len(true), size=(1000, 100))
+    low, high = np.array([f1_difference(errors[:, rows], sizes[:, rows])["interval"] for rows in samples]).T
+    assert 0.93 < np.mean((low < whole) & (whole < high)) < 0.98

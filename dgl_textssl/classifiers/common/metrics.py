@@ -14,6 +14,7 @@ from .predictor import Predictor
 
 BINS = 15
 MIN_CONFIDENCES = (0.0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+CUT_OFFS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 Labels = Sequence[Collection[Hashable]]
 
 
@@ -56,6 +57,35 @@ def coverage(confidence: np.ndarray, correct: np.ndarray) -> list[dict[str, floa
     return list(levels.values())
 
 
+def cut_offs(probabilities: np.ndarray, present: np.ndarray, total: int) -> list[dict[str, float]]:
+    """What each cut-off on a label's probability gives, of ``total`` true labels, if it beats the lower ones."""
+    levels: list[dict[str, float]] = []
+    for least in CUT_OFFS:
+        given = probabilities >= least
+        found = int(present[given].sum())
+        precision = found / max(int(given.sum()), 1)
+        if precision > (levels[-1]["precision"] if levels else 0):
+            answered = float(given.any(1).mean())
+            levels.append({"cut_off": least, "answered": answered, "precision": precision, "recall": found / total})
+    return levels
+
+
+def f1_difference(errors: Any, sizes: Any) -> dict[str, Any]:
+    """One model's micro F1 less another's, with its paired 95% interval. With one label a text, that is accuracy.
+
+    Both arguments are ``[2 models, texts]``: a text's wrong and missing labels, and its true and given ones together.
+    The interval is the delta method's. As in Bonett and Price's for two proportions, it first adds a fixed and a broken
+    text, so that a handful of changes proves nothing.
+    """
+    ours, theirs = np.sum(errors, 1) / np.sum(sizes, 1)
+    errors = np.hstack([errors, 2 * np.eye(2)])
+    sizes = np.hstack([sizes, np.full((2, 2), 2)])
+    rates = errors.sum(1) / sizes.sum(1)
+    influence = (errors - rates[:, None] * sizes) / sizes.sum(1, keepdims=True)
+    ends = rates[1] - rates[0] + np.array([-1.96, 1.96]) * np.linalg.norm(influence[1] - influence[0])
+    return {"difference": float(theirs - ours), "interval": ends.clip(-1, 1).tolist()}
+
+
 def evaluate(predictor: Predictor, parts: Parts, true: list[Any]) -> dict[str, Any]:
     """All the figures for texts with the logits ``parts`` and the labels ``true``."""
     classes, probabilities = predictor.classes, predictor.calibration.probabilities(parts)
@@ -65,7 +95,11 @@ def evaluate(predictor: Predictor, parts: Parts, true: list[Any]) -> dict[str, A
     result["accuracy_interval"] = list(map(float, binomtest(right.sum(), len(right)).proportion_ci(method="wilson")))
     result["coverage"] = coverage(predictor.calibration.confidence(probabilities), right)
     if classes.multilabel:
-        confidence, correct = probabilities.ravel(), classes.encode(true).ravel()
+        present = classes.encode(true)
+        ranked = np.take_along_axis(present, (-probabilities).argsort(1, kind="stable"), 1)
+        result |= {f"precision_at_{k}": float(ranked[:, :k].mean()) for k in (1, 3, 5) if k < len(classes)}
+        result["cut_offs"] = cut_offs(probabilities, present, sum(map(len, true)))
+        confidence, correct = probabilities.ravel(), present.ravel()
     else:
         confidence, correct = probabilities.max(1), probabilities.argmax(1) == classes.encode(true)
     result["calibration_error"] = calibration_error(confidence, correct)

@@ -54,12 +54,6 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
-def load_model(args: argparse.Namespace) -> Any:
-    import dgl_textssl
-
-    return dgl_textssl.load(args.model, device=args.device)
-
-
 def load_predictor(args: argparse.Namespace) -> Any:
     """The model without its estimator, which spares the import of scikit-learn."""
     from ...classifiers import loading

@@ -1,17 +1,14 @@
 """A classifier's scores, laid out for reading."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from .terminal import format_table
+from ...data.table import quoted
+from ...report.scores import TITLES, commonest, headlines, level_rows
+from .terminal import format_table, printable
 
 WIDE_INTERVAL = 0.08
-_SHARES = {
-    "accuracy": "Accuracy",
-    "graph_accuracy": "Accuracy of the graph model alone",
-    "macro_f1": "Macro F1",
-    "micro_f1": "Micro F1",
-    "calibration_error": "Calibration error",
-}
+_CHANGES = 10  # fixed answers that are shown, and broken ones
 
 
 def format_interval(scores: dict[str, Any]) -> str:
@@ -30,18 +27,33 @@ def format_scores(scores: dict[str, Any]) -> str:
     """The table of classes and then the totals, from what a classifier's ``evaluate`` returns."""
     classes = [
         [label, *(f"{100 * row[key]:.1f}" for key in ("precision", "recall", "f1")), f"{int(row['support']):,}"]
-        for label, row in scores.get("classes", {}).items()
+        for label, row in (commonest(scores["classes"]) if "cut_offs" in scores else scores["classes"]).items()
     ]
-    totals = [[title, f"{scores[key]:.2%}"] for key, title in _SHARES.items() if scores.get(key) is not None]
-    if "accuracy_interval" in scores:
-        totals.insert(1, ["Its 95% interval", format_interval(scores)])
-    if "documents" in scores:
-        totals.insert(0, ["Documents", f"{scores['documents']:,}"])
-    tables = [[["Class", "Precision", "Recall", "F1", "Texts"], *classes]] if classes else []
-    return "\n\n".join(map(format_table, [*tables, totals]))
+    table = format_table([["Class", "Precision", "Recall", "F1", "Texts"], *classes])
+    if len(classes) < len(scores["classes"]):
+        table += f"\nThese are the commonest of {len(scores['classes']):,} classes; --json lists all."
+    totals = [["Documents", f"{scores['documents']:,}"]]
+    for key in headlines(scores):
+        totals.append([TITLES[key], f"{scores[key]:.2%}"])
+        if f"{key}_interval" in scores:
+            totals.append(["Its 95% interval", format_interval(scores)])
+    return f"{table}\n\n{format_table(totals)}"
 
 
-def format_coverage(levels: list[dict[str, float]]) -> str:
-    """What each value of ``predict --min-confidence`` would do."""
-    rows = [[f"{x['min_confidence']:g}", f"{x['answered']:.1%}", f"{x['accuracy']:.2%}"] for x in levels]
-    return format_table([["--min-confidence", "Answered", "Accuracy of the answers"], *rows])
+def format_levels(scores: dict[str, Any]) -> str:
+    """What each value of ``predict --min-confidence`` would do, or with several labels, of ``--cut-off``."""
+    if "cut_offs" in scores:
+        return format_table([["--cut-off", "Answered", "Precision", "Recall"], *level_rows(scores["cut_offs"])])
+    return format_table([["--min-confidence", "Answered", "Accuracy of the answers"], *level_rows(scores["coverage"])])
+
+
+def comparison_lines(against: dict[str, Any], model: str, other: str) -> Iterator[str]:
+    for kind, changes in against["changes"].items():
+        rows = [[x["text"], x["row"], *(quoted(x[key]) for key in ("label", "was", "now"))] for x in changes[:_CHANGES]]
+        yield format_table([[f"{kind.capitalize()}: {len(changes):,}", "Row", "Label", "Was", "Now"], *rows])
+    low, high = against["interval"]
+    verdict = f"{model if low > 0 else other} is better" if low * high > 0 else "These texts cannot tell them apart"
+    yield printable(
+        f"{TITLES[against['measure']]} against {other}: {100 * against['difference']:+.2f} points, "
+        f"with a 95% interval of {100 * low:+.2f} to {100 * high:+.2f}. {verdict}."
+    )
