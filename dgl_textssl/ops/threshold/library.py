@@ -9,12 +9,9 @@ from torch import Tensor
 from ...errors import InputError, LimitError
 from .. import backends, operators
 from ..arguments import as_ids, check_fits, is_capturing, is_traced, refuse_batch_vector
-from ..cpu import CpuKernel
+from . import fallback, fused
 from .checks import BYTES_PER_EDGE
-from .cpu import CpuPasses
-from .cuda import CudaPasses
-from .fallback import TorchPasses, differentiable_backward
-from .problem import NEVER_SKIP, Batch, Passes, Picked, Saved, Settings, Upstream
+from .problem import NEVER_SKIP, Batch, Picked, Saved, Settings, Upstream
 
 # In this file `inputs` are the six fields of a Batch as the caller gave them, on any device and of any integer type,
 # and `outputs` are the existing edges' logits (opcheck wants a float first), then the fields of Picked and of Saved.
@@ -43,13 +40,6 @@ def _prepare(inputs: Sequence[Tensor], settings: Settings) -> tuple[Batch, Setti
     return Batch(query.contiguous(), key.contiguous(), *ids), settings
 
 
-def _passes(query: Tensor, settings: Settings) -> Passes:
-    kernel = backends.choose(settings.backend, query, "select_edges")
-    if kernel is None:
-        return TorchPasses()
-    return CpuPasses(kernel) if isinstance(kernel, CpuKernel) else CudaPasses(kernel)
-
-
 def _forward(*arguments: Any) -> Sequence[Tensor]:
     batch, settings = _prepare(arguments[:6], Settings(*arguments[7:]))
     device = batch.query.device
@@ -60,9 +50,10 @@ def _forward(*arguments: Any) -> Sequence[Tensor]:
         raise InputError("Inside a CUDA graph select_edges cannot read its number of edges. Pass capacity.")
     if settings.raises:
         refuse_batch_vector("graph_ptr", batch.graph_ptr, len(batch.query))
-    passes, seed = _passes(batch.query, settings), as_ids(arguments[6], device)
+    kernel = backends.choose(settings.backend, batch.query, "select_edges")
+    problem = batch, as_ids(arguments[6], device), settings
     try:
-        picked, edge_logit, saved = passes.forward(batch, seed, settings)
+        picked, edge_logit, saved = fallback.forward(*problem) if kernel is None else fused.forward(kernel, *problem)
     except (InputError, LimitError):
         if settings.raises:
             raise
@@ -92,8 +83,10 @@ def _backward(
     upstream = Upstream(*[None if grad is None else grad.contiguous() for grad in grads])
     # Under create_graph. A failed call's gradients are NaN, and without nodes in a graph they are constant.
     if torch.is_grad_enabled() and saved.status[0] and batch.graph_ptr[-1]:
-        return differentiable_backward(batch, picked, saved, upstream, settings)
-    return _passes(batch.query, settings).backward(batch, picked, saved, upstream, settings)
+        return fallback.differentiable_backward(batch, picked, saved, upstream, settings)
+    if kernel := backends.choose(settings.backend, batch.query, "select_edges"):
+        return fused.backward(kernel, batch, picked, saved, upstream, settings)
+    return fallback.backward(batch, picked, saved, upstream, settings)
 
 
 def _keep(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Settings]:

@@ -1,7 +1,7 @@
 """What every back end takes and returns. ``csrc/common/problem.h`` holds the same records for C++."""
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -94,13 +94,3 @@ class Upstream(NamedTuple):
     score: Tensor | None
     prob: Tensor | None
     edge_logit: Tensor | None
-
-
-class Passes(Protocol):
-    def forward(self, batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Tensor, Saved]:
-        """Check the batch's values, then return the new edges, the existing edges' logits and the saved rows."""
-
-    def backward(
-        self, batch: Batch, picked: Picked, saved: Saved, upstream: Upstream, settings: Settings
-    ) -> tuple[Tensor, Tensor]:
-        """Return the gradients of query and key."""

@@ -3,7 +3,7 @@
 Its loops depend on the graphs' sizes and on the draws, so it waits for a GPU even when the call has a capacity.
 """
 
-from .padding import TorchPasses
+from .padding import backward, forward
 from .second_order import differentiable_backward
 
-__all__ = ["TorchPasses", "differentiable_backward"]
+__all__ = ["backward", "differentiable_backward", "forward"]

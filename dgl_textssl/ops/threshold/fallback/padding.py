@@ -12,38 +12,38 @@ from ..problem import Batch, Picked, Saved, Settings, Upstream
 from . import passes
 
 
-class TorchPasses:
-    def forward(self, batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Tensor, Saved]:
-        if is_capturing(batch.query):
-            raise UnavailableError(
-                "The PyTorch fallback of select_edges waits for the GPU, so a CUDA graph cannot capture it. "
-                "Use the fused kernel, on float32 or half precision; `textssl doctor` says whether it is built."
-            )
-        check_values(batch, settings)
-        check_result_fits(batch, settings)
-        seed = graph_seeds(seed, len(batch.graph_ptr) - 1)
-        if settings.capacity is None:
-            return passes.forward(batch, seed, settings)
+def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Tensor, Saved]:
+    if is_capturing(batch.query):
+        raise UnavailableError(
+            "The PyTorch fallback of select_edges waits for the GPU, so a CUDA graph cannot capture it. "
+            "Use the fused kernel, on float32 or half precision; `textssl doctor` says whether it is built."
+        )
+    check_values(batch, settings)
+    check_result_fits(batch, settings)
+    seed = graph_seeds(seed, len(batch.graph_ptr) - 1)
+    if settings.capacity is None:
+        return passes.forward(batch, seed, settings)
 
-        picked, edge_logit, saved = passes.forward(_as_plain(batch), F.pad(seed, (0, 1)), settings)
-        check_capacity(len(picked.src), settings)
-        room = (0, settings.capacity - len(picked.src))
-        picked = Picked(*[F.pad(field, room, value=0 if field.is_floating_point() else -1) for field in picked])
-        saved = saved._replace(rows=saved.rows[:, :-1].clone(), row_ptr=saved.row_ptr[:-1].clone())
-        return picked, edge_logit.masked_fill(batch.dst < 0, 0), saved
+    picked, edge_logit, saved = passes.forward(_as_plain(batch), F.pad(seed, (0, 1)), settings)
+    check_capacity(len(picked.src), settings)
+    room = (0, settings.capacity - len(picked.src))
+    picked = Picked(*[F.pad(field, room, value=0 if field.is_floating_point() else -1) for field in picked])
+    saved = saved._replace(rows=saved.rows[:, :-1].clone(), row_ptr=saved.row_ptr[:-1].clone())
+    return picked, edge_logit.masked_fill(batch.dst < 0, 0), saved
 
-    def backward(
-        self, batch: Batch, picked: Picked, saved: Saved, upstream: Upstream, settings: Settings
-    ) -> tuple[Tensor, Tensor]:
-        if settings.capacity is None:
-            return passes.backward(batch, picked, saved, upstream, settings)
-        if not saved.status[0]:
-            return torch.full_like(batch.query, torch.nan), torch.full_like(batch.key, torch.nan)
-        nodes = len(batch.query)
-        picked = picked._replace(src=_as_loops(picked.src, nodes), dst=_as_loops(picked.dst, nodes))
-        saved = saved._replace(rows=F.pad(saved.rows, (0, 1), value=1))
-        grad_query, grad_key = passes.backward(_as_plain(batch), picked, saved, upstream, settings)
-        return grad_query[:-1], grad_key[:-1]
+
+def backward(
+    batch: Batch, picked: Picked, saved: Saved, upstream: Upstream, settings: Settings
+) -> tuple[Tensor, Tensor]:
+    if settings.capacity is None:
+        return passes.backward(batch, picked, saved, upstream, settings)
+    if not saved.status[0]:
+        return torch.full_like(batch.query, torch.nan), torch.full_like(batch.key, torch.nan)
+    nodes = len(batch.query)
+    picked = picked._replace(src=_as_loops(picked.src, nodes), dst=_as_loops(picked.dst, nodes))
+    saved = saved._replace(rows=F.pad(saved.rows, (0, 1), value=1))
+    grad_query, grad_key = passes.backward(_as_plain(batch), picked, saved, upstream, settings)
+    return grad_query[:-1], grad_key[:-1]
 
 
 def _as_plain(batch: Batch) -> Batch:
