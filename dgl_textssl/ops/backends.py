@@ -11,10 +11,7 @@ from torch import Tensor
 
 from .. import _native
 from ..errors import UnavailableError
-from .cpu import CpuKernel
-from .cuda import CudaKernel
-
-Kernel = CpuKernel | CudaKernel
+from .kernels import CpuKernel, CudaKernel, Kernel
 
 _warned: set[str] = set()
 _trial = threading.local()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import backends
 from .arguments import is_traced
-from .cuda import CudaKernel
+from .kernels import CudaKernel
 
 
 def kernel_for(backend: str, feat: Tensor, family: str, atomic: bool = False) -> backends.Kernel | None:

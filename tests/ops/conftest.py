@@ -9,7 +9,7 @@ import torch
 
 from dgl_textssl import _native
 from dgl_textssl.ops import backends, select_edges
-from dgl_textssl.ops.cpu import CpuKernel
+from dgl_textssl.ops.kernels import CpuKernel
 
 GPU = [pytest.param("cuda", marks=pytest.mark.gpu), pytest.param("torch-cuda", marks=pytest.mark.gpu)]
 ALL = ["torch", "cpu-avx512", "cpu-avx2", "cpu-portable", "simt-ascending", "simt-descending", *GPU]

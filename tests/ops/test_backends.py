@@ -11,7 +11,7 @@ import torch
 from dgl_textssl import _native
 from dgl_textssl.errors import UnavailableError
 from dgl_textssl.ops import backends, select_edges
-from dgl_textssl.ops.cuda import CudaKernel
+from dgl_textssl.ops.kernels import CudaKernel
 from tests.ops.cases import batch
 
 CASE = batch([12])

@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from dgl_textssl import JointConv, TextSSLClassifier, document_graph
 from dgl_textssl.errors import InputError, UnavailableError
 from dgl_textssl.ops import backends, select_edges, self_check, trials
-from dgl_textssl.ops.cpu import CpuKernel
 from dgl_textssl.ops.dropout import dropout
+from dgl_textssl.ops.kernels import CpuKernel
 from dgl_textssl.ops.trials import TRIALS
 from tests.classifiers.corpora import QUICK, corpus
 from tests.ops.cases import batch

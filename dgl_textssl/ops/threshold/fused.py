@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..backends import Kernel
-from ..cuda import CudaKernel
+from ..kernels import CudaKernel, Kernel
 from .checks import check_capacity, check_edges_fit, check_result_fits, explain_refusal
 from .problem import Batch, Picked, Saved, Settings, Upstream
 

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-from ..backends import Kernel
-from ..cuda import CudaKernel
+from ..kernels import CudaKernel, Kernel
 from .problem import Batch, Kept, Settings, TopK, check_values
 
 FAILED = (

@@ -1,4 +1,4 @@
-"""Runs csrc/cuda, its binding and dgl_textssl/ops/cuda.py on CPU tensors, through the shim in this folder."""
+"""Runs csrc/cuda, its binding and dgl_textssl/ops/kernels.py on CPU tensors, through the shim in this folder."""
 
 import ctypes
 import hashlib
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pybind11
 
-from dgl_textssl.ops.cuda import CudaKernel
+from dgl_textssl.ops.kernels import CudaKernel
 from dgl_textssl.ops.trials import TRIALS
 from tests.ops.fence import Fenced
 

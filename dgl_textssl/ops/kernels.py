@@ -1,4 +1,4 @@
-"""Calls into the CUDA extension, on torch's current stream."""
+"""Calls into the extensions: on a CPU with torch's threads, and on a GPU in torch's current stream."""
 
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
@@ -6,6 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+
+class CpuKernel:
+    def __init__(self, module: ModuleType) -> None:
+        self.module = module
+
+    def run(self, name: str, like: Tensor, *arguments: Any) -> None:
+        """Run one of the extension's functions on torch's threads."""
+        getattr(self.module, name)(*arguments, torch.get_num_threads())
 
 
 class CudaKernel:
@@ -31,3 +40,6 @@ class CudaKernel:
         guard, queue = self.queue(like)
         with guard:
             getattr(self.module, name)(*arguments, queue)
+
+
+Kernel = CpuKernel | CudaKernel
