@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._tensors import is_exporting, read_together, to_device
 from ..errors import InputError
-from ..ops.arguments import as_ids, describe, read_count, read_edges, read_integers
+from ..ops.arguments import as_ids, describe, read_count, read_edges, read_per_node
 
 
 def are_weights(values: Tensor) -> Tensor:
@@ -122,14 +122,14 @@ class Structure:
             "edge_weight must be finite and 0 or more, since degrees are sums of it.": are_weights(weight),
         }
         if batch is not None:
-            batch = _per_node("batch", batch, nodes, device)
+            batch = as_ids(read_per_node("batch", batch, nodes), device)
             starts = torch.cat([torch.searchsorted(batch, batch), graph_ptr[1:]])  # each repeat is an empty graph
             graph_ptr = starts if is_exporting() else starts.unique_consecutive()
             conditions["batch must be ascending. Sort the nodes by graph."] = batch[1:] >= batch[:-1]
             within = starts[src.clamp(0, nodes)] == starts[dst.clamp(0, nodes)]
             conditions["edge_index joins nodes of different graphs. Number the nodes through the batch."] = within
         _require(conditions)
-        group = None if group is None else _per_node("group", group, nodes, device)
+        group = None if group is None else as_ids(read_per_node("group", group, nodes), device)
         return cls(
             graph_ptr, group, Edges(src, dst, weight), Edges.none(device), padded=is_exporting(), num_nodes=nodes
         )
@@ -204,13 +204,6 @@ class Structure:
 
 def _owner(ids: Tensor, offsets: Tensor) -> Tensor:
     return torch.searchsorted(offsets, ids, right=True)
-
-
-def _per_node(name: str, values: Tensor, nodes: int, device: torch.device) -> Tensor:
-    values = read_integers(name, values)
-    if values.shape[0] != nodes:
-        raise InputError(f"{name} has {len(values)} entries for {nodes} nodes. Give one for each node.")
-    return as_ids(values, device)
 
 
 def _require(conditions: dict[str, Tensor]) -> None:

@@ -74,11 +74,11 @@ def read_offsets(graph_ptr: Any, name: str = "graph_ptr") -> Tensor:
     return graph_ptr
 
 
-def read_group(group: Any, nodes: int) -> Tensor:
-    group = read_integers("group", group)
-    if group.shape[0] != nodes:
-        raise InputError(f"group has {group.shape[0]} entries for {nodes} nodes. Give one for each node.")
-    return group
+def read_per_node(name: str, values: Any, nodes: int) -> Tensor:
+    values = read_integers(name, values)
+    if values.shape[0] != nodes:
+        raise InputError(f"{name} has {values.shape[0]} entries for {nodes} nodes. Give one for each node.")
+    return values
 
 
 def read_backend(backend: str) -> str:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from .. import arguments
-from ..arguments import as_floats, describe, read_count, read_edges, read_group, read_number, read_offsets, read_seed
+from ..arguments import describe, read_count, read_edges, read_number, read_offsets, read_per_node, read_seed
 from ..selection import Selection
 from . import library
 from .problem import MIN_TEMPERATURE, NEVER_SKIP, Settings, selection_cut
@@ -142,7 +142,7 @@ def _select(
 ) -> Selection:
     query, key = _scores(query, key)
     graph_ptr, nodes = read_offsets(graph_ptr), query.shape[0]
-    group = torch.arange(nodes, device=query.device) if group is None else read_group(group, nodes)
+    group = torch.arange(nodes, device=query.device) if group is None else read_per_node("group", group, nodes)
     # A call with a capacity may be captured, and a replay repeats only what happens on the device.
     seed = read_seed(seed, graph_ptr.shape[0] - 1, "cpu" if settings.capacity is None else query.device)
     return Selection(*library.select((query, key, graph_ptr, group, *read_edges(edges, query)), seed, settings))
@@ -157,7 +157,7 @@ def _scores(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
             f"query has {query.shape[0]} entries on {query.device} and key has {key.shape[0]} on {key.device}. "
             "Give both for the same nodes, on one device."
         )
-    return as_floats(query, key)
+    return arguments.as_floats(query, key)
 
 
 def _settings(

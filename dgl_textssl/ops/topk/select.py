@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from .. import arguments
-from ..arguments import describe, read_group, read_offsets
+from ..arguments import describe, read_offsets, read_per_node
 from . import library
 from .problem import MAX_NOISE, Batch, Settings, TopK
 
@@ -160,14 +160,15 @@ def _select(
                 raise InputError(
                     "With key_ptr, group must be a pair: the groups of the queries, and those of the keys."
                 )
-            group, key_group = read_group(group[0], query.shape[0]), read_group(group[1], key.shape[0])
+            key_group = read_per_node("group", group[1], key.shape[0])
+            group = read_per_node("group", group[0], query.shape[0])
     elif query.shape != key.shape:
         raise InputError(
             f"query has {query.shape[0]} rows and key has {key.shape[0]}. "
             "Give both for the same nodes, or pass key_ptr if the keys are a second set of nodes."
         )
     elif group is not None:
-        group = read_group(group, query.shape[0])
+        group = read_per_node("group", group, query.shape[0])
     if settings.noise or seed is not None:  # a wrong seed is an error even where it is not needed
         seed = arguments.read_seed(seed, graph_ptr.shape[0] - 1, query.device if settings.noise else "cpu")
     src, dst = arguments.read_edges(edges, query)
