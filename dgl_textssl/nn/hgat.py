@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +14,6 @@ from .hgat_edges import Neighbourhoods, node_counts, targets_come_first
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
-
-
-class Attention(NamedTuple):
-    """``types`` is alpha, ``[targets, node types]``; ``edges`` is what each edge's message was multiplied by."""
-
-    types: Tensor
-    edges: Tensor
 
 
 def weighted_sums(table: Tensor, index: Tensor, ptr: Tensor, weight: Tensor) -> Tensor:
@@ -130,7 +123,7 @@ class HGATConv(nn.Module):
             for name, weight in zip(self.in_feats, self.weights, strict=True)
         ]
         edges = Neighbourhoods.of(graph, list(self.in_feats), edge_weight, projected[0].device)
-        result, _ = self.aggregate(edges, torch.cat(projected))
+        result = self.aggregate(edges, torch.cat(projected))
         _, sizes = node_counts(graph, list(self.in_feats))
         parts = zip(self.in_feats, result.split(sizes), strict=True)
         return {name: part for name, part in parts if name in graph.ntypes}
@@ -159,17 +152,17 @@ class HGATConv(nn.Module):
         with torch.autocast(feat.device.type, enabled=False):
             return torch.sparse.mm(feat, weight)
 
-    def aggregate(self, edges: Neighbourhoods, z: Tensor) -> tuple[Tensor, Attention]:
+    def aggregate(self, edges: Neighbourhoods, z: Tensor) -> Tensor:
         """The targets' outputs, from the sources' projected features ``z``."""
         with torch.autocast(z.device.type, enabled=False):
             z = z.to(torch.promote_types(z.dtype, torch.float32))  # a hub's sum needs more than half precision
-            attention = self._attend(edges, z)
-            result = weighted_sums(z, edges.src, edges.ptr, attention.edges)
+            result = weighted_sums(z, edges.src, edges.ptr, self._attend(edges, z))
         result = result if self.bias is None else result + self.bias
         result = result.to(self.weights[0].dtype)
-        return result if self.activation is None else self.activation(result), attention
+        return result if self.activation is None else self.activation(result)
 
-    def _attend(self, edges: Neighbourhoods, z: Tensor) -> Attention:
+    def _attend(self, edges: Neighbourhoods, z: Tensor) -> Tensor:
+        """What each edge's message is multiplied by."""
         # Both scores are linear in z before the LeakyReLU, so an edge needs a few numbers of each end, not features.
         src, dst, targets, types = edges.src, edges.dst, len(edges.own), len(self.in_feats)
         weight, scale = edges.weight.to(z.dtype), edges.degree.to(z.dtype).rsqrt()
@@ -193,4 +186,4 @@ class HGATConv(nn.Module):
             largest = z.new_zeros(targets).scatter_reduce(0, dst, score.detach(), "amax", include_self=False)
             numerator = weight * (score - largest[dst]).exp()
             beta = numerator / z.new_zeros(targets).index_add(0, dst, numerator).index_select(0, dst)
-        return Attention(alpha, beta if self.mix == 1 else self.mix * beta + (1 - self.mix) * adjacency)
+        return beta if self.mix == 1 else self.mix * beta + (1 - self.mix) * adjacency

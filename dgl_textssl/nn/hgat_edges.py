@@ -16,10 +16,6 @@ if TYPE_CHECKING:
     from dgl import DGLGraph
 
 
-def _offsets(sizes: Tensor) -> Tensor:
-    return torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
-
-
 def node_counts(graph: DGLGraph, types: Sequence[str]) -> tuple[list[int], list[int]]:
     """How many nodes of each type send and receive. Only in a block do the two differ."""
     sources, targets = (graph.num_src_nodes, graph.num_dst_nodes) if graph.is_block else (graph.num_nodes,) * 2
@@ -61,18 +57,6 @@ class Neighbourhoods:
     degree: Tensor
 
     @classmethod
-    def join(
-        cls, counts: list[int], own: Tensor, src: Tensor, dst: Tensor, weight: Tensor, degree: Tensor
-    ) -> Neighbourhoods:
-        """From edges in any order and without self-loops. The targets' entries in ``degree`` are filled in."""
-        src, dst = torch.cat([own, src]), torch.cat([torch.arange(len(own), device=own.device), dst])
-        weight = torch.cat([weight.new_ones(len(own)), weight])
-        degree = degree.to(weight).index_put((own,), weight.new_zeros(len(own)).index_add(0, dst, weight))
-        dst, order = dst.sort(stable=True)
-        ptr = torch.searchsorted(dst, torch.arange(len(own) + 1, device=own.device))  # bincount would wait for a GPU
-        return cls(counts, own, ptr, src[order], dst, weight[order], degree)
-
-    @classmethod
     def of(
         cls, graph: DGLGraph, types: Sequence[str], weights: Mapping[Any, Tensor] | None, device: torch.device
     ) -> Neighbourhoods:
@@ -94,7 +78,13 @@ class Neighbourhoods:
         other = src != own[dst]  # each node gets one self-loop, whether or not the graph has it
         src, dst, weight = src[other], dst[other], weight[other]
         # A block lacks the in-edges of its outer nodes, so their out-edges stand in, as in DGL's GraphConv.
-        return cls.join(sources, own, src, dst, weight, weight.new_ones(sum(sources)).index_add(0, src, weight))
+        degree = weight.new_ones(sum(sources)).index_add(0, src, weight)
+        src, dst = torch.cat([own, src]), torch.cat([torch.arange(len(own), device=device), dst])
+        weight = torch.cat([weight.new_ones(len(own)), weight])
+        degree = degree.index_put((own,), weight.new_zeros(len(own)).index_add(0, dst, weight))
+        dst, order = dst.sort(stable=True)
+        ptr = torch.searchsorted(dst, torch.arange(len(own) + 1, device=device))  # bincount would wait for a GPU
+        return cls(sources, own, ptr, src[order], dst, weight[order], degree)
 
     def node_types(self) -> Tensor:
         return torch.cat([self.src.new_full((count,), number) for number, count in enumerate(self.counts)])
@@ -102,7 +92,8 @@ class Neighbourhoods:
     def around(self, targets: Tensor) -> tuple[Neighbourhoods, Tensor]:
         """The edges of ``targets`` alone, over only the sources that they reach; and those sources, in order."""
         starts, sizes = self.ptr[targets], self.ptr[targets + 1] - self.ptr[targets]
-        ptr, dst = _offsets(sizes), torch.repeat_interleave(sizes)
+        ptr = torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
+        dst = torch.repeat_interleave(sizes)
         edges = (starts - ptr[:-1])[dst] + torch.arange(len(dst), device=dst.device)
         reached = torch.zeros_like(self.degree, dtype=torch.bool).index_fill_(0, self.src[edges], True)
         number, sources = reached.cumsum(0) - 1, reached.nonzero()[:, 0]

@@ -44,15 +44,6 @@ class ReceptiveField:
     inputs: Sequence[Inputs]
 
 
-def receptive_layers(edges: Neighbourhoods, targets: Tensor, depth: int) -> tuple[list[Neighbourhoods], Tensor]:
-    """A ``ReceptiveField``'s layers for the nodes ``targets`` of a whole graph, and the nodes whose inputs it needs."""
-    layers: list[Neighbourhoods] = []
-    for _ in range(depth):
-        layer, targets = edges.around(targets)
-        layers.insert(0, layer)
-    return layers, targets
-
-
 class HGAT(nn.Module):
     """The first node type is the documents'."""
 
@@ -79,7 +70,7 @@ class HGAT(nn.Module):
 
     def _aggregate(self, conv: HGATConv, edges: Neighbourhoods, z: Tensor) -> Tensor:
         """With ``residual``, a node's own message is added once more, or its many neighbours would drown it."""
-        result, _ = conv.aggregate(edges, z)
+        result = conv.aggregate(edges, z)
         return result + z.index_select(0, edges.own) if self.residual else result
 
     def messages(self, field: ReceptiveField) -> list[Tensor]:

@@ -31,7 +31,7 @@ from .annotations import entities_path
 from .build import Built, build_graph
 from .forward import MessageCache
 from .graph import DOCUMENT, ENTITY, CorpusGraph
-from .network import HGAT, Inputs, ReceptiveField, receptive_layers
+from .network import HGAT, Inputs, ReceptiveField
 from .predictor import HGATPredictor, PoolSources
 from .teacher import pseudo_labels, trust_in_neighbours
 
@@ -50,7 +50,11 @@ class GraphOnDevice:
 
     def receptive_field(self, nodes: np.ndarray) -> ReceptiveField:
         """Nodes are numbered over all types. The documents come first, so their numbers are their rows."""
-        layers, sources = receptive_layers(self.edges, torch.from_numpy(nodes).to(self.device), self.depth)
+        sources = torch.from_numpy(nodes).to(self.device)
+        layers: list[Neighbourhoods] = []
+        for _ in range(self.depth):  # from the last layer back
+            layer, sources = self.edges.around(sources)
+            layers.insert(0, layer)
         parts = zip(self.graph.features.values(), sources.cpu().split(layers[0].counts), strict=True)
         starts = offsets(np.array(self.edges.counts))
         inputs = [features[part.numpy() - start] for (features, part), start in zip(parts, starts, strict=False)]
