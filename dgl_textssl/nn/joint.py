@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from ..ops.arguments import read_backend
 from ..ops.messages import gather_messages
-from .schema import Features, Relation, SchemaModule
-
-if TYPE_CHECKING:
-    from .schema import Graph
+from .schema import Features, Graph, Relation, SchemaModule
 
 
 class JointConv(SchemaModule):

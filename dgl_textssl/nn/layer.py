@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
 from .joint import JointConv
-from .schema import Features, Relation
+from .schema import Features, Graph, Relation
 from .selector import NOISE, EdgeSelector
 from .structure import Structure
-
-if TYPE_CHECKING:
-    from .schema import Graph
 
 
 class _Setting:

@@ -19,8 +19,7 @@ from .structure import Edges, Sources, Structure, are_weights
 if TYPE_CHECKING:
     from dgl import DGLGraph
 
-    Graph: TypeAlias = DGLGraph | Structure
-
+Graph: TypeAlias = "DGLGraph | Structure"
 Features = Tensor | Mapping[str, Tensor]
 Relation = tuple[str, str, str]
 GROUP_FIELDS = ("sentence", "group")

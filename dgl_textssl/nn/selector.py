@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,11 +20,8 @@ from ..ops.threshold import MIN_TEMPERATURE, SKIP_FROM, edge_capacity, select_ed
 from ..ops.topk import select_nearest, select_topk, select_topk_unchecked
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
 from .salt import BITS, from_signs, to_signs
-from .schema import Features, Relation, SchemaModule
+from .schema import Features, Graph, Relation, SchemaModule
 from .structure import Choice, Edges, Structure
-
-if TYPE_CHECKING:
-    from .schema import Graph
 
 NOISE = 0.1
 # The settings that only one selector reads, with their defaults.
