@@ -1,4 +1,4 @@
-// dgl_textssl.ops._cuda. ops/threshold/cuda.py takes a Call through one pass, with contiguous tensors on the
+// dgl_textssl.ops._cuda. ops/threshold/fused.py takes a Call through one pass, with contiguous tensors on the
 // call's device, and keeps them alive meanwhile. Importing the module makes no CUDA call.
 #include "features.h"  // first, as it defines Where
 

@@ -11,6 +11,7 @@ from .. import backends, operators
 from ..arguments import as_ids, check_fits, is_capturing, is_traced, refuse_batch_vector
 from . import fallback, fused
 from .checks import BYTES_PER_EDGE
+from .fallback.second_order import differentiable_backward
 from .problem import NEVER_SKIP, Batch, Picked, Saved, Settings, Upstream
 
 # In this file `inputs` are the six fields of a Batch as the caller gave them, on any device and of any integer type,
@@ -83,7 +84,7 @@ def _backward(
     upstream = Upstream(*[None if grad is None else grad.contiguous() for grad in grads])
     # Under create_graph. A failed call's gradients are NaN, and without nodes in a graph they are constant.
     if torch.is_grad_enabled() and saved.status[0] and batch.graph_ptr[-1]:
-        return fallback.differentiable_backward(batch, picked, saved, upstream, settings)
+        return differentiable_backward(batch, picked, saved, upstream, settings)
     if kernel := backends.choose(settings.backend, batch.query, "select_edges"):
         return fused.backward(kernel, batch, picked, saved, upstream, settings)
     return fallback.backward(batch, picked, saved, upstream, settings)
