@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...data.formats import read_table
-from ...data.table import Notes, ReadOptions, cell_text
+from ...data.table import Notes, ReadOptions, blaming, cell_text
 from ...errors import InputError
 
 Mentions = list[tuple[str, str]]  # spot, title
@@ -72,7 +72,7 @@ def _read_lines(path: Path, found: Annotations, min_rho: float) -> dict[tuple[st
     with ExitStack() as stack:
         file = stack.enter_context(path.open("rb"))
         for place, line in read_table(file, path.name, ReadOptions(input_format="jsonl"), Notes(), stack, False).rows:
-            try:
+            with blaming(place):
                 if "entities" not in line and "title" in line:
                     found.describe(cell_text(line["title"]), line)
                     continue
@@ -81,18 +81,14 @@ def _read_lines(path: Path, found: Annotations, min_rho: float) -> dict[tuple[st
                     raise InputError("a line needs 'entities' with 'id' or 'text', or else an entity's 'title'")
                 mentions = found.take(line["entities"], min_rho)
                 lines.setdefault((kind, cell_text(line[kind]).strip()), []).extend(mentions)
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from None
     return lines
 
 
 def read_annotations(path: Path, texts: Sequence[str], ids: Sequence[str], min_rho: float) -> Annotations:
     """The annotations of ``texts``. A line belongs to a text by its ``text``, else by its ``id``."""
     found = Annotations()
-    try:
+    with blaming(path):
         lines = _read_lines(path, found, min_rho)
-    except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
     found.mentions = [
         lines.get(("text", text.strip()), lines.get(("id", key.strip()))) for text, key in zip(texts, ids, strict=True)
     ]
