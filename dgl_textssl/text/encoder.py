@@ -223,7 +223,7 @@ def restore_encoder(
     encoder = Encoder.__new__(Encoder)
     encoder._model = Transformer.restore(state, arrays, str(device))
     dense = {name.removeprefix("pooling/"): arrays[name] for name in arrays if name.startswith("pooling/")}
-    encoder.pooling = Pooling.restore(state.get("pooling", {}), dense)
+    encoder.pooling = Pooling(**state.get("pooling", {}), arrays=dense)
     return encoder
 
 

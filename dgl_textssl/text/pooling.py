@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -114,12 +114,8 @@ class Pooling:
         )
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        """The arguments of :meth:`restore`."""
+        """The fields that are JSON, and the dense layers' arrays."""
         return {name: value for name, value in vars(self).items() if name != "arrays"}, self.arrays
-
-    @classmethod
-    def restore(cls, state: Mapping[str, Any], arrays: Arrays) -> Pooling:
-        return cls(**state, arrays=arrays)
 
     def pool(self, states: np.ndarray, skipped: int = 0) -> np.ndarray:
         """``[batch, len(modes) * dim]`` from ``[batch, pieces, dim]``, without the first ``skipped`` pieces."""

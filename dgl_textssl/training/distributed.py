@@ -99,8 +99,3 @@ def check_same(run: Mapping[str, Any]) -> None:
                 f"Processes 0 and {process} differ in their {', '.join(names)}. Give every process the whole data in "
                 "the same order, with the same settings and seed: training splits each batch between them."
             )
-
-
-def sum_in_place(tensor: torch.Tensor) -> None:
-    """Sum over all processes. On a GPU this is queued, and the host does not wait."""
-    distributed.all_reduce(tensor)

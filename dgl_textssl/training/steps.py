@@ -107,7 +107,7 @@ class Steps:
             self._stop_capturing(error)
             shared = self._eager(self.batches[step])
         if shared is not None:  # outside the graph, since the processes may be in different buckets
-            distributed.sum_in_place(shared)
+            torch.distributed.all_reduce(shared)  # a GPU queues the sum, and the host does not wait
             self._apply(self.update.split(shared[:-1]), shared[-1], self._current(self.tables[0]))
 
     def release(self) -> None:
