@@ -106,7 +106,7 @@ def _dgl_remedy(failure: str) -> str:
 def _check_dgl(usable: list[int]) -> Iterator[_Finding]:
     dgl, failure = _try_import("dgl")
     if dgl is None and sys.version_info >= (3, 13):
-        yield _Finding("dgl", "none, as it has no wheel for this Python. Plain tensors and the classifiers work")
+        yield _Finding("dgl", "none, as it has no wheel for this Python. Plain tensors and TextSSL work")
         return
     if dgl is None:
         yield _Finding("dgl", f"{failure}. {_dgl_remedy(failure)}", fatal=True)

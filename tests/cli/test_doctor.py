@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -139,6 +140,13 @@ def test_a_self_check_that_hangs_or_cannot_start_fails(monkeypatch, program, wor
     monkeypatch.setattr(doctor, "_SELF_CHECK_SECONDS", 2)
     finding = REAL_SELF_CHECK("cpu")
     assert finding.fatal and words in finding.state
+
+
+def test_a_python_without_dgl_is_no_fault_and_is_not_promised_hgat(monkeypatch):
+    monkeypatch.setattr(doctor, "_try_import", lambda name: (None, "does not import"))
+    monkeypatch.setattr(doctor, "sys", SimpleNamespace(version_info=(3, 13)))
+    (finding,) = doctor._check_dgl([])
+    assert not finding.fatal and finding.state.endswith("Plain tensors and TextSSL work")
 
 
 def test_the_packages_are_those_of_the_metadata(monkeypatch, capsys):
