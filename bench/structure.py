@@ -15,7 +15,7 @@ from . import records, structure_graphs
 from .runs import Ledger, parts
 from .tables import percent, print_table
 
-# For each column: its edges, and what it tunes after the network and its depth, which every column tunes.
+# For each column: its edges, and what it tunes besides the network and its size, which every column tunes.
 COLUMNS: dict[str, tuple[str, list[Any]]] = {
     "none": ("none", []),
     "random": ("random", []),
@@ -69,7 +69,7 @@ def _graph_cell(ledger: Ledger, folder: Path, name: str, column: str) -> str:
     def validation_accuracy(**options: Any) -> float:
         return sum(value for key, value in run(options, range(row.tuning_seeds)).items() if key.startswith("val"))
 
-    best = recipe.tune(validation_accuracy, [recipe.NETWORKS, recipe.DEPTHS, *steps])
+    best = recipe.tune(validation_accuracy, [recipe.NETWORKS, *steps, recipe.SIZES])
     found = run(best, range(row.tuning_seeds)) | run(best, range(row.tuning_seeds, row.seeds))
     return percent([{"test": value} for key, value in found.items() if key.startswith("test")], "test", 1)
 

@@ -24,16 +24,16 @@ from torch.nn import functional
 
 from dgl_textssl import EdgeSelector, JointConv, Structure
 
-K, HIDDEN, SCORE_FEATS, DROPOUT = 16, 32, 48, 0.5
+K, SCORE_FEATS, DROPOUT = 16, 48, 0.5
 RESTARTS = 0.4  # the chance of a restart, summed over the hops
 RATE, SELECTOR_RATE = 0.02, 0.002
 EPOCHS, CHECK_EVERY, PATIENCE = 100, 4, 5  # the patience counts checks
 
 # What is tried on validation nodes, one step after another.
 NETWORKS = [{"network": name, "weight_decay": decay} for name in ("joint", "propagate") for decay in (5e-4, 5e-3)]
-DEPTHS = [{}, {"hops": 8}]
 GATES = [{"gate": gate} for gate in (1.0, 3.0, 0.3)]
 SCORERS = [{}, {"scorer": "diagonal"}]
+SIZES = [{}, {"hops": 8, "hidden": 64}]  # last, since more hops spread more noise until the gate is right
 
 
 class Data(NamedTuple):
@@ -66,15 +66,15 @@ def propagate(graph, logits, hops):
 class Network(nn.Module):
     """A hidden layer, then propagation or, for graphs whose neighbours differ in class, a ``JointConv``."""
 
-    def __init__(self, data, network, hops):
+    def __init__(self, data, network, hops, hidden):
         super().__init__()
         self.data, self.hops = data, hops
         self.graph, self.selector = data.graph, None
         self.bags = [torch.from_numpy(array).long() for array in (data.words.indices, data.words.indptr[:-1])]
-        self.embed = nn.EmbeddingBag(data.words.shape[1], HIDDEN, mode="sum")
+        self.embed = nn.EmbeddingBag(data.words.shape[1], hidden, mode="sum")
         self.embed.weight.data *= 0.1
-        self.conv = JointConv(HIDDEN, HIDDEN) if network == "joint" else None
-        self.classify = nn.Linear(HIDDEN, int(data.labels.max()) + 1)
+        self.conv = JointConv(hidden, hidden) if network == "joint" else None
+        self.classify = nn.Linear(hidden, int(data.labels.max()) + 1)
 
     def drop(self, values):
         return functional.dropout(values, DROPOUT, self.training)
@@ -100,10 +100,10 @@ def learned_edges(model, **options):
     model.selector = EdgeSelector(SCORE_FEATS, k=K, **options)
 
 
-def train(data, add_edges, seed, network, weight_decay, hops=4, **options):
+def train(data, add_edges, seed, network, weight_decay, hops=4, hidden=32, **options):
     """The validation and test accuracy at the best validation accuracy. Where there are splits, the seed picks one."""
     torch.manual_seed(seed)
-    model, labels = Network(data, network, hops), data.labels
+    model, labels = Network(data, network, hops, hidden), data.labels
     add_edges(model, **options)
     training, validation, test = data.masks[:, seed % data.masks.shape[1]]
     groups = [
@@ -129,7 +129,7 @@ def tune(validation_accuracy, steps):
     """The options that are left when each step adds its best."""
     best = {}
     for step in steps:
-        if step is not DEPTHS or best["network"] == "propagate":
+        if step is not SIZES or best["network"] == "propagate":
             best = max((best | options for options in step), key=lambda options: validation_accuracy(**options))
     return best
 
@@ -139,7 +139,7 @@ def main(path):
         data = prepare(*(file[name] for name in ("x", "y", "edges", "train", "val", "test")))
     for add_edges, steps in (fixed_edges, [GATES]), (learned_edges, [GATES, SCORERS]):
         run = functools.cache(functools.partial(train, data, add_edges, 0))
-        best = tune(lambda run=run, **options: run(**options)[0], [NETWORKS, DEPTHS, *steps])
+        best = tune(lambda run=run, **options: run(**options)[0], [NETWORKS, *steps, SIZES])
         print(f"{add_edges.__name__}: test accuracy {run(**best)[1]:.1%} with {best}")
 
 
