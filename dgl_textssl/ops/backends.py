@@ -13,6 +13,7 @@ from .. import _native
 from ..errors import UnavailableError
 from .kernels import CpuKernel, CudaKernel, Kernel
 
+_ATOMIC = ("messages", "embedding")  # the families whose sums have no fixed order on a GPU
 _warned: set[str] = set()
 _trial = threading.local()
 _fault: Callable[[Kernel, str, torch.device], str | None]
@@ -102,6 +103,8 @@ def choose(backend: str, tensor: Tensor, family: str) -> Kernel | None:
             )
         return None
     kernel = checked_kernel(tensor.device, family)
+    if family in _ATOMIC and isinstance(kernel, CudaKernel) and torch.are_deterministic_algorithms_enabled():
+        return None
     if not isinstance(kernel, str):
         return kernel
     problem = f"The fused {tensor.device.type.upper()} kernel is unavailable, because {kernel}."

@@ -29,7 +29,7 @@ def embed(
     """
     if group is None:
         position = None
-    if kernel := kernel_for(backend, table, "embedding", atomic=True):
+    if kernel := kernel_for(backend, table, "embedding"):
         indices = [None if x is None else x.long().contiguous() for x in (word, group)]
         noise = (seed_or_random(seed, table) if word_rate or rate else None, word_rate, rate)
         terms = [None if x is None else x.float().contiguous() for x in (table, position, extra)]

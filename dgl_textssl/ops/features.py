@@ -8,21 +8,11 @@ from torch import Tensor
 
 from . import backends
 from .arguments import is_traced
-from .kernels import CudaKernel
 
 
-def kernel_for(backend: str, feat: Tensor, family: str, atomic: bool = False) -> backends.Kernel | None:
-    """``backends.choose``, except where the PyTorch twin does better, whatever the back end.
-
-    A tracer can follow the twin. And ``atomic`` marks a kernel whose sums have no fixed order on a GPU, so that it
-    stands aside under ``torch.use_deterministic_algorithms(True)``.
-    """
-    if is_traced(feat):
-        return None
-    kernel = backends.choose(backend, feat, family)
-    if atomic and isinstance(kernel, CudaKernel) and torch.are_deterministic_algorithms_enabled():
-        return None
-    return kernel
+def kernel_for(backend: str, feat: Tensor, family: str) -> backends.Kernel | None:
+    """``backends.choose``, except that a tracer gets the PyTorch twin, which it can follow."""
+    return None if is_traced(feat) else backends.choose(backend, feat, family)
 
 
 def address(tensor: Tensor | None) -> int:

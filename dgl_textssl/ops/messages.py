@@ -15,7 +15,7 @@ def gather_messages(feat: Tensor, kinds: Sequence[tuple[Tensor, Tensor, Tensor]]
     The first kind includes each node itself. Degrees run over all kinds and have no gradient.
     An edge (-1, -1) is padding.
     """
-    if kernel := kernel_for(backend, feat, "messages", atomic=True):
+    if kernel := kernel_for(backend, feat, "messages"):
         parts = [part.contiguous() for src, dst, weight in kinds for part in (src.long(), dst.long(), weight.float())]
         parts = [part.to(feat.device) for part in parts]
         return _Gather.apply(kernel, feat.float().contiguous(), *parts).to(feat.dtype)
