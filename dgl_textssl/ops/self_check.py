@@ -1,8 +1,9 @@
 """Compares a family of kernels with its twin, so that a wrong kernel is found before it touches a user's data."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
+from threading import Thread
 
 import torch
 from torch import Tensor
@@ -20,10 +21,19 @@ def fault(kernel: backends.Kernel, family: str, device: torch.device) -> str | N
 
     The twin of a CUDA kernel is the CPU kernel, and the twin of that is the PyTorch fallback.
     """
+    verdict: Future[str | None] = Future()
+
+    def compare() -> None:
+        try:
+            verdict.set_result(_compare(kernel, family, device))
+        except BaseException as error:
+            verdict.set_exception(error)
+
     # The caller may be inside autocast, inference mode, a checkpoint, a transform or a tracer. All of these belong to
-    # its thread, so a new thread is free of them.
-    with ThreadPoolExecutor(1) as pool, _waits_allowed(device):
-        return pool.submit(_compare, kernel, family, device).result()
+    # its thread, so a new thread is free of them. A pool would refuse to work once the main thread has returned.
+    with _waits_allowed(device):
+        Thread(target=compare).start()
+        return verdict.result()
 
 
 def report(name: str) -> None:

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -299,7 +300,7 @@ class Transformer:
             return batch, network(np.array([[*before, *sequences[index], *after] for index in batch]))
 
         threads = min(cpu_threads(), len(batches)) if isinstance(network, OnnxBert) else 1  # torch has its own
-        if threads == 1:
+        if threads == 1 or not threading.main_thread().is_alive():  # after that, a pool refuses work
             yield from map(encode, batches)
         else:
             with ThreadPoolExecutor(threads) as pool:

@@ -73,6 +73,10 @@ def test_the_number_of_threads_changes_nothing(tiny_bert, monkeypatch):
         found.append(Encoder(tiny_bert).text_features(texts))
     np.testing.assert_array_equal(*found)
 
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # as once the main thread has returned
+    monkeypatch.setattr(transformer.threading.main_thread(), "is_alive", lambda: False)
+    np.testing.assert_array_equal(Encoder(tiny_bert).text_features(texts), found[0])
+
 
 @pytest.mark.parametrize("asked", [None, "true"])
 def test_telemetry_is_off_before_the_runtime_is_imported_unless_the_user_has_chosen(asked):
