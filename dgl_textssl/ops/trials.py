@@ -4,6 +4,7 @@ Rounding differs between devices, so no pair in these batches lies near a thresh
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -72,21 +73,20 @@ def _select_edges(device: torch.device, drops: bool) -> Results:
 
     graphs = _Graphs(SAMPLED, device)
     query, key = graphs.floats(graphs.nodes), graphs.floats(graphs.nodes)
-    new = select_padded(
+    select = partial(
+        select_padded,
         query,
         key,
-        graphs.ptr,
         group=graphs.group,
-        edges=(graphs.src, graphs.dst),
         temperature=0.7,
         threshold=0.6,
         negative_slope=0.2,
-        seed=graphs.seed,
         backend="auto",
         skip_from=512,
-        capacity=graphs.nodes,
     )
+    new = select(graphs.ptr, edges=(graphs.src, graphs.dst), seed=graphs.seed, capacity=graphs.nodes)
     yield from graphs.results(new._asdict(), query=query, key=key)
+    yield "answer to an overflow", select(graphs.ptr[:2], edges=None, seed=graphs.seed[:1], capacity=1).prob.isnan()
 
 
 def _select_topk(device: torch.device, drops: bool) -> Results:
@@ -102,9 +102,13 @@ def _select_topk(device: torch.device, drops: bool) -> Results:
     graphs = _Graphs(SMALL, device)
     key_ptr = graphs.tensor(np.array([0, 9, 12, 12, 80]))
     query, key = graphs.floats(graphs.nodes, 4), graphs.floats(82, 4)
-    for k in 3, 20:
-        top = select_nearest(query, key, graphs.ptr, k, key_ptr=key_ptr, raises=False)
+    row = graphs.tensor(np.arange(SMALL[0]))
+    groups = graphs.group, graphs.tensor(np.arange(82) % 4)
+    narrowed = {"group": groups, "edges": (row % 9, row), "noise": 0.5, "seed": graphs.seed}
+    for k, options in (3, narrowed), (40, {}):  # backward gives a lane a second source beyond 32
+        top = select_nearest(query, key, graphs.ptr, k, key_ptr=key_ptr, raises=False, **options)
         yield from graphs.results(top._asdict(), query=query, key=key)
+    yield "answer to a NaN", select_topk_unchecked(query * torch.nan, query, graphs.ptr, 3).weight.isnan()
 
 
 def _messages(device: torch.device, drops: bool) -> Results:

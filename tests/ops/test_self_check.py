@@ -136,6 +136,24 @@ def test_the_callers_state_neither_changes_nor_matters(card, state, tmp_path, mo
     assert torch.equal(before[0], torch.get_rng_state()) and (before[1] == np.random.get_state()[1]).all()
 
 
+@pytest.mark.parametrize(("function", "family"), [(None, "embedding"), ("gather_forward", "messages")])
+def test_deterministic_algorithms_change_no_verdict(card, function, family):
+    """They set these kernels aside for a while, so a check of the fallback would accuse or clear them wrongly."""
+    kernel, before = card(function), torch.get_rng_state()
+    torch.use_deterministic_algorithms(True)
+    try:
+        verdict = self_check.fault(kernel, family, CPU)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert verdict == (function and "gave a wrong message") and torch.equal(before, torch.get_rng_state())
+
+
+def test_it_runs_after_the_main_thread_has_returned(card, monkeypatch):
+    kernel = card()
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert self_check.fault(kernel, "dropout", CPU) is None
+
+
 def test_a_checkpoint_and_a_counter_see_nothing_of_it(card):
     kernel, conv, graph = card(), JointConv(4, 4), document_graph("Oil rose. It fell.")
     feat, flops = torch.ones(4, 4, requires_grad=True), []
