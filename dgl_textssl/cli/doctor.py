@@ -68,8 +68,8 @@ def _check_torch(torch: Any) -> Iterator[_Finding]:
     yield _Finding("torch", f"{torch.__version__}, built {build}, {torch.get_num_threads()} CPU threads")
 
 
-def _check_gpus(torch: Any, usable: list[int]) -> Iterator[_Finding]:
-    """Each GPU that torch computes on is also added to ``usable``."""
+def _check_gpus(torch: Any, usable: dict[int, _Finding]) -> Iterator[_Finding]:
+    """Each GPU that torch computes on is also added to ``usable``, with the result of its self-check."""
     from .. import _devices as devices
 
     driver, count = devices.driver_cuda(), torch.cuda.device_count()
@@ -81,10 +81,11 @@ def _check_gpus(torch: Any, usable: list[int]) -> Iterator[_Finding]:
             why = "this build of torch has no CUDA" + (f"; install one for CUDA {driver[0]}" if driver else "")
         yield _Finding("gpu", f"none: {why}")
     for index in range(count):
+        verdict = _self_check(f"cuda:{index}")  # first, as a GPU in exclusive mode admits only one process
         if problem := devices.gpu_problem(index):
             yield _Finding(f"gpu {index}", f"cannot be used, because {problem}")
             continue
-        usable.append(index)
+        usable[index] = verdict
         major, minor = torch.cuda.get_device_capability(index)
         yield _Finding(f"gpu {index}", f"{torch.cuda.get_device_name(index)}, sm_{major}{minor}")
 
@@ -103,7 +104,7 @@ def _dgl_remedy(failure: str) -> str:
     return f"Run: pip install packaging pandas '{wanted}'. For a CUDA build, see docs/install.md."
 
 
-def _check_dgl(usable: list[int]) -> Iterator[_Finding]:
+def _check_dgl(usable: dict[int, _Finding]) -> Iterator[_Finding]:
     dgl, failure = _try_import("dgl")
     if dgl is None and sys.version_info >= (3, 13):
         yield _Finding("dgl", "none, as it has no wheel for this Python. Plain tensors and TextSSL work")
@@ -123,7 +124,7 @@ def _check_dgl(usable: list[int]) -> Iterator[_Finding]:
         )
     if usable:
         try:
-            dgl.graph(([0], [0])).to(f"cuda:{usable[0]}").in_degrees()
+            dgl.graph(([0], [0])).to(f"cuda:{min(usable)}").in_degrees()
             yield _Finding("dgl on the GPU", "yes")
         except Exception as error:
             cause = "this is a CPU build" if "is not enabled" in str(error) else f"it fails ({_describe(error)})"
@@ -134,20 +135,22 @@ def _check_dgl(usable: list[int]) -> Iterator[_Finding]:
             )
 
 
-def _check_kernels(torch: Any, usable: list[int]) -> Iterator[_Finding]:
+def _check_kernels(torch: Any, usable: dict[int, _Finding]) -> Iterator[_Finding]:
     backends, failure = _try_import("dgl_textssl.ops.backends")
     if backends is None:
         yield _Finding("kernels", f"{failure}. Run 'pip install -e .' again.", fatal=True)
         return
     problems = backends.status()
-    for index in usable[1:]:  # the GPUs of one machine may differ
+    for index in list(usable)[1:]:  # the GPUs of one machine may differ
         if isinstance(kernel := backends.kernel_on(torch.device("cuda", index)), str) and kernel != problems["cuda"]:
             problems[f"cuda:{index}"] = kernel
     for device, problem in problems.items():
         yield _Finding(f"{device} kernel", f"PyTorch fallback: {problem}" if problem else "fused")
-    for device in "cpu", *(f"cuda:{index}" for index in usable):
-        if not isinstance(backends.kernel_on(torch.device(device)), str):
-            yield _self_check(device)
+    if not problems["cpu"]:
+        yield _self_check("cpu")
+    for index, verdict in usable.items():
+        if not isinstance(backends.kernel_on(torch.device("cuda", index)), str):
+            yield verdict
 
 
 def _self_check(device: str) -> _Finding:
@@ -223,7 +226,7 @@ def _findings() -> Iterator[_Finding]:
         yield _Finding("torch", f"{failure}. Run: pip install --force-reinstall torch", fatal=True)
         yield _Finding("dgl", f"{_version('dgl') or 'not installed'}; not tried, as it needs torch", fatal=True)
     else:
-        usable: list[int] = []
+        usable: dict[int, _Finding] = {}
         yield from _guarded("torch", _check_torch(torch))
         yield from _guarded("gpu", _check_gpus(torch, usable))
         yield from _guarded("dgl", _check_dgl(usable))

@@ -67,6 +67,19 @@ def test_a_gpu_that_does_not_work_is_explained(monkeypatch, capsys, card, messag
     assert re.search(message, found["gpu 0"]) and "dgl on the GPU" not in found and "cache" in found
 
 
+def test_the_child_has_a_gpu_before_this_process_takes_it(monkeypatch, capsys):
+    def self_check(device):
+        return doctor._Finding(f"check {device}", "busy" if taken else "passed")
+
+    taken = []
+    plug_in(monkeypatch)
+    monkeypatch.setattr("dgl_textssl._devices._run_a_kernel", taken.append)
+    monkeypatch.setattr(backends, "_cuda_kernel", lambda index: object())
+    monkeypatch.setattr(doctor, "_self_check", self_check)
+    main(["doctor"])
+    assert findings(capsys.readouterr().out)["check cuda:0"] == "passed" and taken == [0]
+
+
 def test_a_cpu_build_of_torch_beside_a_driver_is_named(monkeypatch, capsys):
     plug_in(monkeypatch, driver=(12, 4))
     monkeypatch.setattr(torch.version, "cuda", None)
