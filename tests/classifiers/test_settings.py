@@ -117,6 +117,7 @@ def test_nothing_changes_a_plan():
         ("textssl", {"graph": "cooccurrence"}, "temperature", 0.1),
         ("textssl", {}, "whiten", False),
         ("textssl", {"layers": 1}, "graph", "random"),
+        ("textssl", {"graph": "random"}, "reg_weight", 0.5),
         ("textssl", {"validation_fraction": 0}, "patience", 3),
         ("hgat", {"topics": 0}, "top_topics", 1),
     ],
