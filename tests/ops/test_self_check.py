@@ -95,6 +95,20 @@ def test_a_planted_fault_in_the_gathering_of_batches_rules_out_the_static_step(c
     assert len(fit().history_) == 2 and kernel.module.calls == 1
 
 
+def test_a_kernel_that_hides_a_nan_is_at_fault(card, monkeypatch):
+    """Training learns of a divergence only from the NaN that the kernel passes on."""
+
+    def hiding(name, like, *arguments):
+        run(name, like, *arguments)
+        if name == "topk_forward":
+            arguments[3].weight.nan_to_num_()
+
+    kernel = card()
+    run = kernel.run
+    monkeypatch.setattr(kernel, "run", hiding)
+    assert self_check.fault(kernel, "select_topk", CPU) == "gave a wrong answer to a NaN"
+
+
 def test_a_launch_that_fails_is_a_fault(card, simt_build):
     kernel = card()
     simt_build[1].failing_launch = 1
