@@ -5,6 +5,7 @@ Rounding differs between devices, so no pair in these batches lies near a thresh
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -104,7 +105,7 @@ def _select_topk(device: torch.device, drops: bool) -> Results:
     query, key = graphs.floats(graphs.nodes, 4), graphs.floats(82, 4)
     row = graphs.tensor(np.arange(SMALL[0]))
     groups = graphs.group, graphs.tensor(np.arange(82) % 4)
-    narrowed = {"group": groups, "edges": (row % 9, row), "noise": 0.5, "seed": graphs.seed}
+    narrowed: dict[str, Any] = {"group": groups, "edges": (row % 9, row), "noise": 0.5, "seed": graphs.seed}
     for k, options in (3, narrowed), (40, {}):  # backward gives a lane a second source beyond 32
         top = select_nearest(query, key, graphs.ptr, k, key_ptr=key_ptr, raises=False, **options)
         yield from graphs.results(top._asdict(), query=query, key=key)
