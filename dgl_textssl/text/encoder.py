@@ -92,6 +92,12 @@ class Encoder:
         encoder._model = self._model.tuned(module)
         return encoder
 
+    def compact(self) -> Encoder:
+        """This encoder with 8-bit weights, which it carries. Its features differ a little."""
+        encoder = copy.copy(self)
+        encoder._model = self._model.compact()
+        return encoder
+
     def word_features(
         self,
         texts: Sequence[str],

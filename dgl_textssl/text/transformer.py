@@ -22,7 +22,7 @@ from .._forks import cached_property, no_fork
 from .._install import needing_full
 from ..errors import InputError, ModelError, UnavailableError
 from . import hub
-from .onnx_bert import OnnxBert
+from .onnx_bert import SCALES, OnnxBert
 from .pieces import PieceTokenizer
 from .words import TEXT_VERSION
 
@@ -31,6 +31,7 @@ Arrays = dict[str, np.ndarray]
 
 _CPU_BATCH_PIECES = 256
 _GPU_BATCH_PIECES = 16384
+_LEVELS = 63  # of a compact layer's weights, either side of 0. With more, AVX2's 8-bit products would overflow.
 _LONGEST_WINDOW = 256  # sentence encoders are seldom trained on more, whatever their tables of positions hold
 _HEADS = re.compile(r"(?:^|\.)pooler\.|^(?:cls|lm_head)\.")
 _DECODER = re.compile(r"(?:^|\.)decoder\.")
@@ -102,7 +103,7 @@ class Transformer:
         state = {name: getattr(self, name) for name in ("name", "revision", "fingerprint", "dim", "normalizer")}
         if not self.carried:
             return state, {}
-        arrays = {f"weights/{name}": array for name, array in self._weights().items()}
+        arrays = {f"weights/{name}": array for name, array in self._stored().items()}
         return state | {"config": self.config}, arrays | {"tokenizer": self.tokenizer.packed}
 
     @classmethod
@@ -121,7 +122,7 @@ class Transformer:
         raise ModelError(_DAMAGED)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        contents = Contents(self.config, self.tokenizer, self._weights()) if self.carried else None
+        contents = Contents(self.config, self.tokenizer, self._stored()) if self.carried else None
         arguments = self.name, self.revision, self.fingerprint, self.dim, self.device, contents, self.normalizer
         return Transformer, arguments
 
@@ -167,13 +168,30 @@ class Transformer:
                 )
             return PieceTokenizer.from_json(converted.backend_tokenizer.to_str())
 
-    def _weights(self) -> Arrays:
+    def _stored(self) -> Arrays:
         """Without the heads and the decoder, which are never run."""
         if self._contents:
             return self._contents.weights
         files = hub.weight_files(self.folder)
         with self._loading():
             return {name: array for file in files for name, array in read_weights(file).items() if self._is_used(name)}
+
+    def _weights(self) -> Arrays:
+        """All as floats."""
+        weights = dict(self._stored())
+        for name in [name for name in weights if name + SCALES in weights]:
+            weights[name] = weights[name] * weights.pop(name + SCALES)[:, None]
+        return weights
+
+    def compact(self) -> Transformer:
+        """A carried copy of a quarter of the size, whose matrices have a byte a number."""
+        weights = self._weights()
+        for name, array in list(weights.items()):
+            if array.ndim == 2 and array.dtype.kind == "f":
+                weights[name], weights[name + SCALES] = quantised(array, 127 if "embeddings" in name else _LEVELS)
+        fingerprint = content_hash([self.fingerprint, _LEVELS], {})
+        contents = Contents(self.config, self.tokenizer, weights)
+        return Transformer(self.name, self.revision, fingerprint, self.dim, self.device, contents, self.normalizer)
 
     def _is_used(self, name: str) -> bool:
         return not (_HEADS.search(name) or (self.config.get("is_encoder_decoder") and _DECODER.search(name)))
@@ -220,7 +238,7 @@ class Transformer:
     def _network(self) -> Callable[[np.ndarray], np.ndarray]:
         """From piece ids to last hidden states."""
         if self.device == "cpu" and _is_plain_bert(self.config):
-            stored = self._contents.weights if self._contents else self._weights()
+            stored = self._stored()
             with no_fork, self._loading(), suppress(KeyError):  # older names, which transformers knows
                 return OnnxBert(self.config, _without_prefix(stored))
         return self._torch_network()
@@ -340,6 +358,12 @@ def content_hash(state: Any, arrays: Arrays) -> str:
 def unit_length(rows: np.ndarray) -> np.ndarray:
     """Rows scaled to length 1. Zero rows stay zero."""
     return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+
+
+def quantised(rows: np.ndarray, levels: int = 127) -> tuple[np.ndarray, np.ndarray]:
+    """Int8 codes, and the float32 scale of each row of them."""
+    scales = np.abs(rows).max(1).astype(np.float32) / levels
+    return np.rint(rows / scales.clip(1e-30)[:, None]).astype(np.int8), scales
 
 
 def read_weights(file: Path) -> Arrays:

@@ -16,7 +16,7 @@ from ..errors import InputError, ModelError, UnavailableError
 from . import hub
 from .pieces import PieceTokenizer
 from .store import Store, cached_table, fill
-from .transformer import Arrays, Progress, Transformer, content_hash, read_weights, unit_length
+from .transformer import Arrays, Progress, Transformer, content_hash, quantised, read_weights, unit_length
 from .vector_file import pack_table, read_vector_file, unpack_table
 from .words import TEXT_VERSION
 
@@ -109,8 +109,7 @@ class SubwordVectors(WordVectors):
 
     @classmethod
     def of(cls, tokenizer: PieceTokenizer, table: np.ndarray) -> SubwordVectors:
-        scales = np.abs(table).max(1) / np.float32(127)
-        return cls(tokenizer, np.rint(table / scales.clip(1e-30)[:, None]).astype(np.int8), scales)
+        return cls(tokenizer, *quantised(table))
 
     @classmethod
     def read(cls, folder: Path, name: str) -> SubwordVectors:
