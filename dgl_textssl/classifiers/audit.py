@@ -71,7 +71,8 @@ def audit_and_estimate(X: Any, y: Any, classifier: TextClassifier | None) -> tup
     job = Job(classifier, X, y, only_folds=True)
     plan, data = job.plan(), job.data
     with building():
-        parts, priors, _ = cross_validate(job.method, plan, data, job.method.prepare(plan, data))
+        folded, _ = cross_validate(job.method, plan, data, job.method.prepare(plan, data))
+        _, parts, priors = job.method.complete(plan, data, folded)
     classes, targets = data.classes, data.targets[data.labelled]
     calibration = calibrate(parts, priors, targets)
     calibration = replace(calibration, thresholds=[0.5] * len(calibration.thresholds))  # the likeliest set of labels

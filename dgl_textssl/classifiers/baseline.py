@@ -1,18 +1,27 @@
-"""The rival that a model must beat: scikit-learn's TF-IDF and a linear SVM."""
+"""The rivals that a model must beat: TF-IDF with a linear SVM, and sentence vectors with logistic regression."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain, product
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 
 from ..text import Tokenizer
 from .common import metrics
 from .common.labels import Classes, as_labels
 from .common.samples import Sample, as_samples, texts_of
 from .textssl.linear import fit_svm
+
+Encode = Callable[[list[str]], np.ndarray]
+# From training samples, unseen ones, the targets and the number of classes: each variant's margins for the unseen.
+Rival = Callable[[list[Sample], list[Sample], np.ndarray, int], Iterator[np.ndarray]]
 
 
 def _word_rules(texts: Sequence[str]) -> list[dict[str, Any]]:
@@ -38,14 +47,12 @@ def _features(vectorizer: TfidfVectorizer, samples: list[Sample]) -> sparse.csr_
     return sparse.hstack([first / 2, second / 2, shared, abs(first - second), *map(sparse.csr_matrix, overlaps)], "csr")
 
 
-def _predictions(train: tuple[Any, Any], held_out: Any) -> list[list[list[Any]]]:
-    """The labels that each variant of the baseline gives the texts ``held_out``."""
-    samples, unseen_samples = as_samples(train[0]), as_samples(held_out)
-    labels = as_labels(train[1], len(samples))
-    if len(found := {label for row in labels for label in row or ()}) == 1:  # a small fold may have a single class
-        return [[list(found)] * len(unseen_samples)]
-    classes, texts, results = Classes.of(train[1], labels), texts_of(samples), []
-    targets = classes.encode(labels)
+def _svm(features: Any, unseen: Any, targets: np.ndarray, classes: int) -> np.ndarray:
+    return np.stack([unseen @ weight + bias for weight, bias in fit_svm(features, targets, classes)], axis=1)
+
+
+def _on_words(samples: list[Sample], unseen: list[Sample], targets: np.ndarray, classes: int) -> Iterator[np.ndarray]:
+    texts = texts_of(samples)
     for longest, words in product((1, 2), _word_rules(texts)):
         vectorizer = TfidfVectorizer(ngram_range=(1, longest), sublinear_tf=True, **words)
         try:
@@ -53,20 +60,62 @@ def _predictions(train: tuple[Any, Any], held_out: Any) -> list[list[list[Any]]]
         except ValueError:
             continue
         features = features if len(texts) == len(samples) else _features(vectorizer, samples)
-        unseen = _features(vectorizer, unseen_samples)
-        del vectorizer
-        margins = np.stack([unseen @ w + b for w, b in fit_svm(features, targets, len(classes.values))], axis=1)
-        results.append(classes.sets(margins.argmax(1) if targets.ndim == 1 else margins > 0))
-    return results
+        yield _svm(features, _features(vectorizer, unseen), targets, classes)
+
+
+def _on_characters(
+    samples: list[Sample], unseen: list[Sample], targets: np.ndarray, classes: int
+) -> Iterator[np.ndarray]:
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    with suppress(ValueError):  # the texts are blank
+        yield _svm(vectorizer.fit_transform(texts_of(samples)), _features(vectorizer, unseen), targets, classes)
+
+
+def _on_vectors(
+    encode: Encode, samples: list[Sample], unseen: list[Sample], targets: np.ndarray, classes: int
+) -> Iterator[np.ndarray]:
+    vectors, unseen_vectors = encode(texts_of(samples)), encode(texts_of(unseen))
+    for strength in 1, 10, 100:
+        model = LogisticRegression(C=strength)
+        model = model if targets.ndim == 1 else OneVsRestClassifier(model)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of many classes, of labels that all texts have, and of slow convergence
+            chances = model.fit(vectors, targets).predict_proba(unseen_vectors)
+        yield chances - 0.5
+
+
+def _predictions(rival: Rival, train: tuple[Any, Any], held_out: Any) -> list[list[list[Any]]]:
+    """The labels that each variant of the rival gives the texts ``held_out``."""
+    samples, unseen = as_samples(train[0]), as_samples(held_out)
+    labels = as_labels(train[1], len(samples))
+    if len(found := {label for row in labels for label in row or ()}) == 1:  # a small fold may have a single class
+        return [[list(found)] * len(unseen)]
+    classes = Classes.of(train[1], labels)
+    variants = rival(samples, unseen, classes.encode(labels), len(classes))
+    return [classes.sets(margins > 0 if classes.multilabel else margins.argmax(1)) for margins in variants]
+
+
+def _best(rival: Rival, splits: Sequence[tuple[Any, Any]]) -> dict[str, Any] | None:
+    """The variant is chosen on the held-out texts themselves, which can only flatter the rival."""
+    true = [row or () for texts, labels in splits[1::2] for row in as_labels(labels, len(texts))]
+    by_fold = [_predictions(rival, train, held[0]) for train, held in zip(splits[::2], splits[1::2], strict=True)]
+    results = [metrics.scores(true, list(chain(*variant))) for variant in zip(*by_fold, strict=False)]
+    return max(results, key=lambda scores: scores["micro_f1"], default=None)
 
 
 def svm_scores(*splits: tuple[Any, Any]) -> dict[str, Any] | None:
     """The scores of the better of 1-grams and 1-2-grams. None if the texts hold no word.
 
     ``splits`` are the training texts with their labels, then the held-out ones, and so on for any further folds.
-    The choice is made on the held-out texts themselves, which can only flatter the baseline.
     """
-    true = [row or () for texts, labels in splits[1::2] for row in as_labels(labels, len(texts))]
-    by_fold = [_predictions(train, held_out[0]) for train, held_out in zip(splits[::2], splits[1::2], strict=True)]
-    results = [metrics.scores(true, list(chain(*variant))) for variant in zip(*by_fold, strict=False)]
-    return max(results, key=lambda scores: scores["accuracy"], default=None)
+    return _best(_on_words, splits)
+
+
+def character_scores(*splits: tuple[Any, Any]) -> dict[str, Any] | None:
+    """As :func:`svm_scores`, on runs of 2 to 5 characters within words."""
+    return _best(_on_characters, splits)
+
+
+def regression_scores(encode: Encode, *splits: tuple[Any, Any]) -> dict[str, Any] | None:
+    """As :func:`svm_scores`, for the best of three logistic regressions on the vectors that ``encode`` gives."""
+    return _best(partial(_on_vectors, encode), splits)

@@ -24,6 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--min-confidence", type=float, default=0.0, metavar="P", help="leave the label empty below this probability"
     )
     parser.add_argument("--cut-off", type=float, metavar="P", help="with several labels, give each that is so likely")
+    parser.add_argument(
+        "--min-familiarity",
+        type=float,
+        metavar="P",
+        help="add how like the training texts each text is, and leave the label empty below P, such as 0.05",
+    )
     add_reader_arguments(parser)
 
 
@@ -33,18 +39,25 @@ def _check_numbers(args: argparse.Namespace) -> None:
     for name in "min_confidence", "cut_off":
         if not 0 <= (value := getattr(args, name) or 0) <= 1:
             raise InputError(f"{flag(name)} must be a probability from 0 to 1, such as 0.9, not {value:g}")
+    if args.min_familiarity is not None and not 0 <= args.min_familiarity <= 1:
+        raise InputError(f"--min-familiarity must be a share from 0 to 1, such as 0.05, not {args.min_familiarity:g}")
 
 
 class _Labeller:
     """Adds the answers to rows. An input column with one of their names is kept as ``input_NAME``."""
 
-    def __init__(self, model: Any, top_k: int, min_confidence: float, separator: str | None) -> None:
+    def __init__(self, model: Any, args: argparse.Namespace, separator: str | None) -> None:
         self.model, self.classes = model, model.classes.values.tolist()
-        self.top_k, self.min_confidence = min(top_k, len(self.classes)), min_confidence
-        self.rows = self.unanswered = 0
+        self.top_k = min(args.top_k or 0, len(self.classes))
+        self.min_confidence = args.min_confidence
+        self.min_familiarity = args.min_familiarity
+        self.rows = self.unanswered = self.unfamiliar = 0
         # Where a class holds the separator, a cell gets a JSON list instead.
         self.separator = None if any(separator and separator in str(name) for name in self.classes) else separator
         self.answers = ["label", "probability"]
+        if self.min_familiarity is not None:
+            model.familiarity([])  # a model without it is refused before anything is written
+            self.answers.append("familiarity")
         self.answers += [f"{part}_{rank}" for rank in range(1, self.top_k + 1) for part in ("label", "probability")]
         self._taken = re.compile(f"(input_)*({'|'.join(self.answers)})", re.IGNORECASE)
 
@@ -65,15 +78,23 @@ class _Labeller:
         probabilities = model.predict_proba(texts)
         decided = model.classes.sets(model.calibration.decide(probabilities))
         confidences = model.calibration.confidence(probabilities).round(6).tolist()  # as they are written
+        familiarities = [None] * len(batch)
+        if self.min_familiarity is not None:
+            familiarities = model.familiarity(texts).round(6).tolist()
         self.rows += len(batch)
-        for (text, fields), chances, labels, confidence in zip(batch, probabilities, decided, confidences, strict=True):
+        rows = zip(batch, probabilities, decided, confidences, familiarities, strict=True)
+        for (text, fields), chances, labels, confidence, familiarity in rows:
             kept = {self.rename(name): value for name, value in fields.items()}
             if text is None:  # half a pair
                 yield kept | dict.fromkeys(self.answers)
                 continue
             unsure = confidence < self.min_confidence
             self.unanswered += unsure
-            values = [None if unsure else self._cell(labels), confidence]
+            unfamiliar = familiarity is not None and familiarity < self.min_familiarity
+            self.unfamiliar += unfamiliar
+            values = [None if unsure or unfamiliar else self._cell(labels), confidence]
+            if familiarity is not None:
+                values.append(familiarity)
             for index in (-chances).argsort(kind="stable")[: self.top_k]:
                 values += [self.classes[index], round(float(chances[index]), 6)]
             yield kept | dict(zip(self.answers, values, strict=True))
@@ -91,7 +112,7 @@ def run(args: argparse.Namespace) -> None:
         refuse(args, "no cell of the output holds several labels", "label_separator")
     options = read_options(args, model)
     separator = args.label_separator or model.record.layout.label_separator or "|"
-    label = _Labeller(model, args.top_k or 0, args.min_confidence, None if kind == "jsonl" else separator)
+    label = _Labeller(model, args, None if kind == "jsonl" else separator)
     with opened(args) as file, stream_texts(args.data, options) as stream:
         for note in stream.notes.take(counts=False):
             say(note)
@@ -106,3 +127,5 @@ def run(args: argparse.Namespace) -> None:
         say(note)
     if args.min_confidence:
         say(f"Left without a label, below {args.min_confidence:g}: {label.unanswered:,} of {label.rows:,} rows")
+    if args.min_familiarity:
+        say(f"Left without a label, as unlike the training texts: {label.unfamiliar:,} of {label.rows:,} rows")

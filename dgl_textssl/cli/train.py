@@ -1,4 +1,4 @@
-"""``textssl train``: fit a classifier, save it, and score it beside a linear baseline."""
+"""``textssl train``: fit a classifier, save it, and score it beside simple rivals."""
 
 import argparse
 import os
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="replace an earlier model, any file at --report, and an unfinished run unless resuming",
     )
     add("--resume", action="store_true", help="go on from the last whole epoch of an interrupted run")
-    add("--no-baseline", dest="baseline", action="store_false", help="do not fit TF-IDF + SVM for comparison")
+    add("--no-baseline", dest="baseline", action="store_false", help="do not fit simple rivals for comparison")
     add("--json", action="store_true", help="print the scores as JSON")
     add("--report", metavar="FILE.html", help="write a page with learning curves, confusion matrix and mistakes")
     add_classifier_arguments(parser)

@@ -16,7 +16,7 @@ from .table import Row, Table
 FORMULA = r"(?='*(?:[\t\r]|[\s\x00-\x1f]*[=+\-@＝＋－＠]))"
 INNER_FORMULA = r"""(?='*"*[=+\-@])"""
 _GUARD = re.compile(rf"^'{FORMULA}|(?<=[;,\n])'{INNER_FORMULA}")
-_ANSWER = r"(label|probability|probabilities)(_\d+)?"
+_ANSWER = r"(label|probability|probabilities|familiarity)(_\d+)?"
 _AUDIT = re.compile(r"row|suggested_(label|probability)|label_probability|conflicts_with_rows")
 
 

@@ -21,6 +21,7 @@ TITLES = {
     "macro_f1": "Macro F1",
     "graph_accuracy": "Graph model alone",
     "baseline_accuracy": "TF-IDF + SVM baseline",
+    "rival_accuracy": "Strongest simple rival",
     "calibration_error": "Calibration error",
 }
 

@@ -9,6 +9,7 @@ TOPICS = {
 }
 FILLER = ["rose", "fell", "today", "report", "said", "market", "week", "price"]
 QUICK = {"vectors": "none", "epochs": 6, "hidden": 16, "batch_size": 16, "learning_rate": 0.02, "random_state": 0}
+QUICK["cv"] = 0  # or these small corpora would each be trained on six times
 
 
 def text_about(rng, *topics):

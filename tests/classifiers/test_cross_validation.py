@@ -22,7 +22,9 @@ def test_folds_share_out_each_class_evenly_and_keep_duplicates_together(labels, 
         assert np.ptp(np.bincount(fold[0][np.array(labels) == label], minlength=count)) <= 1
 
 
-@pytest.mark.parametrize("model", [TextSSLClassifier(**QUICK, cv=3), HGATClassifier(vectors="none", random_state=0)])
+@pytest.mark.parametrize(
+    "model", [TextSSLClassifier(**QUICK | {"cv": 3}), HGATClassifier(vectors="none", random_state=0)]
+)
 def test_each_text_is_scored_by_a_model_that_did_not_learn_it(model, tmp_path):
     texts, labels = corpus(60)
     scores = model.fit([*texts, "oil"], [*labels, None]).validation_scores_
@@ -42,9 +44,9 @@ def test_hgat_keeps_a_holdout_that_was_asked_for():
 def test_settings_that_cross_validation_would_ignore_are_refused():
     for options, message in ({"cv": 1}, "2 folds"), ({"cv": 3, "patience": 2}, "no effect"), ({"cv": 50}, "only 30"):
         with pytest.raises(InputError, match=message):
-            TextSSLClassifier(**QUICK, **options).fit(*corpus(30))
+            TextSSLClassifier(**QUICK | options).fit(*corpus(30))
     with pytest.raises(InputError, match="place of a validation set"):
-        TextSSLClassifier(**QUICK, cv=3).fit(*corpus(30), validation=corpus(9))
+        TextSSLClassifier(**QUICK | {"cv": 3}).fit(*corpus(30), validation=corpus(9))
 
 
 def test_train_warns_of_a_small_sample_and_cv_scores_on_all_texts(tmp_path, monkeypatch, capsys):
@@ -52,7 +54,7 @@ def test_train_warns_of_a_small_sample_and_cv_scores_on_all_texts(tmp_path, monk
     rows = (json.dumps({"text": text, "label": label}) for text, label in zip(*corpus(90), strict=True))
     (tmp_path / "data.jsonl").write_text("\n".join(rows))
     command = "train data.jsonl --vectors none --epochs 2 --hidden 8 --quiet --json --out"
-    assert main(f"{command} held".split()) == 0
+    assert main(f"{command} held --cv 0".split()) == 0
     out, err = capsys.readouterr()
     assert json.loads(out)["accuracy_interval"] == pytest.approx([0.7009, 1], abs=1e-4)  # Wilson's, for 9 of 9
     assert "small (n = 9)" in err and "--cv 5" in err

@@ -105,7 +105,7 @@ def test_hgat_warns_of_scikit_learns_mark_for_unlabelled():
 def test_light_rows_neither_pick_the_epoch_nor_calibrate(cv):
     (texts, labels), new = corpus(150), corpus(30, seed=1)
     labels = labels[:60] + [label if label != "ship" else "crude" for label in labels[61:]] + ["grain"]
-    model = TextSSLClassifier(**QUICK, cv=cv).fit(texts, labels, sample_weight=[1] * 60 + [1e-6] * 90)
+    model = TextSSLClassifier(**QUICK | {"cv": cv}).fit(texts, labels, sample_weight=[1] * 60 + [1e-6] * 90)
     assert model.score(*new) == 1 and model.predict_proba(new[0]).max(1).mean() > 0.8
     with pytest.raises(InputError, match="each of the 30 texts"):
         model.score(*new, sample_weight=[1] * 31)

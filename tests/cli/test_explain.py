@@ -12,7 +12,7 @@ from tests.classifiers.corpora import QUICK, corpus
 from tests.report.pages import Parsed
 
 TEXT = "Oil rose today. The café fell."
-FLAGS = ["--vectors", "none", "--hidden", "16", "--epochs", "2", "--quiet"]
+FLAGS = ["--vectors", "none", "--hidden", "16", "--epochs", "2", "--cv", "0", "--quiet"]
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from dgl_textssl.data import Layout
 from tests.classifiers.corpora import QUICK, corpus, multilabel_corpus
 from tests.cli.standin import use
 
-FLAGS = ["--vectors", "none", "--hidden", "16", "--epochs", "3", "--no-baseline", "--quiet"]
+FLAGS = ["--vectors", "none", "--hidden", "16", "--epochs", "3", "--cv", "0", "--no-baseline", "--quiet"]
 
 
 def tickets(size=60, seed=0):

@@ -20,6 +20,7 @@ from dgl_textssl.errors import UnavailableError
 from tests.classifiers.corpora import QUICK, corpus
 
 FLAGS = ["--vectors", "none", "--hidden", "16", "--batch-size", "16", "--learning-rate", "0.02", "--quiet"]
+FLAGS += ["--cv", "0"]  # or these small corpora would each be trained on six times
 NEW_TEXTS = corpus(12, seed=5)[0]
 
 

@@ -122,6 +122,13 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Calibrated probabilities, ``[texts, classes]``. A text gets the same ones in any batch."""
         return self._fitted().predict_proba(X)
 
+    def familiarity(self, X: Any) -> np.ndarray:
+        """For each text, from 0 to 1: the share of held-out texts that were less like the training texts than it is.
+
+        A text that belongs to none of the classes scores near 0. Of those that do belong, about 5% score below 0.05.
+        """
+        return self._fitted().familiarity(X)
+
     def decide(self, probabilities: np.ndarray) -> Any:
         """The labels that :meth:`predict` gives for these rows of :meth:`predict_proba`."""
         return self._fitted().decide(probabilities)

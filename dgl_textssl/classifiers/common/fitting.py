@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ... import _progress
+from ...data.splits import duplicate_key
 from ...text import Tokenizer, unsuited
+from ...text.transformer import quantised
 from ...training import distributed
 from ...training.checkpoint import Checkpoint
 from ...training.loop import Trainer, best_epoch
@@ -19,6 +21,7 @@ from ...training.objective import Objective
 from ...training.task import Schedule, Task
 from .calibration import Parts, calibrate
 from .dataset import Dataset, Split
+from .familiarity import MOST_KEPT, Familiarity
 from .fingerprints import fingerprints
 from .metrics import evaluate
 from .plan import Plan, Request
@@ -55,19 +58,25 @@ class Method(Protocol):
     def train(self, plan: Plan, data: Dataset, prepared: Any, checkpoint: Checkpoint | None) -> Trained:
         """Learn from ``data.train``, and score ``data.val``."""
 
+    def complete(self, plan: Plan, data: Dataset, trained: Trained) -> Trained:
+        """Add any part that is chosen on the held-out logits, once those of all folds are known."""
+
 
 def fit(method: Method, plan: Plan, data: Dataset, checkpoint: Checkpoint | None) -> tuple[Predictor, Split]:
     """A calibrated model, with its scores on the texts that were held out."""
     cv = plan.settings.cv
     data = data.fold(plan, 0) if cv else data
     prepared = method.prepare(plan, data)
-    predictor, logits, priors = method.train(plan, data, prepared, checkpoint)
-    record = predictor.record
+    trained = method.train(plan, data, prepared, checkpoint)
+    record = trained.predictor.record
     record.seen = np.unique(fingerprints(data.samples[row] for row in (*data.train, *data.val)))
     if cv:
-        logits, priors, curves = cross_validate(method, plan, data, prepared)
+        folded, curves = cross_validate(method, plan, data, prepared)
+        trained = trained._replace(logits=folded.logits)
         for epoch, figures in zip(record.history, curves, strict=False):
             epoch |= figures
+    predictor, logits, priors = method.complete(plan, data, trained)
+    predictor.familiar = predictor.familiar or _familiarity(plan, data, predictor)
     scored = data.labelled if cv else data.val
     predictor.calibration = calibrate(logits, priors, data.targets[scored], data.weights_of(scored))
     if len(scored):
@@ -75,10 +84,15 @@ def fit(method: Method, plan: Plan, data: Dataset, checkpoint: Checkpoint | None
     return predictor, data.split(plan, predictor.calibration.probabilities(logits))
 
 
-def cross_validate(
-    method: Method, plan: Plan, data: Dataset, prepared: Any
-) -> tuple[Parts, Mapping[str, float], list[dict[str, float]]]:
-    """Each labelled text's logits from a model that did not learn from it, the priors, and the folds' mean curves."""
+def _familiarity(plan: Plan, data: Dataset, predictor: Predictor) -> Familiarity:
+    rows = np.random.default_rng(plan.seed).permutation(data.learnable)[:MOST_KEPT]
+    distinct = {duplicate_key(data.samples[row].text): data.samples[row].text for row in rows}
+    pool, _ = quantised(predictor.text_vectors(list(distinct.values()), training=True))
+    return Familiarity.fit(pool)
+
+
+def cross_validate(method: Method, plan: Plan, data: Dataset, prepared: Any) -> tuple[Trained, list[dict[str, float]]]:
+    """The last fold's model, with each labelled text's logits from the fold that held it out; and their mean curves."""
     found, curves, rows = [], [], []
     for number in range(1, plan.settings.cv + 1):
         fold = data.fold(plan, number)
@@ -92,7 +106,8 @@ def cross_validate(
         {name: float(np.average([row[name] for row in epoch], weights=sizes)) for name in _VALIDATED}
         for epoch in zip(*curves, strict=False)
     ]
-    return {name: np.concatenate([logits[name] for logits in found])[order] for name in priors}, priors, means
+    joined = {name: np.concatenate([logits[name] for logits in found])[order] for name in priors}
+    return Trained(predictor, joined, priors), means
 
 
 def fit_tokenizer(plan: Plan, data: Dataset) -> Tokenizer:

@@ -22,7 +22,9 @@ from .plan import FILES, Plan, Request
 from .predictor import Predictor
 from .settings import HOLDOUT_SETTINGS, former_defaults, predated, with_preset
 
-MIN_HOLDOUT, FOLDS = 30, 5  # cross-validation replaces an automatic holdout of fewer texts
+FOLDS = 5
+# Cross-validation replaces an automatic holdout of fewer texts. TextSSL's must weigh three parts and choose one.
+MIN_HOLDOUT = {"textssl": 100, "hgat": 30}
 NOT_FOR_NEW_DATA = (
     "Resuming only finishes an interrupted run, and adds no new data to a model. "
     "To learn from new rows, train afresh on the old and the new ones together."
@@ -96,7 +98,9 @@ def _automatic_folds(request: Request, data: Dataset, earlier: Mapping[str, Any]
     if earlier.get("cv") == 0 or data.learnable < len(data.samples) or request.given.keys() & set(HOLDOUT_SETTINGS):
         return 0
     distinct = len({duplicate_key(data.samples[row].text) for row in data.labelled})
-    too_few = len(data.val) < MIN_HOLDOUT and distinct >= FOLDS * len(data.classes)
+    fillable = distinct >= FOLDS * (len(data.classes) if request.model == "hgat" else 2)
+    too_costly = request.model == "textssl" and request.settings.finetune
+    too_few = len(data.val) < MIN_HOLDOUT[request.model] and fillable and not too_costly
     return FOLDS if too_few or earlier.get("cv") == FOLDS else 0
 
 

@@ -35,6 +35,14 @@ def _whitened(vectors: np.ndarray, whitening: tuple[np.ndarray, np.ndarray] | No
     return result
 
 
+def stray_marks(tokens: Tokens, rows: np.ndarray, settings: Settings) -> set[str]:
+    """Any text may end in "!". Where few of the documents ``rows`` have one, it would be taken for their sign."""
+    if settings.stop_words != "auto" or settings.text_version < 3:
+        return set()
+    count = tokens.counts(rows)[tokens.words.index("!")] if "!" in tokens.words else 0
+    return {"!"} if count < min(len(rows) / 10, 100) else set()
+
+
 @dataclass(frozen=True)
 class Lexicon:
     """``table`` has a row for each of ``words``. Without ``source`` it has no columns: the network learns vectors."""
@@ -58,7 +66,7 @@ class Lexicon:
     ) -> "Lexicon":
         """From the training documents ``rows`` alone. A lexicon that is ``saved`` needs no transformer afterwards."""
         counts = {word: n for word, n in zip(tokens.words, tokens.counts(rows).tolist(), strict=True) if n}
-        dropped = {word for word, n in counts.items() if n < settings.min_count}
+        dropped = {word for word, n in counts.items() if n < settings.min_count} | stray_marks(tokens, rows, settings)
         if settings.stop_words == "drop":
             dropped |= STOP_WORDS
         elif settings.stop_words == "auto" and sum(counts.values()) >= LONG_TEXT * len(rows):

@@ -6,16 +6,20 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from ..._devices import prediction_device
 from ...data.table import Layout
+from ...errors import ModelError
 from ...graphs.arrays import runs
+from ...graphs.tokens import Tokens
 from ...text import Tokenizer
 from . import storage
 from .calibration import Calibration, Parts
+from .familiarity import Familiarity, Rarity, hashed_vectors
 from .fingerprints import fingerprints
 from .labels import Classes
 from .samples import Sample, as_samples, check_pairs
@@ -32,7 +36,8 @@ class Record:
 
     ``layout`` has the columns that the texts came from, which the commands look for in later files. ``seen`` has the
     fingerprints of the labelled texts. Both are empty for a model of format 1. ``source`` is the name of the
-    training file, without its folder.
+    training file, without its folder. ``sentence_vectors`` says whether that part was used and what it gained, where
+    training considered it.
     """
 
     preset: str
@@ -47,6 +52,7 @@ class Record:
     fingerprints: Mapping[str, str] = field(default_factory=dict)
     layout: Layout = field(default_factory=Layout)
     source: str | None = None
+    sentence_vectors: dict[str, Any] | None = None
     seen: np.ndarray = field(default_factory=lambda: fingerprints([]))
 
 
@@ -55,6 +61,7 @@ class Predictor(ABC):
     """A method's subclass adds its own fitted parts, and computes logits and vectors.
 
     ``weights`` is the network's ``state_dict``. ``calibration`` is a placeholder until training ends.
+    Models before format 3 lack ``familiar``, and ``rarity`` is needed only where no encoder gives it vectors.
     """
 
     kind: ClassVar[str]
@@ -65,6 +72,8 @@ class Predictor(ABC):
     record: Record
     weights: storage.Arrays
     calibration: Calibration = field(default_factory=lambda: Calibration({"graph": 1.0}))
+    familiar: Familiarity | None = None
+    rarity: Rarity | None = None
 
     @abstractmethod
     def _logits(self, samples: list[Sample]) -> Parts: ...
@@ -129,6 +138,26 @@ class Predictor(ABC):
     def transform(self, X: Any) -> np.ndarray:
         return np.concatenate(self._in_chunks(self._vectors, X))
 
+    def familiarity(self, X: Any) -> np.ndarray:
+        """From 0 to 1: the share of held-out training texts that were less like the others than each text is."""
+        if self.familiar is None:
+            raise ModelError("This model was saved by a release without familiarity. Train it again to get that.")
+        return np.concatenate(self._in_chunks(partial(self._familiarity, self.familiar), X))
+
+    def _familiarity(self, familiar: Familiarity, samples: list[Sample]) -> np.ndarray:
+        return familiar(self.text_vectors([sample.text for sample in samples]))
+
+    def text_vectors(self, texts: list[str], training: bool = False) -> np.ndarray:
+        """The unit vectors by which familiarity compares texts. ``training`` ones teach it which words are rare."""
+        tokens = Tokens.of(texts, self.tokenizer)
+        if training:
+            self.rarity = Rarity.of(tokens)
+        assert self.rarity is not None
+        return self.rarity.text_vectors(tokens, self._word_vectors(tokens.words))
+
+    def _word_vectors(self, words: list[str]) -> np.ndarray:
+        return hashed_vectors(words)
+
     def was_trained_on(self, X: Any) -> np.ndarray:
         """For each text, whether it was among the labelled texts of training or validation."""
         return np.isin(fingerprints(as_samples(X, self.columns)), self.record.seen)
@@ -153,6 +182,7 @@ class Predictor(ABC):
             "data": record.data_digest,
             "layout": asdict(record.layout),
             "source": record.source,
+            "sentence_vectors": record.sentence_vectors,
             "class_weight": weights,
             "classes": {"values": labels, "form": self.classes.form},
             "calibration": vars(self.calibration),
@@ -162,6 +192,8 @@ class Predictor(ABC):
             "tokenizer": self.tokenizer.to_json(),
             "parts": own,
         }
+        for name, part in ("familiar", self.familiar), ("rarity", self.rarity):
+            arrays |= storage.nested(name, {} if part is None else asdict(part))
         return state, arrays | storage.nested("network", self.weights) | {"seen": record.seen}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -186,6 +218,7 @@ class Predictor(ABC):
             fingerprints=state.get("fingerprints", {}),
             layout=Layout(**state.get("layout", {})),
             source=state.get("source"),
+            sentence_vectors=state.get("sentence_vectors"),
             seen=arrays.get("seen", fingerprints([])),
         )
         shared: dict[str, Any] = {
@@ -197,4 +230,7 @@ class Predictor(ABC):
             "record": record,
             "calibration": Calibration(**state["calibration"]),
         }
+        for name, kind in ("familiar", Familiarity), ("rarity", Rarity):
+            if own := storage.under(name, arrays):
+                shared[name] = kind(**own)
         return cls(**shared, **cls._own_fields(state["parts"], arrays, shared))

@@ -39,6 +39,7 @@ class Setting(Generic[T]):
     before: Any = _ABSENT
     pairs: Any = _ABSENT
     formerly: tuple[Any, ...] = ()
+    automatic: bool = False  # whether a bool may also be "auto"
 
     def __get__(self, settings: Any, owner: Any = None) -> T:
         """Gives the attribute its type. A value in ``settings`` takes precedence."""
@@ -46,12 +47,14 @@ class Setting(Generic[T]):
 
     def checked(self, name: str, value: Any) -> Any:
         """The value as a plain ``kind``, so that it can be saved as JSON."""
+        if self.automatic and value == "auto":
+            return "auto"
         if self.kind is str:
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
             valid = isinstance(value, str) and (not self.choices or value in self.choices)
             expected = f"one of {', '.join(self.choices)}" if self.choices else "a string"
         elif self.kind is bool:
-            valid, expected = value in (True, False), "True or False"
+            valid, expected = value in (True, False), "'auto', True or False" if self.automatic else "True or False"
         else:
             valid = isinstance(value, Integral if self.kind is int else Real) and math.isfinite(float(value))
             valid = valid and self.low <= value <= self.high and value not in self.exclusive
@@ -152,7 +155,7 @@ class Settings(Mapping[str, Any]):
         int,
         "score and calibrate by cross-validation with this many folds, and train on all texts; 0 holds texts out",
         high=100,
-        textssl=0,
+        textssl=by_preset(None, paper=0, accurate=0),
         hgat=by_preset(None, paper=0),
         before=0,
     )
@@ -221,6 +224,13 @@ class Settings(Mapping[str, Any]):
         textssl=by_preset("gated", paper="sum"),
     )
     linear = Setting(bool, "blend in a linear model on TF-IDF, weighted on validation", textssl=_NOT_IN_PAPER)
+    sentence_vectors: Setting[bool | str] = Setting(
+        bool,
+        "blend in a model on the text's sentence vector; by default where held-out texts show a gain",
+        textssl=by_preset("auto", paper=False, accurate=False),
+        before=False,
+        automatic=True,
+    )
     backend = Setting(str, "the fused kernel or plain PyTorch", choices=("auto", "fused", "torch"), textssl="auto")
     entities = Setting(
         str,

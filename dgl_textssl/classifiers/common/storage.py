@@ -18,7 +18,7 @@ from ..._files import PARTIAL, check_writable, locked, partial_name, write_atomi
 from ...errors import ModelError
 
 FORMAT = "dgl_textssl model"
-VERSION = 2
+VERSION = 3
 MANIFEST = "model.json"
 INNER_CHECKPOINT = "textssl.checkpoint"
 Arrays = dict[str, np.ndarray]

@@ -51,6 +51,11 @@ class HGATPredictor(Predictor):
     def _vectors(self, samples: list[Sample]) -> np.ndarray:
         return self.run(*self.reader.read(samples)).hidden
 
+    def text_vectors(self, texts: list[str], training: bool = False) -> np.ndarray:
+        if self.reader.encoder is None:
+            return super().text_vectors(texts, training)
+        return self.reader.encoder.text_features(list(map(str, texts)), cache=training and not self.settings.finetune)
+
     def _own_state(self) -> tuple[dict[str, Any], Arrays]:
         reader, arrays = self.reader.state()
         types = [DOCUMENT, TOPIC, ENTITY, *map(column_type, self.columns)]

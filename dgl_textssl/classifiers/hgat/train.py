@@ -146,6 +146,10 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
     return Trained(predictor, {"graph": logits(data.val).numpy()}, PRIORS)
 
 
+def complete(plan: Plan, data: Dataset, trained: Trained) -> Trained:
+    return trained
+
+
 def _tuned_encoder(plan: Plan, data: Dataset) -> Encoder:
     encoder, texts = plan.encoder, texts_of(data.samples)
     assert encoder is not None

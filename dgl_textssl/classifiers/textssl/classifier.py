@@ -99,6 +99,7 @@ class TextSSLClassifier(TextClassifier):
         residual: bool | None = None,
         readout: str | None = None,
         linear: bool | None = None,
+        sentence_vectors: bool | str | None = None,
         backend: str | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
         tokenizer: Callable[[str], Iterable[str]] | None = None,

@@ -2,6 +2,7 @@
 
 A class's log-odds, less those of an empty text, are a fixed combination of the changes in the logits
 (``_direction``). That combination is split exactly for the linear path, and by integrated gradients for the network.
+The sentence part's share is split by leaving words out.
 """
 
 from __future__ import annotations
@@ -18,17 +19,19 @@ from ...errors import LimitError
 from ...graphs.document import heterograph
 from ...graphs.packed import PackedCorpus
 from ...nn.structure import Choice, Edges
-from ..common.explanation import Explanation, add_contributions, contribution, prediction
+from ..common.explanation import Explanation, add_contributions, contribution, prediction, without
 from ..common.samples import Sample
 from .batches import token_nodes
 from .network import Batch, TextSSL
 from .predictor import TextSSLPredictor
+from .sentence import CHARACTERS, SentencePart
 
 if TYPE_CHECKING:
     from dgl import DGLGraph
 
 STEPS = 8  # with its edges fixed the network is linear along the path but for its gate, so few are needed
 PAIR_STEPS = 48  # the network for pairs also multiplies the two texts' features
+MAX_OMISSIONS = 64  # the sentence part encodes the text again for each word, or for each of so many runs of words
 MAX_WORDS = 250_000  # the backward pass keeps several kilobytes a word
 
 
@@ -61,6 +64,26 @@ def _node_shares(model: TextSSL, batch: Batch, edges: list[Choice], directions: 
         for column, direction in enumerate(torch.from_numpy(directions).to(logits)):
             (gradient,) = torch.autograd.grad(logits, scaled, direction, retain_graph=column + 1 < len(directions))
             shares[:, column] += weight * (gradient * first).sum(1).cpu().numpy()
+    return shares
+
+
+def _sentence_shares(part: SentencePart, text: str, words: list[dict[str, Any]], directions: np.ndarray) -> np.ndarray:
+    """``[words, directions]``: what is lost without each word.
+
+    Words stand in for each other, so those losses miss some of the whole. The words that point its way share the rest.
+    """
+    shares = np.zeros((len(words), len(directions)))
+    text = text[: len(text) - len(text.lstrip()) + CHARACTERS]
+    if not (read := sum(word["start"] < len(text) for word in words)):
+        return shares
+    runs = np.array_split(np.arange(read), min(read, MAX_OMISSIONS))
+    versions = [text, *(without(text, [words[i] for i in run])[: len(text)] for run in runs)]
+    values = part.scores(part.vectors(versions)) @ directions.T
+    lost = values[0] - values[1:]
+    rest = values[0] - lost.sum(0)
+    claims = (lost * np.sign(rest)).clip(0) + 1e-9
+    for run, share in zip(runs, lost + rest * claims / claims.sum(0), strict=True):
+        shares[run] = share / len(run)
     return shares
 
 
@@ -110,6 +133,8 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
     parts = {"graph": output.logits.cpu().numpy()}
     if predictor.linear is not None:
         parts["linear"] = predictor.linear.logits(predictor.linear_tokens(tokens))
+    if predictor.sentence is not None:
+        parts["sentence"] = predictor.sentence.logits([sample.text])
     data, explained = prediction(predictor, sample, parts, label)
     logits, empty = calibration.logits(parts)[0], calibration.logits(predictor.logits([predictor.blank]))[0]
     directions = np.stack([_direction(empty, logits, number, predictor.classes.multilabel) for number in explained])
@@ -123,6 +148,8 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
         shares["graph"][node >= 0] = (by_node / np.bincount(inside)[:, None])[inside]
     if predictor.linear is not None:
         shares["linear"] = predictor.linear.contributions(predictor.linear_tokens(tokens), directions)
+    if predictor.sentence is not None:
+        shares["sentence"] = _sentence_shares(predictor.sentence, sample.text, data["words"], directions)
 
     learned, feat = _learned(output.choices), output.nodes.cpu()
     static = documents.corpus.batch(np.arange(len(documents.corpus)))[0].static

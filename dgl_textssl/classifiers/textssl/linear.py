@@ -6,7 +6,7 @@ The terms are words, pairs of words, the words of the first sentence (often a ti
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -122,11 +122,12 @@ class LinearPath:
         classes: int,
         class_weight: np.ndarray | None,
         row_weight: np.ndarray | None = None,
+        ignored: Collection[str] = (),
     ) -> LinearPath:
         """From the documents ``rows``, with ``targets`` and weights as an ``Objective`` has them."""
         from scipy import sparse
 
-        words = [tokens.words[i] for i in np.flatnonzero(tokens.counts(rows))]
+        words = [tokens.words[i] for i in np.flatnonzero(tokens.counts(rows)) if tokens.words[i] not in ignored]
         words = list(dict.fromkeys([*words, *filter(None, map(_stem, words))]))
         number = _numbered(tokens, {word: number for number, word in enumerate(words, 1)})
         keys, totals = np.unique(

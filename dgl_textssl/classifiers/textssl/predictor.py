@@ -17,6 +17,7 @@ from ...graphs.packed import PackedCorpus, pack
 from ...graphs.tokens import Tokens
 from ...text import Encoder, restore_encoder
 from ..common.calibration import Parts
+from ..common.familiarity import Familiarity
 from ..common.lexicon import Lexicon
 from ..common.predictor import Predictor
 from ..common.samples import Sample, texts_of
@@ -24,6 +25,7 @@ from ..common.settings import Settings
 from ..common.storage import Arrays, nested, under
 from .forward import INPUT_LENGTH, Forward
 from .linear import LinearPath, marked
+from .sentence import CLASS_EVIDENCE, SentencePart
 
 if TYPE_CHECKING:
     from .batches import Documents
@@ -47,6 +49,7 @@ class TextSSLPredictor(Predictor):
     lexicon: Lexicon
     encoder: Encoder | None
     linear: LinearPath | None = None
+    sentence: SentencePart | None = None
 
     @property
     def pairs(self) -> bool:
@@ -129,7 +132,20 @@ class TextSSLPredictor(Predictor):
     def _logits(self, samples: list[Sample]) -> Parts:
         tokens = self.tokens(samples)
         parts = {"graph": self._collect(samples, tokens, "logits")}
-        return parts if self.linear is None else parts | {"linear": self.linear.logits(self.linear_tokens(tokens))}
+        if self.linear is not None:
+            parts["linear"] = self.linear.logits(self.linear_tokens(tokens))
+        if self.sentence is not None:
+            parts["sentence"] = self.sentence.logits(texts_of(samples))
+        return parts
+
+    def _word_vectors(self, words: list[str]) -> np.ndarray:
+        return super()._word_vectors(words) if self.lexicon.source is None else self.lexicon.inputs(words)[1]
+
+    def _familiarity(self, familiar: Familiarity, samples: list[Sample]) -> np.ndarray:
+        if self.sentence is None:
+            return super()._familiarity(familiar, samples)
+        vectors = self.sentence.vectors(texts_of(samples))
+        return familiar(vectors, CLASS_EVIDENCE * self.sentence.scores(vectors).max(1))
 
     def _vectors(self, samples: list[Sample]) -> np.ndarray:
         return self._collect(samples, self.tokens(samples), "documents")
@@ -137,7 +153,8 @@ class TextSSLPredictor(Predictor):
     def _own_state(self) -> tuple[dict[str, Any], Arrays]:
         state: dict[str, Any] = {"pairs": self.pairs}
         arrays: Arrays = {}
-        for name, part in ("lexicon", self.lexicon), ("linear", self.linear), ("encoder", self.encoder):
+        for name in "lexicon", "linear", "encoder", "sentence":
+            part = getattr(self, name)
             state[name], own = (None, {}) if part is None else part.state()
             arrays |= nested(name, own)
         return state, arrays
@@ -149,4 +166,8 @@ class TextSSLPredictor(Predictor):
         encoder = None
         if state["encoder"]:
             encoder = restore_encoder(state["encoder"], under("encoder", arrays), shared["device"])
-        return {"lexicon": lexicon, "linear": linear, "encoder": encoder}
+        sentence = None
+        if state.get("sentence"):
+            pool = shared["familiar"].pool
+            sentence = SentencePart.restore(state["sentence"], under("sentence", arrays), pool, shared["device"])
+        return {"lexicon": lexicon, "linear": linear, "encoder": encoder, "sentence": sentence}

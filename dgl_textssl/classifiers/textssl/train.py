@@ -21,7 +21,7 @@ from ...training.task import Forward, Task
 from ..common.dataset import Dataset, read_dataset
 from ..common.estimates import seconds_to_encode
 from ..common.fitting import Trained, announce, fit_tokenizer, objective, optimise, predictor_fields, progress
-from ..common.lexicon import Lexicon
+from ..common.lexicon import Lexicon, stray_marks
 from ..common.plan import Plan, Request
 from ..common.samples import texts_of
 from ..common.settings import LARGE_ENCODER, SMALL_ENCODER, Settings
@@ -29,10 +29,12 @@ from .batches import Documents, documents_of
 from .finetune import RATE_TIMES_WIDTH, EncodedDocuments, EncoderAndNetwork, Windows, fastest_precision
 from .linear import LinearPath
 from .predictor import TextSSLPredictor, build_network
+from .sentence_training import with_sentence_part
 from .static import StaticDocuments, why_not_static
 
 LARGE_ENCODER_WORDS = 250_000  # a CPU does not tune the large encoder on a corpus with more words
 FROZEN_HIDDEN = 256  # where the accurate preset leaves its encoder frozen, the network has more to learn
+FEW_TEXTS = 1000  # with fewer labelled ones, the network is held back
 
 
 class Prepared(NamedTuple):
@@ -70,9 +72,30 @@ def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping
             settings = choose("hidden", hidden, (settings.hidden, FROZEN_HIDDEN))
     if may_tune and "precision" not in given:
         settings = choose("precision", fastest_precision(request.device) if settings.finetune else "fp32", PRECISIONS)
+    for name, value in _steadier(request, settings, data).items():
+        if (
+            name not in given and earlier.get(name, value) != settings[name]
+        ):  # an earlier release's run had the preset's
+            settings |= {name: value}
+    if settings.sentence_vectors is True and data.pairs:
+        raise InputError("sentence_vectors applies to single texts, and these are pairs. Leave it out.")
     if request.capture != "auto" and request.capture and (cause := why_not_static(settings, request.device)):
         raise InputError(f"The step cannot be captured: {cause}. Change that, or leave capture at 'auto'.")
     return settings
+
+
+def _steadier(request: Request, settings: Settings, data: Dataset) -> dict[str, Any]:
+    """Left free, the network learns a few texts by heart, and its answers on others then turn on chance.
+
+    More classes need larger weights, so they get less decay. Under it, vectors that start from nothing would not grow.
+    """
+    texts = len(data.labelled)
+    usual = (
+        request.preset == "default" and settings.whiten and settings.vectors != "none" and settings.encoder == "none"
+    )
+    if texts >= FEW_TEXTS or data.pairs or not usual:
+        return {}
+    return {"weight_decay": min(0.01, 0.07 / len(data.classes)), "epochs": min(60, math.ceil(500 / math.sqrt(texts)))}
 
 
 def prepare(plan: Plan, data: Dataset) -> Prepared:
@@ -106,8 +129,13 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
     predictor.weights = weights_of(network)
     if not settings.linear:
         return Trained(predictor, logits, {"graph": 1.0})
-    logits["linear"] = _fit_linear(data, predictor, predictor.linear_tokens(tokens))
+    logits["linear"] = _fit_linear(
+        data, predictor, predictor.linear_tokens(tokens), stray_marks(tokens, rows, settings)
+    )
     return Trained(predictor, logits, {"graph": 1.0, "linear": 0.5} if data.pairs else {"graph": 0.7, "linear": 2.5})
+
+
+complete = with_sentence_part
 
 
 def epochs_for(plan: Plan, data: Dataset) -> int:
@@ -184,9 +212,9 @@ def _finetune(
     return task.logits(data.val).cpu().numpy()
 
 
-def _fit_linear(data: Dataset, predictor: TextSSLPredictor, tokens: Tokens) -> np.ndarray:
+def _fit_linear(data: Dataset, predictor: TextSSLPredictor, tokens: Tokens, ignored: set[str]) -> np.ndarray:
     """Give ``predictor`` its linear path, and return that path's logits of the validation texts."""
-    labels = data.targets, len(data.classes), data.class_weight, data.sample_weight
+    labels = data.targets, len(data.classes), data.class_weight, data.sample_weight, ignored
     predictor.linear = LinearPath.fit(tokens, data.train, *labels)
     logits = predictor.linear.logits(tokens, data.val)
     if len(data.train) < len(data.labelled) and not data.fold_number:  # the held-out texts may now be learned from

@@ -1,15 +1,17 @@
-"""What ``textssl train`` says of a trained model: its scores beside a linear baseline's, and the report."""
+"""What ``textssl train`` says of a trained model: its scores beside simple rivals', and the report."""
 
 from __future__ import annotations
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import hgat
 from .outputs import write_report
 from .reading import file_rows
+from .rivals import SVM, describe_choice, rival_scores
 from .scores import format_interval, format_scores, too_few_to_decide
 from .terminal import printable, say
 from .training_data import Part, TrainingData, rows_in, take
@@ -38,19 +40,30 @@ def _baseline_splits(name: str, split: Split, data: TrainingData) -> list[Part]:
     ]
 
 
-def _print(name: str, scores: dict[str, Any], baseline: dict[str, Any] | None) -> None:
+def _print(name: str, scores: dict[str, Any], rivals: dict[str, dict[str, Any]], multilabel: bool) -> None:
     print(printable(f"{_TITLES[name]}\n\n{format_scores(scores)}\n"))
-    print(f"{name.capitalize()} accuracy: {scores['accuracy']:.2%}" + hgat.describe_accuracies(scores))
-    if folded := scores.get("cross_validation"):
+    if multilabel:
+        print(f"{name.capitalize()} micro F1: {scores['micro_f1']:.2%}")
+    else:
+        print(f"{name.capitalize()} accuracy: {scores['accuracy']:.2%}" + hgat.describe_accuracies(scores))
+    if (folded := scores.get("cross_validation")) and not multilabel:
         print(f"Cross-validation accuracy: {folded['accuracy']:.2%} ({format_interval(folded)})")
-    if baseline:
-        print(f"TF-IDF + SVM baseline: {baseline['accuracy']:.2%} (macro F1 {baseline['macro_f1']:.2%})")
+    strongest = max(rivals, key=lambda rival: rivals[rival]["micro_f1"], default=None)
+    for rival, own in rivals.items():
+        if rival in (SVM, strongest):
+            figure = f"micro F1 {own['micro_f1']:.2%}" if multilabel else f"{own['micro_f1']:.2%}"
+            print(f"{rival} baseline: {figure} (macro F1 {own['macro_f1']:.2%})")
+    if strongest and (gap := 100 * (rivals[strongest]["micro_f1"] - scores["micro_f1"])) >= 0.005:
+        print(f"This model trails that baseline by {gap:.2f} points on these {scores['documents']:,} texts.")
 
 
 def show_scores(args: argparse.Namespace, classifier: TextClassifier, split: Split, data: TrainingData) -> None:
-    from ...classifiers.baseline import svm_scores
-
     corpus, scores = data.corpus, classifier.validation_scores_
+    predictor: Any = classifier.predictor_
+    if choice := describe_choice(predictor, data.given[0]):
+        say(choice)
+    if getattr(predictor, "sentence", None):  # so that the model and its rival encode each test text once
+        predictor.sentence = replace(predictor.sentence, cache=True)
     if rows := rows_in(corpus, "test"):
         name, scores = "test", classifier.evaluate(*data.labelled("test"))
         if split.folds:
@@ -61,11 +74,13 @@ def show_scores(args: argparse.Namespace, classifier: TextClassifier, split: Spl
         name = "cross-validation" if split.folds else "validation"
         source = rows_in(corpus, "val") or rows_in(corpus, "train", labelled=False)
         rows = [source[i] for i in split.validation]
-    baseline = svm_scores(*_baseline_splits(name, split, data)) if scores and args.baseline else None
+    rivals = rival_scores(predictor, _baseline_splits(name, split, data)) if scores and args.baseline else {}
+    baseline = rivals.get(SVM)
     if args.json:
-        print(json.dumps({"split": name, **scores, "baseline": baseline} if scores else {}))
+        more = {"baseline": baseline, "rivals": rivals, "sentence_vectors": predictor.record.sentence_vectors}
+        print(json.dumps({"split": name, **scores, **more} if scores else {}))
     elif scores:
-        _print(name, scores, baseline)
+        _print(name, scores, rivals, classifier.multilabel_)
     if not scores:
         say("No text was held out, so there is no score. Use 'textssl evaluate' on other texts.")
     elif warning := too_few_to_decide(scores):
@@ -75,7 +90,8 @@ def show_scores(args: argparse.Namespace, classifier: TextClassifier, split: Spl
         return
     subtitle = "No text was held out"
     if scores:
-        scores = scores | {"baseline_accuracy": baseline and baseline["accuracy"]}
+        scores = scores | {"baseline_accuracy": baseline and baseline["micro_f1"]}
+        scores["rival_accuracy"] = max((own["micro_f1"] for own in rivals.values()), default=None)
         subtitle = f"{len(rows):,} {name} texts of {Path(args.data).name}"
         if name == "validation":
             subtitle += ", which also chose the epoch and weights"

@@ -1,0 +1,168 @@
+"""Fitting the sentence part, and deciding on held-out texts whether it earns its size and its time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from ...data.splits import duplicate_key
+from ...text import Encoder, names_transformer
+from ...text.transformer import quantised
+from ..common.calibration import Parts, calibrate
+from ..common.dataset import Dataset
+from ..common.familiarity import MOST_KEPT, MOST_RANKED, Familiarity
+from ..common.fitting import Trained, progress
+from ..common.labels import one_hot
+from ..common.metrics import scores
+from ..common.plan import Plan
+from ..common.settings import SMALL_ENCODER, Settings
+from .predictor import TextSSLPredictor
+from .sentence import CLASS_EVIDENCE, SentencePart, centred_pool, kernel, opening, sentence_vectors
+
+RIDGE = 0.1
+LEAST_RIDGE = 0.01  # keeps the system solvable in float32, however often a text is repeated
+PRIORS = {"graph": 0.35, "linear": 0.5}  # of the other parts, beside this one
+AFFORDABLE = 1_500_000  # characters, which MiniLM encodes in about a minute on one core
+SAMPLE = 600_000  # characters, on which a larger corpus is tried first
+NEARLY_PERFECT = 0.97  # from this held-out score on, a larger corpus is not even tried
+LEAST_GAIN = 0.03  # the share of the held-out loss that the part must remove
+
+
+class Fitted(NamedTuple):
+    """``evidence`` is the best class's score of the pool's last texts, each held out in turn."""
+
+    part: SentencePart
+    evidence: np.ndarray
+
+
+def sentence_encoder(settings: Settings, device: str) -> Encoder:
+    """The transformer that the run uses anyway, if there is one."""
+    name = SMALL_ENCODER if settings.encoder == "none" else settings.encoder
+    name = settings.vectors if names_transformer(settings.vectors) else name
+    return Encoder(name, device, version=settings.text_version).compact()
+
+
+def _prior(data: Dataset) -> float:
+    """The scores are probabilities, and the more classes share those, the further apart their logits lie."""
+    return 2.5 * math.log(len(data.classes) + 1)
+
+
+def _fit(encoder: Encoder, data: Dataset, rows: np.ndarray, vectors: np.ndarray) -> Fitted:
+    """From the samples ``rows`` with their ``vectors``. Duplicates become one text, with their weights added."""
+    numbers: dict[str, int] = {}
+    keys = [duplicate_key(opening(data.samples[row].text)) for row in rows]
+    group = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    weights = np.ones(len(rows)) if data.sample_weight is None else data.sample_weight[rows]
+    totals = np.bincount(group, weights)
+    truth = one_hot(data.targets[rows], len(data.classes))
+    shares = np.average(truth, 0, weights)
+    targets = np.zeros((len(totals), len(shares)), np.float32)
+    np.add.at(targets, group, (truth - shares) * (weights / totals[group])[:, None])
+
+    pool, _ = quantised(vectors[np.unique(group, return_index=True)[1]])
+    _, directions = centred_pool(pool)
+    gram = kernel(directions, directions)
+    gram[np.diag_indices(len(gram))] += (RIDGE / totals).clip(LEAST_RIDGE, 1e6)
+    factor = linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    weight = linalg.cho_solve(factor, targets, check_finite=False)
+
+    # Held out, a text's error is its weight over the inverse's diagonal, whose end needs only the factor's corner.
+    last = slice(-MOST_RANKED, None)
+    corner = factor[0][last, last]
+    inverse = linalg.solve_triangular(corner, np.eye(len(corner), dtype=np.float32), lower=True)
+    held_out = targets[last] - weight[last] / (inverse**2).sum(0)[:, None]
+
+    # With one label a text the shares stay out: the other parts hold them, and a small sample's are mostly chance.
+    bias = shares - 0.5 if data.classes.multilabel else np.zeros(len(shares))
+    if data.class_weight is not None:
+        bias += np.log(data.class_weight.clip(1e-9)) / _prior(data)
+    return Fitted(SentencePart(encoder, pool, weight.astype(np.float16), bias.astype(np.float32)), held_out.max(1))
+
+
+class _Trial:
+    """The part's held-out logits, if only the ``learned`` and the ``scored`` samples are encoded."""
+
+    def __init__(self, plan: Plan, data: Dataset, encoder: Encoder, learned: np.ndarray, scored: np.ndarray) -> None:
+        self.data = data
+        self.encoder = encoder
+        self.rows = np.union1d(learned, scored)
+        with progress(plan, data, "Sentence vectors") as advance:
+            self.vectors = sentence_vectors(encoder, [data.samples[row].text for row in self.rows], advance, cache=True)
+        self.logits = np.zeros((len(scored), len(data.classes)), np.float32)
+        for split in [data.fold(plan, number + 1) for number in range(plan.settings.cv)] or [data]:
+            known = learned[np.isin(learned, split.train)]
+            held = np.isin(scored, split.val)
+            if len(known) and held.any():
+                part = self.fit(known).part
+                self.logits[held] = part.scores(self._vectors_of(scored[held])) + part.bias
+
+    def _vectors_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.vectors[np.searchsorted(self.rows, rows)]
+
+    def fit(self, rows: np.ndarray) -> Fitted:
+        return _fit(self.encoder, self.data, rows, self._vectors_of(rows))
+
+
+def _quality(data: Dataset, rows: np.ndarray, logits: Parts, priors: Mapping[str, float]) -> tuple[float, float]:
+    """The summed log loss of the calibrated blend, and its micro F1, which with one label a text is the accuracy."""
+    targets, weights = data.targets[rows], data.weights_of(rows)
+    calibration = calibrate(logits, priors, targets, weights)
+    chances = calibration.probabilities(logits)
+    of_truth = np.where(one_hot(targets, len(data.classes)), chances, 1 - chances if targets.ndim == 2 else 1)
+    loss = np.average(-np.log(of_truth.clip(1e-12)).sum(1), weights=weights) * len(rows)
+    return float(loss), scores(data.classes.sets(targets), data.classes.sets(calibration.decide(chances)))["micro_f1"]
+
+
+def _first(rows: np.ndarray, sizes: np.ndarray, characters: int) -> np.ndarray:
+    return rows[np.cumsum(sizes[rows]) <= characters]
+
+
+def with_sentence_part(plan: Plan, data: Dataset, trained: Trained) -> Trained:
+    """Add the part where the settings ask for it, or leave it to the data and it gains. The record says what it did."""
+    predictor, settings = trained.predictor, plan.settings
+    assert isinstance(predictor, TextSSLPredictor)
+    automatic = settings.sentence_vectors == "auto"
+    if not settings.sentence_vectors or (automatic and (data.pairs or not names_transformer(settings.vectors))):
+        return trained
+    scored = data.labelled if settings.cv else data.val
+    choice: dict[str, Any] = {"used": False}
+    predictor.record.sentence_vectors = choice
+    if automatic and not len(scored):
+        return trained
+    priors = {name: PRIORS[name] for name in trained.priors} | {"sentence": _prior(data)}
+
+    def gains(rows: np.ndarray, own: np.ndarray) -> bool:
+        """On the scored samples ``rows``. The loss must also fall by a nat, which chance alone seldom gives."""
+        others = {name: logits[np.searchsorted(scored, rows)] for name, logits in trained.logits.items()}
+        before, choice["without"] = _quality(data, rows, others, trained.priors)
+        after, choice["with"] = _quality(data, rows, others | {"sentence": own}, priors)
+        choice.update(texts=len(rows), loss_ratio=after / max(before, 1e-9))
+        return before - after > max(LEAST_GAIN * before, 1)
+
+    rng = np.random.default_rng(plan.seed)
+    learned = rng.permutation(data.labelled)[:MOST_KEPT]
+    sizes = np.array([len(opening(sample.text)) for sample in data.samples])
+    large = automatic and sizes[np.union1d(learned, scored)].sum() > AFFORDABLE
+    if large:
+        choice["without"] = _quality(data, scored, trained.logits, trained.priors)[1]
+        if choice["without"] >= NEARLY_PERFECT:
+            return trained
+    encoder = sentence_encoder(settings, str(plan.device))
+    if large:
+        few = _first(rng.permutation(scored), sizes, SAMPLE // 3)
+        trial = _Trial(plan, data, encoder, _first(learned, sizes, SAMPLE - SAMPLE // 3), few)
+        if not gains(few, trial.logits):
+            choice["sample"] = len(trial.rows)
+            return trained
+    trial = _Trial(plan, data, encoder, learned, scored)
+    if len(scored) and not gains(scored, trial.logits) and automatic:
+        return trained
+    choice["used"] = True
+    if not plan.only_folds:
+        predictor.sentence, evidence = trial.fit(learned)
+        predictor.familiar = Familiarity.fit(predictor.sentence.pool, CLASS_EVIDENCE * evidence)
+    return Trained(predictor, trained.logits | {"sentence": trial.logits}, priors)

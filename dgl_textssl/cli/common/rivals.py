@@ -1,0 +1,63 @@
+"""What ``textssl train`` says of the simple rivals, and of its choice of sentence vectors."""
+
+from __future__ import annotations
+
+import time
+from functools import partial
+from typing import Any
+
+from .training_data import Part
+
+SVM = "TF-IDF + SVM"
+MOST_CHARACTERS = 3_000_000  # of a corpus on which the slower rivals run too
+TIMED_TEXTS = 50
+
+
+def rival_scores(predictor: Any, splits: list[Part]) -> dict[str, dict[str, Any]]:
+    """By name. The regression runs only where training has encoded the texts, so it finds them in the cache."""
+    from ...classifiers import baseline
+    from ...classifiers.common.samples import as_samples
+    from ...classifiers.textssl.sentence import sentence_vectors
+    from ...classifiers.textssl.sentence_training import sentence_encoder
+
+    rivals = {SVM: baseline.svm_scores(*splits)}
+    characters = sum(len(sample.text) for texts, _ in splits[:2] for sample in as_samples(texts))
+    if not predictor.pairs and characters <= MOST_CHARACTERS:
+        rivals["Character n-grams + SVM"] = baseline.character_scores(*splits)
+        choice = predictor.record.sentence_vectors or {}
+        encode = None
+        if choice.get("used"):
+            encode = predictor.sentence.vectors
+        elif "with" in choice and "sample" not in choice:
+            encode = partial(sentence_vectors, sentence_encoder(predictor.settings, predictor.device), cache=True)
+        elif predictor.kind == "hgat" and predictor.reader.encoder and not predictor.settings.finetune:
+            encode = partial(predictor.reader.encoder.text_features, cache=True)
+        if encode:
+            rivals["Sentence vectors + logistic regression"] = baseline.regression_scores(encode, *splits)
+    return {name: scores for name, scores in rivals.items() if scores}
+
+
+def describe_choice(predictor: Any, texts: list[Any]) -> str | None:
+    """One line on the sentence vectors, if training considered them. Their cost is timed on some of ``texts``."""
+    if not (choice := predictor.record.sentence_vectors):
+        return None
+    figure = "micro F1" if predictor.classes.multilabel else "accuracy"
+    if "with" in choice:
+        gain = f"on {choice['texts']:,} held-out texts, {figure} went from {choice['without']:.1%} to "
+        gain += f"{choice['with']:.1%} and the loss changed by {choice['loss_ratio'] - 1:+.0%}"
+    elif "without" in choice:
+        gain = f"held-out {figure} is {choice['without']:.1%} without them, and encoding would take long"
+    else:
+        gain = "no text was held out to measure their gain"
+    if "sample" in choice:
+        gain += f", in a trial on {choice['sample']:,} texts"
+    if not choice["used"]:
+        return f"Sentence vectors are left out: {gain}. --sentence-vectors adds them anyway."
+    part, texts = predictor.sentence, texts[:: 1 + len(texts) // TIMED_TEXTS]
+    megabytes = sum(array.nbytes for array in part.state()[1].values()) / 1e6
+    part.logits(texts[:1])  # loads the encoder
+    start = time.perf_counter()
+    part.logits(texts)
+    milliseconds = 1000 * (time.perf_counter() - start) / len(texts)
+    cost = f"They cost {megabytes:,.0f} MB and about {milliseconds:,.1f} ms a text"
+    return f"Sentence vectors are used: {gain}. {cost}; --no-sentence-vectors leaves them out."
