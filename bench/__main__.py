@@ -14,6 +14,7 @@ COMMANDS = {
     "job": ("bench.job", "a whole training run, prediction, and growth with the corpus"),
     "predict": ("bench.predict", "prediction beside the SVM, fastText and model2vec; start-up; text to graphs"),
     "page": ("bench.page", "the tables of docs/performance.md and the README, from the records"),
+    "default": ("bench.default", "the default classifier against simple rivals, from 100 labels to all"),
     "accuracy": ("bench.accuracy", "TextSSL against the SVM, and the experiments of its paper"),
     "structure": ("bench.structure", "learned edges against none, random and fixed ones, on graphs and texts"),
     "hgat": ("bench.hgat", "HGAT's accuracy from a few labels, its ablations and its growth"),

@@ -1,0 +1,128 @@
+"""The default classifier beside what a user would write in five lines, from few labels and from all.
+
+Finished runs are kept, so the command can be stopped at will.
+"""
+
+import argparse
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from dgl_textssl import TextSSLClassifier
+from dgl_textssl.classifiers import baseline
+from dgl_textssl.classifiers.common.settings import SMALL_ENCODER
+from dgl_textssl.cli.common.training_data import rows_in, take
+from dgl_textssl.data import read_corpus
+from dgl_textssl.data.splits import holdout
+from dgl_textssl.text import Encoder
+
+from .runs import Figures, Ledger, Part
+from .tables import percent, print_table
+
+CORPORA = ["tagmynews", "agnews", "mr", "ohsumed-titles", "banking77", "clinc150"]
+SIZES = ["100", "500", "2000", "all"]
+RIVALS = {"words": "SVM, words", "characters": "SVM, characters", "regression": "MiniLM + regression"}
+TEST_TEXTS = 2000  # unless all labels are used on a corpus with a split of its own
+SHORT_RUN = 500  # labels; a longer run gets one seed
+
+
+def _parts(data: str, size: str, seed: int) -> tuple[Part, Part | None, Part, list[str]]:
+    """Training, validation and test texts, and the test texts of a class that the corpus never trains on.
+
+    A corpus that is split for a few labels, or not at all, is tested on a fifth. Each seed has other training texts.
+    """
+    corpus = read_corpus(data)
+    whole = corpus.texts, corpus.labels
+    train, val, test = (rows_in(corpus, split) for split in ("train", "val", "test"))
+    own_split = len(train) > len(test) / 2 > 0
+    if not own_split:
+        train, test = (rows.tolist() for rows in holdout(*whole, 0.2, 0))
+    classes = {corpus.labels[row] for row in train}
+    strange = [corpus.texts[row] for row in test if corpus.labels[row] not in classes]
+    test = [row for row in test if corpus.labels[row] in classes]
+    rng = np.random.default_rng(0)
+    if size != "all":
+        train = np.roll(rng.permutation(train), -seed * int(size))[: int(size)].tolist()
+    if size == "all" and own_split:
+        return take(whole, train), take(whole, val) if val else None, take(whole, test), strange
+    sample = np.random.default_rng(0).permutation(test)[:TEST_TEXTS].tolist()
+    return take(whole, train), None, take(whole, sample), strange
+
+
+def _rivals(data: str, size: str, seed: int) -> Figures:
+    train, _, test, _ = _parts(data, size, seed)
+    encode = partial(Encoder(SMALL_ENCODER).text_features, cache=True)
+    found = {
+        "words": baseline.svm_scores(train, test),
+        "characters": baseline.character_scores(train, test),
+        "regression": baseline.regression_scores(encode, train, test),
+    }
+    return {name: scores["accuracy"] for name, scores in found.items() if scores}
+
+
+def _default(data: str, size: str, seed: int) -> Figures:
+    train, validation, (texts, labels), strange = _parts(data, size, seed)
+    start = time.process_time()
+    model = TextSSLClassifier(random_state=seed).fit(*train, validation=validation)
+    figures = {"cpu_seconds": time.process_time() - start, "test_texts": len(texts)}
+    predictor = model.predictor_
+    if predictor.sentence is not None:  # every run has the same test texts
+        predictor.sentence = replace(predictor.sentence, cache=True)
+    scores = model.evaluate(texts, labels)
+    figures |= {name: scores[name] for name in ("accuracy", "graph_accuracy", "calibration_error")}
+    figures["sentence_vectors"] = float(predictor.sentence is not None)
+    if size == str(SHORT_RUN):
+        answers = model.predict(texts)
+        for name, mark in ("exclaimed", "!"), ("stopped", "."):
+            figures[name] = float(np.mean(model.predict([text + mark for text in texts]) != answers))
+    if strange:
+        known = [True] * len(texts) + [False] * len(strange)
+        figures["familiarity_auc"] = roc_auc_score(known, model.familiarity(texts + strange))
+        figures["confidence_auc"] = roc_auc_score(known, model.predict_proba(texts + strange).max(1))
+    return figures
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench default", description=__doc__)
+    add = parser.add_argument
+    add("--data", nargs="+", default=CORPORA, help="benchmarks' names, or files")
+    add("--labels", nargs="+", default=SIZES, choices=SIZES, help="how many training texts")
+    add("--seeds", type=int, default=3, help=f"for up to {SHORT_RUN} labels")
+    add("--results", type=Path, default=Path(__file__).parent / "results" / "default.jsonl")
+    add("--show", action="store_true", help="train nothing; show the runs that are recorded")
+    args = parser.parse_args(argv)
+    ledger = Ledger(args.results, not args.show)
+
+    def figures(data: str, size: str, seed: int) -> Figures | None:
+        run = {"data": Path(data).name.split(".")[0], "labels": size, "seed": seed}
+        ours = ledger.recorded(run | {"model": "default"}, _default, data, size, seed)
+        rivals = ledger.recorded(run | {"model": "rivals"}, _rivals, data, size, seed)
+        return ours and rivals and ours | rivals
+
+    rows, leads, notes = [], [], []
+    for size in args.labels:
+        for data in args.data:
+            seeds = args.seeds if size != "all" and int(size) <= SHORT_RUN else 1
+            if not (runs := [run for seed in range(seeds) if (run := figures(data, size, seed))]):
+                continue
+            mean = {name: 100 * np.mean([run[name] for run in runs]) for name in runs[0]}
+            leads.append(mean["accuracy"] - max(mean[name] for name in RIVALS))
+            name = Path(data).name.split(".")[0]
+            cells = [*(f"{mean[rival]:.1f}" for rival in RIVALS), percent(runs, "accuracy", 1), f"{leads[-1]:+.1f}"]
+            used = f"{sum(run['sentence_vectors'] for run in runs):.0f} of {len(runs)}"
+            rows.append([name, size, *cells, f"{mean['graph_accuracy']:.1f}", used])
+            if "exclaimed" in mean:
+                changed = f'"!" changes {mean["exclaimed"]:.1f}% of the answers, and "." {mean["stopped"]:.1f}%'
+                notes.append(f"{name}, {size} labels: {changed}.")
+            if "familiarity_auc" in mean:
+                areas = f"{mean['familiarity_auc']:.1f} by familiarity, and {mean['confidence_auc']:.1f} by confidence"
+                notes.append(f"{name}, {size} labels: the AUC for texts of no class is {areas}.")
+    print_table([["", "Labels", *RIVALS.values(), "Default", "Lead", "Graph alone", "Runs with the part"], *rows])
+    if leads:
+        print(f"Over the best rival of each row: {np.mean(leads):+.1f} on average, {min(leads):+.1f} at worst.")
+    print(*notes, sep="\n")
