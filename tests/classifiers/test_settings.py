@@ -120,6 +120,9 @@ def test_nothing_changes_a_plan():
         ("textssl", {"graph": "random"}, "reg_weight", 0.5),
         ("textssl", {"validation_fraction": 0}, "patience", 3),
         ("hgat", {"topics": 0}, "top_topics", 1),
+        ("hgat", {"topics": 3}, "top_topics", 4),
+        ("hgat", {}, "carry_encoder", False),
+        ("textssl", {"threshold": 1, "reg_weight": 0}, "temperature", 0.1),
     ],
 )
 def test_a_setting_without_effect_gets_a_warning(kind, others, name, value):

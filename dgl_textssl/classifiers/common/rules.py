@@ -22,6 +22,11 @@ class Rule(NamedTuple):
     refused: Literal["always", "as a flag", "never"] = "as a flag"
 
 
+def _finds_no_encoder(settings: Settings) -> bool:
+    """HGAT's ``"auto"`` encoder is the hub model that gives its word vectors."""
+    return "topics" in settings and settings.encoder == "auto" and not settings.vectors.startswith("hf:")
+
+
 def _rules(validated: bool | None) -> list[Rule]:
     sampler = "threshold", "reg_weight"
     return [
@@ -29,6 +34,7 @@ def _rules(validated: bool | None) -> list[Rule]:
         Rule(HOLDOUT_SETTINGS, lambda s: s.cv, "with cv, which trains on all texts to the last epoch", "always"),
         Rule(("encoder_learning_rate",), lambda s: not s.finetune, "on a frozen encoder, without finetune", "always"),
         Rule(("carry_encoder",), lambda s: s.encoder in ("none", "words"), "without a hub encoder"),
+        Rule(("carry_encoder",), _finds_no_encoder, "where the vectors name no hub encoder", "never"),
         Rule(("validation_fraction",), lambda s: validated, "where the data has a val split"),
         Rule(("monitor", "patience"), lambda s: validated is False and not s.validation_fraction, "without a holdout"),
         Rule(("k", "temperature", *sampler), lambda s: s.graph == "cooccurrence", "on a co-occurrence graph's edges"),
@@ -36,12 +42,14 @@ def _rules(validated: bool | None) -> list[Rule]:
         Rule(("temperature", *sampler), lambda s: s.layers == 1, "with 1 layer, which learns no edges"),
         Rule(("graph",), lambda s: s.layers == 1 and s.graph != "cooccurrence", "with 1 layer", "never"),
         Rule(("reg_weight",), lambda s: s.graph == "random", "in a random graph, whose scores are fixed", "never"),
+        Rule(("temperature",), lambda s: s.threshold == 1 and not (s.k or s.reg_weight), "without edges", "never"),
         Rule(("whiten",), lambda s: s.vectors == "none", "without word vectors", "never"),
         Rule(("adaptive_neighbours",), lambda s: not s.neighbours, "with 0 neighbours", "never"),
         Rule(("min_rho",), lambda s: s.entities in ("corpus", "none"), "unless entities names annotations"),
         Rule(("tagme_language",), lambda s: s.entities != "tagme", "unless entities is tagme"),
         Rule(("entity_threshold",), lambda s: s.entities == "none", "without entities"),
         Rule(("top_topics",), lambda s: not s.topics, "with 0 topics"),
+        Rule(("top_topics",), lambda s: s.top_topics > s.topics > 0, "beyond the number of topics", "never"),
         Rule(("attention_mix",), lambda s: s.attention == "none", "without attention"),
     ]
 
