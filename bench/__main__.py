@@ -18,7 +18,8 @@ COMMANDS = {
     "accuracy": ("bench.accuracy", "TextSSL against the SVM, and the experiments of its paper"),
     "structure": ("bench.structure", "learned edges against none, random and fixed ones, on graphs and texts"),
     "hgat": ("bench.hgat", "HGAT's accuracy from a few labels, its ablations and its growth"),
-    "audit": ("bench.audit", "finding changed labels, beside cleanlab"),
+    "audit": ("bench.audit", "finding changed labels, beside cleanlab, and estimating their number"),
+    "advice": ("bench.advice", "what the flags that train advises gain over the default"),
     "faithfulness": ("bench.faithfulness", "deleting an explanation's top words against deleting random ones"),
 }
 # Needs no data, no network and no compiler, and writes nothing.

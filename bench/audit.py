@@ -17,7 +17,6 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from dgl_textssl import TextSSLClassifier, audit
 from dgl_textssl.classifiers.audit import estimate_wrong
 from dgl_textssl.classifiers.common.calibration import calibrate
-from dgl_textssl.classifiers.common.fitting import cross_validate
 from dgl_textssl.data import read_corpus
 
 from . import records
@@ -51,10 +50,9 @@ def _changed(true: np.ndarray, rate: float, rng: np.random.Generator) -> np.ndar
 
 def _audit(texts: list[str], labels: np.ndarray, classifier: TextSSLClassifier) -> tuple[list[Any], Any, Any]:
     """The findings, and the held-out logits and prior weights of the model's parts."""
-    kept: list[Any] = []
-    with mock.patch(f"{audit.__module__}.cross_validate", lambda *run: kept.append(cross_validate(*run)) or kept[0]):
+    with mock.patch(f"{audit.__module__}.calibrate", wraps=calibrate) as spy:
         findings = audit(texts, labels, classifier)
-    return findings, *kept[0][:2]
+    return findings, *spy.call_args.args[:2]
 
 
 def _estimates(data: str, seed: int, size: int) -> dict[str, float]:
