@@ -32,6 +32,7 @@ if(TEXTSSL_CPU)
     csrc/cpu/forward.cpp
     csrc/cpu/graphs.cpp
     csrc/cpu/messages.cpp
+    csrc/cpu/network.cpp
     csrc/cpu/parallel.cpp
     csrc/cpu/readout.cpp
     csrc/cpu/samplers.cpp
@@ -48,8 +49,9 @@ if(TEXTSSL_CPU)
 
   # Compiles the vectorised loops for one instruction set. dispatch.cpp chooses among them at run time.
   function(add_lanes name)
-    add_library(lanes_${name} OBJECT csrc/cpu/lanes.cpp csrc/cpu/topk_lanes.cpp)
-    target_compile_definitions(lanes_${name} PRIVATE TEXTSSL_LANES=lanes_${name} TEXTSSL_TOPK_LANES=topk_${name})
+    add_library(lanes_${name} OBJECT csrc/cpu/dense_lanes.cpp csrc/cpu/lanes.cpp csrc/cpu/topk_lanes.cpp)
+    target_compile_definitions(lanes_${name} PRIVATE
+      TEXTSSL_LANES=lanes_${name} TEXTSSL_TOPK_LANES=topk_${name} TEXTSSL_DENSE_LANES=dense_${name})
     target_compile_options(lanes_${name} PRIVATE -fno-math-errno -fno-trapping-math ${ARGN})
     target_link_libraries(_cpu PRIVATE lanes_${name})
   endfunction()

@@ -21,7 +21,7 @@ _MOST_THREADS = 8  # unless asked for more, since a container may see all of a l
 
 
 def cpu_threads() -> int:
-    """How many threads an encoder may take: torch's number where it is loaded, and one in a forked worker."""
+    """How many threads prediction may take: torch's number where it is loaded, and one in a forked worker."""
     if os.getpid() != FIRST_PROCESS:
         return 1
     if hasattr(torch := sys.modules.get("torch"), "get_num_threads"):

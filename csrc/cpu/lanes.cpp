@@ -256,6 +256,6 @@ void judge(const Graph& graph, const Chunk& chunk, Proposals proposals, const Se
 extern const Lanes TEXTSSL_LANES = {
     kInstructionSet, set_key_factors, set_row_factors, sum_pairs, normalise, subtract_total_grads,
     mark_inner,      weigh,           score_existing,  draw,      step,      judge,
-    &TEXTSSL_TOPK_LANES};
+    &TEXTSSL_TOPK_LANES, &TEXTSSL_DENSE_LANES};
 
 }  // namespace textssl::cpu

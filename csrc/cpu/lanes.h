@@ -3,6 +3,7 @@
 
 #include "../common/problem.h"
 #include "../common/sums.h"
+#include "dense.h"
 #include "topk.h"
 
 namespace textssl::cpu {
@@ -73,6 +74,7 @@ struct Lanes {
   void (*judge)(const Graph&, const Chunk&, Proposals, const Settings&, float* score, float* prob);
 
   const TopkLanes* topk;
+  const DenseLanes* dense;
 };
 
 const Lanes& lanes();

@@ -2,22 +2,16 @@
 //   out[v] = [feat[v] | norm[v]^2 feat[v] + sum over static u -> v | sum over learned u -> v]
 // where an edge adds weight * norm[u] * norm[v] * feat[u]. Reads feat [N, F], and writes out [N, 2 F or 3 F].
 #include <cmath>
-#include <cstring>
 #include <stdexcept>
 
 #include "cloned.h"
 #include "features.h"
+#include "lanes.h"
 
 namespace textssl {
 namespace {
 
-using cpu::kWide;
-using cpu::Wide;
-
-struct Term {
-  int64_t offset;  // of the row to add
-  float factor;
-};
+using cpu::Term;
 
 // For each output row, the rows that sum to it. Each sum has one writer and a fixed order, so it is deterministic.
 struct Sums {
@@ -34,32 +28,8 @@ struct Sums {
   }
 };
 
-// Count vectors of columns, summed in registers.
-template <class Vector, int64_t Count>
-inline void sum_columns(const float* in, const Term* first, const Term* last, float* out) {
-  constexpr int64_t lanes = sizeof(Vector) / sizeof(float);
-  Vector sum[Count] = {};
-  for (const Term* term = first; term != last; ++term) {
-    const float* row = in + term->offset;
-    for (int64_t i = 0; i < Count; ++i) {
-      Vector loaded;
-      std::memcpy(&loaded, row + i * lanes, sizeof loaded);
-      sum[i] += term->factor * loaded;
-    }
-  }
-  for (int64_t i = 0; i < Count; ++i) std::memcpy(out + i * lanes, &sum[i], sizeof(Vector));
-}
-
-TEXTSSL_CLONED void sum_rows(const Sums& sums, const float* in, int64_t width, int64_t begin, int64_t end, float* out) {
-  for (int64_t row = begin; row < end; ++row) {
-    const Term *first = sums.terms.data() + sums.ptr[row], *last = sums.terms.data() + sums.ptr[row + 1];
-    float* target = out + row * width;
-    int64_t i = 0;
-    for (; i + 6 * kWide <= width; i += 6 * kWide) sum_columns<Wide, 6>(in + i, first, last, target + i);
-    for (; i + 2 * kWide <= width; i += 2 * kWide) sum_columns<Wide, 2>(in + i, first, last, target + i);
-    for (; i + kWide <= width; i += kWide) sum_columns<Wide, 1>(in + i, first, last, target + i);
-    for (; i < width; ++i) sum_columns<float, 1>(in + i, first, last, target + i);
-  }
+void sum_rows(const Sums& sums, const float* in, int64_t width, int64_t begin, int64_t end, float* out) {
+  cpu::lanes().dense->sum_rows(sums.ptr.data() + begin, sums.terms.data(), end - begin, in, width, out + begin * width);
 }
 
 TEXTSSL_CLONED void weight_gradients(EdgeList edges, const float* feat, const float* norm, const float* grad,

@@ -1,201 +1,170 @@
-// The CPU kernels on NumPy arrays, for prediction without torch. Each call takes one thread and releases the GIL.
-#include "features.h"  // first, as it defines Where
-
+// What prediction without torch calls, on NumPy arrays: TextSSL's network, and the product of a sparse matrix.
 #include <pybind11/stl.h>
 
 #include <cmath>
-#include <optional>
+#include <string>
 
 #include "../common/arrays.h"
-#include "passes.h"
-#include "topk.h"
+#include "../common/topk.h"
+#include "network.h"
 
 namespace py = pybind11;
 
 namespace textssl::cpu {
 namespace {
 
-constexpr Where kOneThread{1};
-constexpr float kNegativeSlope = 0.2f;
-
-struct Edges {
-  std::vector<int64_t> src, dst;
-  std::vector<float> weight;
-
-  int64_t count() const { return src.size(); }
-  EdgeList list(int64_t begin, int64_t end) const {
-    return {src.data() + begin, dst.data() + begin, weight.data() + begin, nullptr, end - begin};
+template <class At>
+Matrix padded(Axis rows, Axis columns, At at) {
+  Matrix matrix(rows.parts > 1 ? rows.padded() : rows.size, columns.padded());
+  std::fill_n(matrix[0], matrix.rows * matrix.width, 0.0f);
+  for (int64_t row = 0; row < rows.count(); ++row) {
+    float* target = matrix[rows.place(row)];
+    for (int64_t column = 0; column < columns.count(); ++column) target[columns.place(column)] = at(row, column);
   }
-  void add(int64_t from, int64_t to, float value) {
-    src.push_back(from);
-    dst.push_back(to);
-    weight.push_back(value);
-  }
-};
-
-// SplitMix64's finaliser.
-uint64_t mix(uint64_t x) {
-  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
-  x = (x ^ x >> 27) * 0x94D049BB133111EB;
-  return x ^ x >> 31;
+  return matrix;
 }
 
-// The twin of selection_cut in dgl_textssl/ops/threshold/problem.py.
-float selection_cut(double temperature, double threshold) {
-  if (threshold == 0 || threshold == 1) return threshold == 0 ? 0.0f : INFINITY;
-  return static_cast<float>(std::exp(std::clamp(temperature * std::log(threshold / (1 - threshold)), -60.0, 60.0)));
-}
-
-// Some documents' graphs, which gain learned edges layer by layer: the twin of Structure in dgl_textssl/nn.
-class Structure {
+// The state_dict of the torch network, as NumPy arrays.
+class Weights {
  public:
-  // The documents from `start` to `stop` of a PackedCorpus. With `pairs`, two make one graph, and each is a group.
-  Structure(const py::object& corpus, int64_t start, int64_t stop, bool pairs) {
-    const Array<int64_t> node_ptr(corpus.attr("node_ptr")), edge_ptr(corpus.attr("edge_ptr"));
-    const Array<int32_t> sentence(corpus.attr("sentence")), src(corpus.attr("src")), dst(corpus.attr("dst"));
-    const Array<float> weight(corpus.attr("weight"));
-    require(0 <= start && start <= stop && stop < std::min(node_ptr.size(), edge_ptr.size()), "no such documents");
-    const int64_t *nodes = node_ptr.data(), *edges = edge_ptr.data();
-    require(nodes[stop] <= sentence.size() && edges[stop] <= std::min({src.size(), dst.size(), weight.size()}),
-            "the corpus's offsets pass its arrays");
-    group_.assign(sentence.data() + nodes[start], sentence.data() + nodes[stop]);
-    edges_.src.assign(src.data() + edges[start], src.data() + edges[stop]);
-    edges_.dst.assign(dst.data() + edges[start], dst.data() + edges[stop]);
-    edges_.weight.assign(weight.data() + edges[start], weight.data() + edges[stop]);
-    static_count_ = edges_.count();
-    for (int64_t document = start; document < stop; ++document) {
-      const int64_t first = document_ptr_.back(), last = nodes[document + 1] - nodes[start];
-      for (int64_t edge = edges[document] - edges[start]; edge < edges[document + 1] - edges[start]; ++edge) {
-        edges_.src[edge] += first;
-        edges_.dst[edge] += first;
-      }
-      if (pairs) std::fill(group_.begin() + first, group_.begin() + last, document);
-      document_ptr_.push_back(last);
-      if (!pairs || (document - start) % 2) graph_ptr_.push_back(last);
-    }
+  explicit Weights(py::dict arrays) : arrays_(std::move(arrays)) {}
+
+  bool has(const std::string& name) const { return arrays_.contains(name); }
+  py::array array(const std::string& name) const { return py::object(arrays_[name.c_str()]); }
+
+  std::vector<float> values(const std::string& name, int64_t count) const {
+    const Array<float> found(array(name));
+    if (found.size() != count) throw std::invalid_argument("the network's " + name + " does not suit its settings");
+    return {found.data(), found.data() + count};
   }
 
-  // As gather_forward: [N, 2 F], or [N, 3 F] once there are learned edges.
-  Array<float> messages(const Array<float>& feat) const {
-    const int64_t width = width_of(feat);
-    std::vector<EdgeList> kinds{edges_.list(0, static_count_)};
-    if (edges_.count() > static_count_) kinds.push_back(edges_.list(static_count_, edges_.count()));
-    Array<float> out({nodes(), width * static_cast<int64_t>(1 + kinds.size())});
-    float* target = out.mutable_data();
-    {
-      py::gil_scoped_release unlocked;
-      Buffer<float> norm(nodes());
-      gather_forward(feat.data(), nodes(), width, kinds, norm.data(), target, kOneThread);
-    }
-    return out;
+  Matrix rows(const std::string& name, int64_t count, Axis columns) const {
+    const std::vector<float> found = values(name, count * columns.count());
+    return padded({count}, columns, [&](int64_t row, int64_t column) { return found[row * columns.count() + column]; });
   }
 
-  // Adds the edges of the paper's sampler, each of weight 1. `scores` [2, N] has the queries and the keys.
-  py::tuple sample(const Array<float>& scores, uint64_t salt, double temperature, double threshold, int64_t skip_from) {
-    require(scores.size() == 2 * nodes(), "there must be a query and a key for each node");
-    Edges chosen;
-    {
-      py::gil_scoped_release unlocked;
-      const int64_t n = nodes(), count = edges_.count();
-      Buffer<float> rows(3 * n), score(count), logit(count);
-      Buffer<int64_t> row_ptr(n + 1), order(count);
-      Buffer<uint8_t> inner(count);
-      Status status;
-      const Saved saved{rows.data(),  rows.data() + n, rows.data() + 2 * n, row_ptr.data(),
-                        order.data(), score.data(),    inner.data(),        &status};
-      const Settings settings{static_cast<float>(temperature), selection_cut(temperature, threshold), kNegativeSlope,
-                              skip_from, false};
-      const std::vector<int64_t> seeds = content_seeds(salt);
-      const Selection selection =
-          forward(batch(scores.data(), scores.data() + n), {seeds.data(), false}, settings, 1, logit.data(), saved);
-      for (const Buffer<Selection::Edge>& piece : selection.pieces) {
-        for (const Selection::Edge& edge : piece) {
-          chosen.add(edge.src, edge.dst, edge.score);
-          edges_.add(edge.src, edge.dst, 1.0f);
-        }
-      }
-    }
-    return as_csr(chosen);
+  // A torch.nn.Linear.
+  Linear linear(const std::string& name, Axis in, Axis out) const {
+    const std::vector<float> weight = values(name + ".weight", in.count() * out.count());
+    return {padded(in, out, [&](int64_t i, int64_t o) { return weight[o * in.count() + i]; }),
+            has(name + ".bias") ? rows(name + ".bias", 1, out) : Matrix()};
   }
 
-  // Adds each node's k best edges, which weigh `gate` times their softmax. `query` and `key` are [N, d].
-  py::tuple take_best(const Array<float>& query, const Array<float>& key, int k, float gate) {
-    const int64_t width = width_of(query);
-    require(width_of(key) == width && k >= 1 && k <= topk::kMaxK, "the keys or k do not suit the queries");
-    Edges chosen;
-    {
-      py::gil_scoped_release unlocked;
-      Buffer<int64_t> index(nodes() * k);
-      Buffer<float> score(nodes() * k), weight(nodes() * k);
-      const topk::Keys keys{nodes(), graph_ptr_.data(), group_.data(), false};
-      const Batch queries = batch(query.data(), key.data());
-      topk_forward({queries, keys, false, width, k, 0.0f, {}, index.data(), score.data(), weight.data()}, 1);
-      for (int64_t slot = 0; slot < nodes() * k; ++slot) {
-        if (index[slot] < 0) continue;
-        chosen.add(index[slot], slot / k, weight[slot]);
-        edges_.add(index[slot], slot / k, weight[slot] * gate);
-      }
-    }
-    return as_csr(chosen);
-  }
-
-  // As readout_forward, for each document.
-  Array<float> readout(const Array<float>& feat, const std::optional<Array<float>>& gate) const {
-    const int64_t width = width_of(feat), documents = document_ptr_.size() - 1;
-    require(!gate || width_of(*gate) == width, "the gate must have the features' shape");
-    Array<float> out({documents, gate ? 2 * width : width});
-    float* target = out.mutable_data();
-    {
-      py::gil_scoped_release unlocked;
-      Buffer<int32_t> winner(documents * width);
-      readout_forward(feat.data(), gate ? gate->data() : nullptr, nodes(), width, document_ptr_.data(), documents,
-                      target, winner.data(), kOneThread);
-    }
-    return out;
+  // Format 1 has the number itself, and later ones its bits as signs.
+  uint64_t salt(const std::string& name) const {
+    if (array(name).ndim() == 0) return *Array<int64_t>(array(name)).data();
+    const std::vector<float> signs = values(name, 64);
+    uint64_t salt = 0;
+    for (int bit = 0; bit < 64; ++bit) salt |= static_cast<uint64_t>(signs[bit] > 0) << bit;
+    return salt;
   }
 
  private:
-  int64_t nodes() const { return group_.size(); }
-  int64_t graphs() const { return graph_ptr_.size() - 1; }
-
-  int64_t width_of(const Array<float>& feat) const {
-    require(feat.ndim() == 2 && feat.shape(0) == nodes(), "there must be a row for each node");
-    return feat.shape(1);
-  }
-
-  Batch batch(const float* query, const float* key) const {
-    return {nodes(),           graphs(),      edges_.count(),    query,            key,
-            graph_ptr_.data(), group_.data(), edges_.src.data(), edges_.dst.data()};
-  }
-
-  // The twin of Structure.content_seeds. The static edges are sorted by destination.
-  std::vector<int64_t> content_seeds(uint64_t salt) const {
-    std::vector<int64_t> seeds(graphs());
-    for (int64_t graph = 0, edge = 0; graph < graphs(); ++graph) {
-      const int64_t first = graph_ptr_[graph], last = graph_ptr_[graph + 1];
-      uint64_t total = mix(last - first);
-      for (int64_t node = first; node < last; ++node) {
-        uint64_t own = (static_cast<uint64_t>(node - first) << 32) + group_[node] - group_[first];
-        for (; edge < static_count_ && edges_.dst[edge] == node; ++edge) own += mix(edges_.src[edge] - first + 1);
-        total += mix(own);
-      }
-      seeds[graph] = static_cast<int64_t>(mix(total ^ salt));
-    }
-    return seeds;
-  }
-
-  // Edges that are sorted by destination, as the data, indices and offsets of a matrix [destinations, sources].
-  py::tuple as_csr(const Edges& edges) const {
-    std::vector<int64_t> row_ptr(nodes() + 1);
-    for (const int64_t node : edges.dst) ++row_ptr[node + 1];
-    for (int64_t node = 0; node < nodes(); ++node) row_ptr[node + 1] += row_ptr[node];
-    return py::make_tuple(to_array(edges.weight), to_array(edges.src), to_array(row_ptr));
-  }
-
-  std::vector<int64_t> document_ptr_{0}, graph_ptr_{0}, group_;
-  Edges edges_;  // the static ones, and then the learned ones
-  int64_t static_count_ = 0;
+  py::dict arrays_;
 };
+
+Layer read_convolution(const Weights& weights, const std::string& name, int64_t f) {
+  const std::vector<float> stacked = weights.values(name + ".weight", 3 * f * f);
+  Layer layer;
+  layer.near.weight = padded({f}, {f, 2}, [&](int64_t i, int64_t o) { return stacked[(o / f * f + i) * f + o % f]; });
+  layer.far.weight = padded({f}, {f}, [&](int64_t i, int64_t o) { return stacked[(2 * f + i) * f + o]; });
+  return layer;
+}
+
+void read_selector(const Weights& weights, const std::string& name, const Network& network, Layer& layer) {
+  const int64_t f = network.hidden.size;
+  const std::vector<float> weight = weights.values(name + ".weight", f * f);
+  if (network.k) {
+    const std::vector<float> relation = weights.values(name + ".relation", f * f);
+    const auto key = [&](int64_t i, int64_t o) { return weight[o * f + i] + (i == o); };
+    layer.key.weight = padded({f}, {f}, key);
+    layer.query.weight = padded({f}, {f}, [&](int64_t i, int64_t o) { return key(i, o) + relation[o * f + i]; });
+    layer.scale = static_cast<float>(std::exp(weights.values(name + ".log_scale", 1)[0]) / network.temperature);
+    layer.gate = std::exp(weights.values(name + ".log_gate", 1)[0]);
+    return;
+  }
+  const std::vector<float> attention = weights.values(name + ".attention", 2 * f);
+  layer.attention = padded({2}, {f}, [&](int64_t side, int64_t i) {
+    double sum = 0;
+    for (int64_t o = 0; o < f; ++o) sum += attention[side * f + o] * weight[o * f + i];
+    return static_cast<float>(sum);
+  });
+  layer.salt = weights.salt(name + ".salt");
+  layer.skip_from = std::llround(weights.values(name + ".skip_from", 1)[0]);
+}
+
+// Which parts the network has follows from the names of its weights.
+Network read_network(const py::dict& arrays, const py::object& settings) {
+  const Weights weights(arrays);
+  const auto f = settings["hidden"].cast<int64_t>();
+  Network network;
+  network.pairs = weights.has("combine.weight");
+  network.residual = settings["residual"].cast<bool>();
+  network.k = settings["k"].cast<int>();
+  network.temperature = settings["temperature"].cast<double>();
+  network.threshold = settings["threshold"].cast<double>();
+  network.hidden = {f};
+  network.classes = {weights.array("classify.bias").size()};
+  require(f > 0 && network.classes.size > 0 && network.k >= 0 && network.k <= topk::kMaxK, "a setting is out of range");
+
+  if (weights.has("project.bias")) {
+    network.project = weights.linear("project", {weights.array("project.weight").shape(1)}, {f});
+  }
+  if (weights.has("context.weight")) {
+    const int64_t depth = weights.array("context_mean").size();
+    network.context = weights.linear("context", {depth}, {f});
+    network.context_mean = weights.values("context_mean", depth);
+    network.context_scale = weights.values("context_scale", depth);
+  }
+  if (weights.has("position")) network.position = weights.rows("position", weights.array("position").shape(0), {f});
+  network.layers.push_back(read_convolution(weights, "first", f));
+  for (int depth = 0; depth + 1 < settings["layers"].cast<int>(); ++depth) {
+    const std::string number = std::to_string(depth);
+    Layer layer = read_convolution(weights, "layers." + number + ".conv", f);
+    read_selector(weights, "layers." + number + ".selector", network, layer);
+    if (network.pairs) layer.compare = weights.linear("compare." + number, {f, 2}, {f});
+    network.layers.push_back(std::move(layer));
+  }
+  if (weights.has("gate.weight")) network.gate = weights.linear("gate", {f}, {f});
+  network.pooled = {f, network.gate ? 2 : 1};
+  if (network.pairs) {
+    network.combine = weights.linear("combine", {f, 4 * network.pooled.parts}, {f, 2});
+    network.pooled = {f, 2};
+  }
+  network.classify = weights.linear("classify", network.pooled, network.classes);
+  return network;
+}
+
+// The logits and the vectors of a PackedCorpus, whose edges are trusted to be as `pack` makes them. With `listed`,
+// also each learned edge as (layer, dst, src, score).
+py::dict run_network(const Network& network, const py::object& packed, const Array<float>& inputs, int threads,
+                     bool listed) {
+  const Array<int64_t> node_ptr(packed.attr("node_ptr")), edge_ptr(packed.attr("edge_ptr"));
+  const Array<int32_t> word(packed.attr("word")), sentence(packed.attr("sentence"));
+  const Array<int32_t> src(packed.attr("src")), dst(packed.attr("dst"));
+  const Array<float> weight(packed.attr("weight"));
+  const Array<uint16_t> context(packed.attr("context").attr("view")("u2"));
+  check_offsets(node_ptr, word.size());
+  check_offsets(edge_ptr, src.size());
+  const int64_t documents = node_ptr.size() - 1, samples = network.pairs ? documents / 2 : documents;
+  const int64_t input_width = network.project ? network.project->weight.rows : network.hidden.size;
+  require(inputs.ndim() == 2 && inputs.shape(1) == input_width && all_below(word, inputs.shape(0)) &&
+              context.size() == word.size() * static_cast<int64_t>(network.context_mean.size()),
+          "the inputs do not suit the network");
+  const Corpus corpus{documents,   inputs.shape(0), input_width, inputs.data(), node_ptr.data(), edge_ptr.data(),
+                      word.data(), sentence.data(), src.data(),  dst.data(),    weight.data(),   context.data()};
+
+  Array<float> logits({samples, network.classes.count()}), vectors({samples, network.pooled.count()});
+  float *logits_out = logits.mutable_data(), *vectors_out = vectors.mutable_data();
+  std::vector<LearnedEdge> edges;
+  {
+    py::gil_scoped_release unlocked;
+    predict(network, corpus, threads, logits_out, vectors_out, listed ? &edges : nullptr);
+  }
+  py::list found;
+  for (const LearnedEdge& edge : edges) found.append(py::make_tuple(edge.layer, edge.dst, edge.src, edge.score));
+  return py::dict(py::arg("logits") = logits, py::arg("documents") = vectors, py::arg("edges") = found);
+}
 
 // A matrix with the attributes of dgl_textssl.graphs.sparse.Csr.
 struct Csr {
@@ -271,12 +240,7 @@ Array<float> sparse_product(const py::object& left, const py::object& right) {
 }  // namespace
 
 void bind_serving(py::module_& module) {
-  py::class_<Structure>(module, "Structure", py::module_local())
-      .def(py::init<const py::object&, int64_t, int64_t, bool>())
-      .def("messages", &Structure::messages)
-      .def("sample", &Structure::sample)
-      .def("take_best", &Structure::take_best)
-      .def("readout", &Structure::readout);
+  py::class_<Network>(module, "Network", py::module_local()).def(py::init(&read_network)).def("run", run_network);
   module.def("sparse_product", sparse_product);
 }
 

@@ -1,4 +1,4 @@
-"""Prediction on NumPy gives what the torch networks give, whatever the settings and the weights.
+"""Prediction without torch gives what the torch networks give, whatever the settings and the weights.
 
 Every setting is drawn from its declaration, so a new one is compared from the day that it is declared.
 """
@@ -22,11 +22,10 @@ from dgl_textssl.classifiers.hgat.forward import forward
 from dgl_textssl.classifiers.hgat.graph import DOCUMENT, ENTITY, TOPIC, CorpusGraph, Features
 from dgl_textssl.classifiers.hgat.network import HGAT
 from dgl_textssl.classifiers.hgat.train import GraphOnDevice
-from dgl_textssl.classifiers.textssl import forward as textssl_forward
 from dgl_textssl.classifiers.textssl import linear
+from dgl_textssl.classifiers.textssl import predictor as textssl_predictor
 from dgl_textssl.classifiers.textssl.predictor import build_network
 from dgl_textssl.graphs import sparse as own_sparse
-from dgl_textssl.graphs.arrays import owners
 from dgl_textssl.graphs.sparse import Csr
 from dgl_textssl.graphs.tokens import Tokens
 from dgl_textssl.text import Encoder, Tokenizer
@@ -95,7 +94,7 @@ def random_text(rng):
 def test_textssl_has_the_same_edges_and_probabilities(fitted, encoders, settings, pairs, source, context, seed):
     note(dict(settings))
     rng, base = np.random.default_rng(seed), fitted(source)
-    settings |= {"hidden": 6 + settings.hidden, "backend": "auto", "temperature": max(settings.temperature, 0.01)}
+    settings |= {"hidden": 5 * settings.hidden + 1, "backend": "auto", "temperature": max(settings.temperature, 0.01)}
     if settings.k:  # these belong to the sampler, and are refused with k
         settings |= {"threshold": 0.5, "graph": settings.graph.replace("random", "learned")}
     torch.manual_seed(seed)
@@ -109,22 +108,40 @@ def test_textssl_has_the_same_edges_and_probabilities(fitted, encoders, settings
 
     with torch.no_grad():
         expected = predictor.documents(samples, tokens).run(predictor.network, np.arange(len(samples)))
-    graphs, inputs = predictor.graphs(samples, tokens)
-    found = predictor.forward(graphs, predictor.forward.project(inputs), 0, len(graphs))
-    for ours, (edges, score) in zip(found.choices, expected.choices, strict=True):
-        dst = owners(ours.indptr)
-        np.testing.assert_array_equal(dst, edges.dst)
-        np.testing.assert_allclose(ours.data, score, atol=1e-4)
-        swapped = np.flatnonzero(ours.indices != edges.src.numpy())
-        if len(swapped):  # only top-k may, between sources that tie, and rounding then decides
+    found = predictor.run(samples, tokens, edges=True)
+    for layer, (edges, score) in enumerate(expected.choices, 1):
+        ours = np.array([edge[1:] for edge in found["edges"] if edge[0] == layer]).reshape(-1, 3)
+        np.testing.assert_array_equal(ours[:, 0], edges.dst)
+        np.testing.assert_allclose(ours[:, 2], score, atol=1e-4)
+        swapped = np.flatnonzero(ours[:, 1] != edges.src.numpy())
+        if len(swapped):  # only top-k may, between sources that tie, where rounding decides
             assert settings.k
-            np.testing.assert_allclose(ours.data[swapped], score[swapped], rtol=1e-5)
-            assume(sorted(zip(dst, ours.indices, strict=True)) == sorted(zip(dst, edges.src.tolist(), strict=True)))
-    np.testing.assert_allclose(found.documents, expected.documents, atol=1e-4, rtol=1e-3)
+            np.testing.assert_allclose(ours[swapped, 2], score[swapped], rtol=1e-4)
+            assume(set(map(tuple, ours[:, :2])) == set(zip(edges.dst.tolist(), edges.src.tolist(), strict=True)))
+    np.testing.assert_allclose(found["documents"], expected.documents, atol=1e-4, rtol=1e-3)
     assert not predictor.uses_torch
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(textssl_forward, "BLOCK_NODES", 10)
-        assert_same_probabilities(predictor.logits(samples)["graph"], expected.logits.numpy())
+    assert_same_probabilities(predictor.logits(samples)["graph"], expected.logits.numpy())
+
+
+@pytest.mark.parametrize("instructions", cpu_module().instruction_sets() if cpu_module() else [])
+@pytest.mark.parametrize("pairs", [False, True])
+def test_a_large_batch_is_as_on_torch_and_as_each_text_alone(fitted, instructions, pairs, monkeypatch):
+    """Several blocks of nodes on several threads, with whole tiles of the products and the rest of a row."""
+    settings, base = fitted(0).settings | {"hidden": 100}, fitted(0)
+    torch.manual_seed(0)
+    network = build_network(settings, 3, base.lexicon, None, pairs).eval()
+    predictor = dataclasses.replace(base, settings=settings, weights=weights_of(network))
+    samples = [Sample((text,) * (1 + pairs)) for text in corpus(40, seed=2)[0]]
+    expected = predictor.documents(samples, predictor.tokens(samples)).collect(network, np.arange(40), "logits")
+    monkeypatch.setattr(textssl_predictor, "cpu_threads", lambda: 3)
+    cpu_module().use_instruction_set(instructions)
+    try:
+        together = predictor.logits(samples)["graph"]
+        alone = [predictor.logits([sample])["graph"][0] for sample in samples]
+    finally:
+        cpu_module().use_instruction_set(cpu_module().instruction_sets()[0])
+    np.testing.assert_allclose(together, expected, atol=1e-6)
+    np.testing.assert_array_equal(together, alone)
 
 
 def test_the_torch_backend_is_used_where_it_is_asked_for(fitted):

@@ -13,6 +13,7 @@ from ...text import NEGATIONS, STOP_WORDS, WordVectors, restore_vectors
 from .settings import Settings
 from .storage import Arrays, nested, under
 
+INPUT_LENGTH = 3.0  # of normalised input vectors; at 1 the network takes more epochs to the same accuracy
 LONG_TEXT = 40  # the mean number of words from which stop words cost more than they tell
 
 

@@ -14,8 +14,8 @@ from ...nn.structure import Choice, Structure
 from ...ops.dropout import dropout
 from ...ops.embedding import embed
 from ...ops.readout import readout
+from ..common.lexicon import INPUT_LENGTH
 from ..common.settings import Settings
-from .forward import INPUT_LENGTH
 
 POSITIONS = 4  # the first, second and third sentence, and all later ones
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..._devices import cpu_threads
 from ..._forks import cached_property, no_fork
 from ..._install import needing_full
 from ..._native import cpu_module
@@ -18,12 +19,11 @@ from ...graphs.tokens import Tokens
 from ...text import Encoder, restore_encoder
 from ..common.calibration import Parts
 from ..common.familiarity import Familiarity
-from ..common.lexicon import Lexicon
+from ..common.lexicon import INPUT_LENGTH, Lexicon
 from ..common.predictor import Predictor
 from ..common.samples import Sample, texts_of
 from ..common.settings import Settings
 from ..common.storage import Arrays, nested, under
-from .forward import INPUT_LENGTH, Forward
 from .linear import LinearPath, marked
 from .sentence import CLASS_EVIDENCE, SentencePart
 
@@ -53,11 +53,14 @@ class TextSSLPredictor(Predictor):
 
     @property
     def pairs(self) -> bool:
-        return self.forward.pairs
+        return "combine.weight" in self.weights
 
-    @property
-    def forward(self) -> Forward:
-        return Forward(self.weights, self.settings)
+    @cached_property
+    def _native_network(self) -> Any:
+        """The twin of :attr:`network` in ``csrc/cpu/network.cpp``."""
+        kernels = cpu_module()
+        assert kernels is not None
+        return kernels.Network(self.weights, self.settings)
 
     @cached_property
     def network(self) -> TextSSL:
@@ -120,9 +123,16 @@ class TextSSLPredictor(Predictor):
         corpus, inputs = self.graphs(samples, tokens, *options, **named)
         return Documents(corpus, torch.from_numpy(inputs).to(self.device), self.pairs)
 
+    def run(self, samples: list[Sample], tokens: Tokens, edges: bool = False) -> dict[str, Any]:
+        """Without torch: ``logits``, the vectors ``documents``, and any ``edges`` as (layer, dst, src, score)."""
+        corpus, inputs = self.graphs(samples, tokens)
+        if self.lexicon.source is None:
+            inputs = self.weights["project.weight"][inputs]
+        return self._native_network.run(corpus, inputs, cpu_threads(), edges)
+
     def _collect(self, samples: list[Sample], tokens: Tokens, field: str) -> np.ndarray:
         if not self.uses_torch:
-            return self.forward.collect(*self.graphs(samples, tokens), field)
+            return self.run(samples, tokens)[field]
         network = self.network
         from ..._torch_state import inference
 

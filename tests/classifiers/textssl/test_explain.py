@@ -14,7 +14,6 @@ from sklearn.exceptions import NotFittedError
 from dgl_textssl import TextSSLClassifier, load
 from dgl_textssl.classifiers.common.report import _outcomes
 from dgl_textssl.errors import InputError, LimitError
-from dgl_textssl.graphs.arrays import owners
 from tests.classifiers.corpora import FILLER, QUICK, TOPICS, corpus, multilabel_corpus
 
 TEXT = "The oil price rose, and oil fell. Of the. A report said wheat rose today! The refinery fell this week."
@@ -137,19 +136,19 @@ def test_a_dropped_word_counts_only_in_the_linear_part():
 def test_the_graph_has_the_very_edges_of_the_prediction(classifier):
     predictor = classifier.predictor_
     samples = predictor.samples([TEXT, "Another text. Of corn."])
-    corpus, inputs = predictor.graphs(samples, predictor.tokens(samples))
-    choices = predictor.forward(corpus, predictor.forward.project(inputs), 0, 2).choices
+    corpus, _ = predictor.graphs(samples, predictor.tokens(samples))
+    layers, dst, src, _ = np.array(predictor.run(samples, predictor.tokens(samples), edges=True)["edges"]).T
     explanation = classifier.explain(TEXT)
     graph, data = explanation.graph, explanation.data
 
     def pairs(src, dst):
         return {(u, v) for u, v in zip(src.tolist(), dst.tolist(), strict=True) if v < graph.num_nodes()}
 
-    for layer, choice in enumerate(choices, 1):
+    for layer in 1, 2:
         added = graph.edges["inter"].data["layer"] == layer
-        expected = pairs(choice.indices, owners(choice.indptr))
+        expected = pairs(src[layers == layer], dst[layers == layer])
         assert pairs(*(end[added] for end in graph.edges(etype="inter"))) == expected != set()
-    assert len(choices) == data["layers"] == 2
+    assert layers.max() == data["layers"] == 2
     assert pairs(*graph.edges(etype="intra")) == pairs(*corpus.batch(np.arange(2))[0].static[:2])
     assert [edge["score"] for edge in data["edges"]] == graph.edges["inter"].data["score"].tolist()
     assert all(0 < edge["score"] <= 1 for edge in data["edges"])
