@@ -129,6 +129,7 @@ class alignas(64) Worker {
       chunk_.inner_lower[at] = static_cast<float>(to.lower - from.lower);
     }
     lanes().normalise(graph, chunk_, settings_.slope);
+    if (!edge_logit_) return;
     lanes().score_existing(graph, chunk_, edges, settings_.temperature, logit_.data(), saved_.score + first_edge_);
     const int64_t* order = saved_.order + first_edge_;
     for (int64_t at = 0; at < edges.count; ++at) edge_logit_[order[at]] = logit_[at];

@@ -285,7 +285,7 @@ class Block {
   // The paper's sampler. Like take_best, it returns its edges sorted by destination.
   std::vector<LearnedEdge> sample(const Layer& layer, const Matrix& feat) const {
     const int64_t n = nodes_, count = src_.size();
-    Buffer<float> query(n), key(n), rows(3 * n), score(count), logit(count);
+    Buffer<float> query(n), key(n), rows(3 * n), score(count);
     dense().dots(feat[0], n, width_, layer.attention[0], query.data());
     dense().dots(feat[0], n, width_, layer.attention[1], key.data());
     Buffer<int64_t> row_ptr(n + 1), order(count);
@@ -298,7 +298,7 @@ class Block {
                             false};
     const std::vector<int64_t> seeds = content_seeds(layer.salt);
     const Selection selection =
-        forward(batch(query.data(), key.data()), {seeds.data(), false}, settings, 1, logit.data(), saved);
+        forward(batch(query.data(), key.data()), {seeds.data(), false}, settings, 1, nullptr, saved);
     std::vector<LearnedEdge> chosen;
     for (const Buffer<Selection::Edge>& piece : selection.pieces) {
       for (const Selection::Edge& edge : piece) chosen.push_back({0, edge.dst, edge.src, edge.score});

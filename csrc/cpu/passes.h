@@ -19,6 +19,7 @@ struct Selection {
   void write(const Picked& picked) const;
 };
 
+// A null edge_logit, for a batch without padding, spares the work that only the regulariser and backward need.
 Selection forward(const Batch& batch, Seeds seed, const Settings& settings, int threads, float* edge_logit,
                   const Saved& saved);
 

@@ -53,6 +53,12 @@ class PieceTokenizer:
         """The pieces that a word has in the middle of a sentence."""
         return self.encode(self.word_prefix + word).ids
 
+    def spell_all(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """As :meth:`spell` for many words: all their pieces, and the word that each belongs to."""
+        written = [self.word_prefix + _SURROGATES.sub("\ufffd", word) for word in words]
+        encoding = self._tokenizer.encode(written, is_pretokenized=True, add_special_tokens=False)
+        return np.array(encoding.ids, np.int64), np.array(encoding.word_ids, np.int64)
+
     @cached_property
     def word_prefix(self) -> str:
         """A space for byte-level BPE, which makes the space before a word a part of the word's first piece."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _GLOVE = ("stanfordnlp/glove", "glove.6B.zip")
 _GLOVE_MEMBER = "glove.6B.300d.txt"
 _WORDS_PER_SAVE = 4096
+_WORDS_PER_SUM = 32  # whose pieces are summed by one small product
 _MOST_FITTED_WORDS = 60_000
 _RIDGE = 0.3
 _RIDGE_STEPS = 6
@@ -128,16 +129,12 @@ class SubwordVectors(WordVectors):
 
     def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
         vectors = np.zeros((len(words), self.dim), np.float32)
-        by_length = defaultdict(list)
-        for row, word in enumerate(words):
-            pieces = self._tokenizer.spell(word)
-            by_length[len(pieces)].append([row, *pieces])
-        for group in by_length.values():
-            for start in range(0, len(group), _WORDS_PER_SAVE):
-                part = np.array(group[start : start + _WORDS_PER_SAVE])
-                rows, ids = part[:, 0], part[:, 1:]
-                vectors[rows] = (self._scales[ids][:, None] @ self._codes[ids].astype(np.float32))[:, 0]
-        return unit_length(vectors)
+        for start in range(0, len(words), _WORDS_PER_SUM):
+            part = words[start : start + _WORDS_PER_SUM]
+            pieces, owner = self._tokenizer.spell_all(part)
+            shares = (owner == np.arange(len(part))[:, None]) * self._scales[pieces]
+            vectors[start : start + len(part)] = unit_length(shares @ self._codes[pieces].astype(np.float32))
+        return vectors
 
     def for_prediction(
         self, words: Sequence[str], vectors: np.ndarray, progress: Progress | None = None

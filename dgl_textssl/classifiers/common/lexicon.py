@@ -32,7 +32,8 @@ def _whitened(vectors: np.ndarray, whitening: tuple[np.ndarray, np.ndarray] | No
     if whitening is None:
         return vectors
     result = (vectors - whitening[0]) @ whitening[1]
-    result *= vectors.any(1, keepdims=True) / np.linalg.norm(result, axis=1, keepdims=True).clip(1e-12)
+    lengths = np.sqrt(np.einsum("ij,ij->i", result, result))
+    result *= (vectors.any(1) / lengths.clip(1e-12))[:, None]
     return result
 
 

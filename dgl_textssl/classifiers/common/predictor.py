@@ -26,7 +26,7 @@ from .samples import Sample, as_samples, check_pairs
 from .settings import Settings, given_names, upgrade
 
 Self = TypeVar("Self", bound="Predictor")
-CHUNK_CHARACTERS = 1 << 20  # texts are turned into graphs this much at a time, which bounds memory
+CHUNK_CHARACTERS = 1 << 21  # texts are turned into graphs this much at a time, which bounds memory
 
 
 @dataclass
