@@ -257,16 +257,20 @@ class Transformer:
                 f"Cannot use device {self.device!r} ({hub.first_line(error)}). Use 'cpu'."
             ) from error
         weights = self._weights()
-        bert = None
+        model: Any = None
         if _is_plain_bert(self.config):
             with suppress(KeyError):
-                bert = Bert(self.config, _to_torch(_without_prefix(weights)), self.device)
-        model = bert or self._transformers_model(weights).to(self.device)
+                model = Bert(self.config, _to_torch(_without_prefix(weights)), self.device)
+        if model is None:
+            model = self._transformers_model(weights).to(self.device)
 
         def network(pieces: np.ndarray) -> np.ndarray:
             ids = torch.tensor(pieces, device=self.device)
             with inference(self.device):  # what is cached must not depend on the caller's autocast
-                states = bert(ids) if bert else model(ids, attention_mask=torch.ones_like(ids)).last_hidden_state
+                if isinstance(model, Bert):
+                    states = model(ids)
+                else:
+                    states = model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
             return states.cpu().numpy()
 
         return network

@@ -1,5 +1,6 @@
 """The words of a stretch of text, and their normal form."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -48,7 +49,6 @@ _SIGN_RULES = rf"""
     | \p{{Sc}}
 """
 _RULES = {1: _WORD_RULES, 2: _WORD_RULES + _SIGN_RULES, 3: _WORD_RULES + _SIGN_RULES + "| [%％&＆§]"}
-_WORD = {version: regex.compile(rules, regex.VERBOSE | regex.V1) for version, rules in _RULES.items()}
 # Also Arabic's stretching stroke and optional vowel signs, and the dot that folding leaves on Turkish "İ".
 _IGNORED = regex.compile(
     r"[\p{Cf}\p{Cs}\p{Cc}\p{Variation_Selector}\u0640\u064b-\u0652]|(?<=i)\u0307|^\s+|\s$", regex.V1
@@ -63,6 +63,12 @@ _NEEDS_RULES = re.compile(r"[.,'`?!+#$%&](?<![0-9][.,](?=[0-9]))[^ ]*")
 _MAYBE_EMOTICON = re.compile(r"[:;=][-'()/|DpP]|<3")
 
 
+@functools.cache
+def _word_pattern(version: int) -> regex.Pattern:
+    """Compiled on first use, since that takes longer than all else that a plain text needs."""
+    return regex.compile(_RULES[version], regex.VERBOSE | regex.V1)
+
+
 def fold(word: str) -> str:
     """The form in which words are compared: NFKC, case-folded, without invisible characters, cut to length."""
     if word.isascii() and word.isalnum():
@@ -74,7 +80,7 @@ def fold(word: str) -> str:
 
 def word_spans(text: str, start: int, end: int, version: int) -> Iterator[tuple[str, int, int]]:
     """Each word of ``text[start:end]``, with its offsets in ``text``. These rules define what a word is."""
-    for match in _WORD[version].finditer(text[start:end]):
+    for match in _word_pattern(version).finditer(text[start:end]):
         if match.lastgroup is None:
             word = fold(match[0]).replace(" ", "")  # a ligature may unfold into a phrase
         elif match.lastgroup == "initials":
@@ -131,7 +137,7 @@ class _ChunkCache(dict[str, tuple[str, ...]]):
         return words
 
 
-_CHUNK_CACHES = {version: _ChunkCache(version) for version in _WORD}
+_CHUNK_CACHES = {version: _ChunkCache(version) for version in _RULES}
 
 
 def chunk_words(version: int) -> ChunkWords:

@@ -14,7 +14,7 @@ from ...graphs.sparse import Csr
 if TYPE_CHECKING:
     import torch
     from dgl import DGLGraph
-    from scipy import sparse
+    from scipy.sparse import csr_matrix
 
 DOCUMENT, TOPIC, ENTITY = "document", "topic", "entity"
 Links = Mapping[str, Csr]  # for each node type, the weights of [documents, nodes of that type]
@@ -31,7 +31,7 @@ class Features:
     sparse: Csr
 
     @classmethod
-    def of(cls, matrix: Csr | sparse.csr_matrix, dense: np.ndarray | None = None) -> Features:
+    def of(cls, matrix: Csr | csr_matrix, dense: np.ndarray | None = None) -> Features:
         dense = np.zeros((matrix.shape[0], 0)) if dense is None else dense
         rest = Csr(matrix.data.astype(np.float32, copy=False), matrix.indices, matrix.indptr, matrix.shape)
         return cls(dense.astype(np.float32, copy=False), rest)
@@ -55,8 +55,8 @@ class CorpusGraph:
     """
 
     features: Mapping[str, Features]
-    links: Mapping[str, sparse.csr_matrix]
-    related: sparse.csr_matrix
+    links: Mapping[str, csr_matrix]
+    related: csr_matrix
     members: int
 
     def heterograph(self) -> tuple[DGLGraph, dict[tuple[str, str, str], torch.Tensor]]:
@@ -111,7 +111,7 @@ def nearest(queries: np.ndarray, pool: np.ndarray, count: int) -> Csr:
     return _matrix((margin / _FADE).clip(0, 1), places, len(pool))
 
 
-def similar(vectors: np.ndarray, threshold: float) -> sparse.csr_matrix:
+def similar(vectors: np.ndarray, threshold: float) -> csr_matrix:
     """The symmetric matrix with 1 for pairs of different unit vectors whose cosine exceeds ``threshold``."""
     from scipy import sparse
 

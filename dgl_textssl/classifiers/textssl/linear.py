@@ -97,7 +97,8 @@ def _counts(tokens: Tokens, number: np.ndarray, keys: np.ndarray) -> Csr:
     """``[documents, keys]``, where ``keys`` is sorted."""
     shape = len(tokens), len(keys)
     if module := cpu_module():
-        return Csr(*module.count_terms(tokens.ids, tokens.sentence_ptr, tokens.document_ptr, number, keys), shape=shape)
+        counts, columns, ptr = module.count_terms(tokens.ids, tokens.sentence_ptr, tokens.document_ptr, number, keys)
+        return Csr(counts, columns, ptr, shape)
     key, document, _ = _terms(tokens, number)
     distinct, inverse = np.unique(key, return_inverse=True)  # sorted look-ups stay in cache
     column = np.searchsorted(keys, distinct)[inverse]
@@ -186,8 +187,11 @@ class LinearPath:
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], arrays: Arrays) -> LinearPath:
-        keys, bias, weight = arrays["keys"], arrays["bias"], arrays.get("weight")
-        if weight is None:
+        keys, bias = arrays["keys"], arrays["bias"]
+        weight: np.ndarray | Csr
+        if "weight" in arrays:
+            weight = arrays["weight"]
+        else:
             weight = Csr(arrays["data"], arrays["indices"], arrays["indptr"], (len(keys), len(bias)))
         return cls(state["words"], keys, arrays["scale"], weight, bias)
 
