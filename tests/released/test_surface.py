@@ -49,6 +49,8 @@ def test_a_call_keeps_its_parameters(name, old):
         # Their default is the newest rules, which correct wrong results. A saved model passes its own version.
         old = [[key, kind, repr(TEXT_VERSION) if key == "version" else default] for key, kind, default in old]
     new = parameters(pkgutil.resolve_name(name))
+    # A required parameter may become optional.
+    new = [[key, kind, None if [key, kind, None] in old else default] for key, kind, default in new]
     assert [parameter for parameter in new if parameter in old] == old
     positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
     assert new[: len(positional)] == positional

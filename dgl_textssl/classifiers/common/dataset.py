@@ -6,7 +6,7 @@ import hashlib
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,6 +57,7 @@ class Dataset:
     class_weight: np.ndarray | None
     layout: Layout
     fold_number: int = 0  # within cross-validation, from 1
+    descriptions: tuple[str, ...] = ()  # one for each class, or none
 
     @property
     def pairs(self) -> bool:
@@ -64,7 +65,7 @@ class Dataset:
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """The caller's weights of these samples. Those of a validation set are 1."""
-        return None if self.sample_weight is None else np.r_[self.sample_weight, np.ones(len(self.val))][rows]
+        return None if self.sample_weight is None else np.r_[self.sample_weight, np.ones(len(self.samples))][rows]
 
     def folds(self, plan: Plan) -> np.ndarray:
         """The fold of each labelled sample, from 0."""
@@ -103,19 +104,22 @@ class Dataset:
 
 
 def read_dataset(
-    request: Request, X: Any, y: Any, validation: Any, sample_weight: Any, columns: Sequence[str] | None = None
+    request: Request, X: Any, y: Any, validation: Any, sample_weight: Any, columns: Any = None, names: Any = ()
 ) -> Dataset:
-    """From the arguments of ``fit``. A model with ``columns``, even none, takes unlabelled texts but no pairs."""
+    """From the arguments of ``fit``. A model with ``columns``, even none, takes unlabelled texts but no pairs.
+
+    ``names`` are classes even where no text has them.
+    """
     samples = as_samples(X, columns)
     pairs = columns is None and bool(samples) and len(samples[0].texts) == 2
     check_pairs(samples, pairs, "the first is not" if columns is None else "only TextSSL classifies pairs")
     layout = Layout(_column_name(X), _column_name(y), pair_column="text_pair" if pairs else None)
-    y = as_given(y)
-    labels = as_labels(y, len(samples))
+    y = as_given([None] * len(samples) if y is None else y)
+    labels = as_labels(y, len(samples), Classes.restore(names, "single") if names else None)
     weights = None if sample_weight is None else as_weights(sample_weight, len(samples))
     if weights is not None:
         labels = [label if weight else None for label, weight in zip(labels, weights, strict=True)]
-    classes = Classes.of(y, labels)
+    classes = Classes.of(y, [*labels, tuple(names)])
     spellings = Counter(" ".join(label.split()) for label in classes.values.tolist() if isinstance(label, str))
     if alike := [label for label, count in spellings.items() if count > 1]:
         warnings.warn(f"Classes differ only in spaces: {quoted(alike)}. Strip the labels to merge them.", stacklevel=5)
@@ -127,7 +131,7 @@ def read_dataset(
     samples = [samples[row] for row in origin]
     labels = [labels[row] for row in origin]
     labelled = np.flatnonzero([label is not None for label in labels])
-    if weights is not None:
+    if weights is not None and len(labelled):
         weights = weights[origin] / weights[origin][labelled].mean()
 
     learnable, train, val = len(samples), labelled, labelled[:0]

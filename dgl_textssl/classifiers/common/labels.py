@@ -142,7 +142,8 @@ class Classes:
             form = "lists" if any(isinstance(row, _SEVERAL) for row in as_list(given, "labels")) else "single"
         if len(found) < 2:
             have = f"only the label {next(iter(found))!r}" if found else "no label"
-            raise InputError(f"The training texts have {have}. Label texts of at least two classes.")
+            remedy = "Label texts of at least two classes (see suggest), or give HGATClassifier.fit descriptions=."
+            raise InputError(f"The training texts have {have}. {remedy}")
         if len(found) > MAX_CLASSES:
             raise LimitError(f"There are {len(found):,} classes, over the limit of {MAX_CLASSES:,}. Are these labels?")
         odd = next((label for label in found if not isinstance(label, str | int | float)), None)

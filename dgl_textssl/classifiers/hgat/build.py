@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from ..._progress import Advance
+from ...data.table import quoted
+from ...errors import InputError
 from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, Tokenizer
@@ -33,12 +35,24 @@ TEACHER_VALUES = 128  # the teacher sees this many of each column's commonest va
 
 @dataclass(frozen=True)
 class Built:
-    """``vectors`` has each text's vector and categories, for the teacher. ``pool`` lists the rows in the pool."""
+    """``vectors`` has each text's vector and categories, for the teacher. ``pool`` lists the rows in the pool.
+
+    ``names`` has the vectors of the classes' descriptions, which are not centred.
+    """
 
     reader: Reader
     graph: CorpusGraph
     vectors: np.ndarray
     pool: np.ndarray
+    names: np.ndarray
+
+    def matches(self, rows: np.ndarray) -> np.ndarray:
+        """The texts' cosines with each description, less half of its mean cosine.
+
+        That mean is high both for a vague description and for a common class, and nothing tells which it is.
+        """
+        centre = self.reader.centre
+        return (np.sqrt(1 - centre @ centre) * self.vectors[rows, : len(centre)] + centre / 2) @ self.names.T
 
     def without_neighbours(self) -> "Built":
         """With no links between texts, neither for these nor for new ones."""
@@ -131,6 +145,9 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
     with progress(plan, data, "Encoding") as advance:
         vectors = text_vectors(texts, vocabulary.tf_idf(counts), encoder, kept_table.astype(np.float32), advance, cache)
     centre = vectors[:learnable].sum(0) / np.float32(learnable + 1)
+    names = vectors[len(texts) - len(data.descriptions) :].copy()
+    if blank := [text for text, vector in zip(data.descriptions, names, strict=True) if not vector.any()]:
+        raise InputError(f"No word of {quoted(blank)} is in the texts. Use their words, or name an encoder.")
     vectors = centred(vectors, centre)
     pool = _draw_pool(plan, data)
     linkable = pool if settings.neighbours else pool[:0]
@@ -169,4 +186,4 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
     if cells := [links[column_type(column)][:, :TEACHER_VALUES].toarray() for column in categories]:
         scaled = [(part - part[:learnable].mean(0)) / np.sqrt(2 * len(cells)) for part in cells]
         vectors = unit_length(np.hstack([vectors, *scaled]))
-    return Built(reader, graph, vectors.astype(np.float32, copy=False), pool)
+    return Built(reader, graph, vectors.astype(np.float32, copy=False), pool, names)

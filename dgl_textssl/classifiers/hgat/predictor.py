@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,17 @@ class PoolSources:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class HGATPredictor(Predictor):
+    """With several labels a text, ``offset`` is added to the network's logits, and ``linear`` has further parts: each
+    is a matrix for the text's vector. ``survey`` has each described class's share and typical rows in training.
+    """
+
     kind = "hgat"
     reader: Reader
     cache: MessageCache
     sources: PoolSources | None = None  # older models lack them
+    offset: float = 0.0
+    linear: Arrays = field(default_factory=dict)
+    survey: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def columns(self) -> list[str]:
@@ -46,7 +53,9 @@ class HGATPredictor(Predictor):
         return forward(self.weights, self.settings, self.cache, features, links)
 
     def _logits(self, samples: list[Sample]) -> Parts:
-        return {"graph": self.run(*self.reader.read(samples)).logits}
+        features, links = self.reader.read(samples)
+        linear = {name: features.dense @ matrix for name, matrix in self.linear.items()}
+        return {"graph": self.run(features, links).logits + self.offset, **linear}
 
     def _vectors(self, samples: list[Sample]) -> np.ndarray:
         return self.run(*self.reader.read(samples)).hidden
@@ -60,9 +69,9 @@ class HGATPredictor(Predictor):
         reader, arrays = self.reader.state()
         types = [DOCUMENT, TOPIC, ENTITY, *map(column_type, self.columns)]
         widths = [(name, len(self.weights[f"layers.0.weights.{number}"])) for number, name in enumerate(types)]
-        state = {"reader": reader, "widths": widths}
-        sources = nested("sources", vars(self.sources) if self.sources else {})
-        return state, nested("reader", arrays) | nested("surroundings", self.cache.arrays()) | sources
+        state = {"reader": reader, "widths": widths, "offset": self.offset, "survey": self.survey}
+        own = nested("sources", vars(self.sources) if self.sources else {}) | nested("linear", self.linear)
+        return state, nested("reader", arrays) | nested("surroundings", self.cache.arrays()) | own
 
     @classmethod
     def _own_fields(cls, state: Mapping[str, Any], arrays: Arrays, shared: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,4 +81,7 @@ class HGATPredictor(Predictor):
             "reader": Reader.restore(state["reader"], under("reader", arrays), settings, shared["tokenizer"], device),
             "cache": MessageCache.restore(under("surroundings", arrays)),
             "sources": PoolSources(**sources) if sources else None,
+            "offset": state.get("offset", 0.0),
+            "linear": under("linear", arrays),
+            "survey": state.get("survey", []),
         }

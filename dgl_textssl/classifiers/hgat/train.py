@@ -15,6 +15,7 @@ from ...errors import InputError
 from ...graphs.arrays import offsets
 from ...nn.hgat_edges import Neighbourhoods
 from ...text import Encoder, Tokenizer
+from ...text.transformer import unit_length
 from ...training import distributed
 from ...training.checkpoint import Checkpoint
 from ...training.loop import seeded
@@ -28,16 +29,17 @@ from ..common.samples import cells_of, texts_of
 from ..common.settings import SMALL_ENCODER, Settings
 from . import contrastive
 from .annotations import entities_path
-from .build import Built, build_graph
+from .build import POOL, Built, build_graph
+from .descriptions import Described, read_described, survey, with_descriptions
 from .forward import MessageCache
 from .graph import DOCUMENT, ENTITY, CorpusGraph
 from .network import HGAT, Inputs, ReceptiveField
 from .predictor import HGATPredictor, PoolSources
-from .teacher import pseudo_labels, trust_in_neighbours
+from .teacher import pseudo_labels, ridge_weights, trust_in_neighbours
 
 FULL_WEIGHT_UP_TO = 40  # with more labelled texts a class than this, pseudo-labels count for less
 MIN_TRUST = 0.25  # below this, adaptive_neighbours drops the links between texts
-PRIORS = {"graph": 1.0}
+PRIORS = {"graph": 1.0, "ridge": 0.3, "names": 0.7}
 
 
 class GraphOnDevice:
@@ -79,7 +81,8 @@ class Prepared(NamedTuple):
 def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
     if distributed.size() > 1:
         raise InputError("HGAT trains on one network in one process. Start it without torchrun.")
-    data = read_dataset(request, X, y, validation, sample_weight, request.node_columns)
+    reading = read_described if isinstance(y, Described) else read_dataset
+    data = reading(request, X, y, validation, sample_weight, request.node_columns)
     if -1 in data.classes.values.tolist():
         warnings.warn("HGAT learns the label -1 as a class. If it marks unlabelled texts, use None.", stacklevel=4)
     for column in request.node_columns:
@@ -90,7 +93,7 @@ def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) 
 
 def digest(request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
     cells = {column: cells_of(data.samples, column) for column in request.node_columns}
-    whole = hashlib.sha256(ascii((data.digest(request, spell), cells)).encode())
+    whole = hashlib.sha256(ascii((data.digest(request, spell), cells, *data.descriptions)).encode())
     if path := entities_path(request.settings.entities):
         whole.update(ascii(cells_of(data.samples, "id")).encode() + path.read_bytes())
     return whole.hexdigest()
@@ -99,16 +102,18 @@ def digest(request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
 def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
     if settings.finetune and encoder_name(settings) == "words":
         raise InputError(f"finetune needs an encoder such as {SMALL_ENCODER}. Name one, or turn finetune off.")
-    return settings
+    return settings if len(data.labelled) else settings | {"finetune": False, "adaptive_neighbours": False}
 
 
 def prepare(plan: Plan, data: Dataset) -> Prepared:
-    tokenizer = fit_tokenizer(plan, data)
+    tokenizer, data = fit_tokenizer(plan, data), with_descriptions(data)[0]
     return Prepared(tokenizer, None if plan.settings.finetune else build_graph(plan, data, tokenizer, plan.encoder))
 
 
 def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint | None) -> Trained:
     settings, device = plan.settings, plan.device
+    data, described = with_descriptions(data)
+    taught = np.r_[data.train, described]
     built = prepared.built or build_graph(plan, data, prepared.tokenizer, _tuned_encoder(plan, data))
     if settings.adaptive_neighbours and _trust(data, built) < MIN_TRUST:
         built = built.without_neighbours()
@@ -117,33 +122,53 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
         network = HGAT(widths, len(data.classes), settings).to(device)
     graph = GraphOnDevice(built.graph, settings.layers, device)
     unlabelled, penalty = _self_training(plan, data, built)
-    train_field = graph.receptive_field(np.r_[data.train, unlabelled])
+    train_field = graph.receptive_field(np.r_[taught, unlabelled])
     val_field = graph.receptive_field(data.val)
     place = np.zeros(len(data.samples), np.int64)  # each text's row in its field's logits
-    place[data.train] = np.arange(len(data.train))
+    place[taught] = np.arange(len(taught))
     place[data.val] = np.arange(len(data.val))
+    offset = 0.0
+    if data.classes.multilabel:  # with no bias, the network would spend its few steps on learning that most are absent
+        present = data.targets[taught].sum() + 1
+        offset = float(np.log(present / (data.targets[taught].size + 2 - present)))
 
     def forward(rows: np.ndarray, seeds: Tensor) -> Forward:
-        logits = network(train_field)
-        return logits.index_select(0, to_device(place[rows], device)), penalty(logits[len(data.train) :].float())
+        logits = network(train_field) + offset
+        return logits.index_select(0, to_device(place[rows], device)), penalty(logits[len(taught) :].float())
 
     @torch.no_grad()
     def logits(rows: np.ndarray) -> Tensor:
-        return network(val_field).cpu()[place[rows]]
+        return network(val_field).cpu()[place[rows]] + offset
 
     def calibrated(rows: np.ndarray) -> Tensor:
         """Epochs are compared after calibration. The raw loss would favour an early, underconfident one."""
         raw = logits(rows).float()
-        found = calibrate({"graph": raw.nan_to_num().numpy()}, PRIORS, data.targets[rows], data.weights_of(rows))
+        found = calibrate({"graph": raw.nan_to_num().numpy()}, {"graph": 1}, data.targets[rows], data.weights_of(rows))
         return raw * found.weights["graph"] + found.bias
 
     fields = predictor_fields(plan, data)
-    task = Task(network, forward, calibrated, objective(plan, data), data.train, data.val)
-    optimise(plan, data, task, checkpoint, fields["record"], batch_size=len(data.train))
+    task = Task(network, forward, calibrated, objective(plan, data), taught, data.val)
+    optimise(plan, data, task, checkpoint, fields["record"], batch_size=len(taught))
     pool = built.pool[: len(built.reader.pool)]
     fields |= {"cache": graph.cache(network, pool), "sources": _sources(data, pool)}
+    dense = built.graph.features[DOCUMENT].dense
+    linear = _linear_parts(data, dense, built.names) if data.classes.multilabel and dense.size else {}
+    fields |= {"offset": offset, "linear": linear}
+    if data.descriptions and not (data.fold_number or len(data.val) or settings.cv):
+        with torch.no_grad():
+            found = np.delete(network(train_field).cpu().numpy() + offset, place[described], 0)
+        fields["survey"] = survey(data, np.r_[data.train, unlabelled], found)
     predictor = HGATPredictor(**fields, tokenizer=prepared.tokenizer, weights=weights_of(network), reader=built.reader)
-    return Trained(predictor, {"graph": logits(data.val).numpy()}, PRIORS)
+    parts = {"graph": logits(data.val).numpy()} | {name: dense[data.val] @ matrix for name, matrix in linear.items()}
+    return Trained(predictor, parts, {name: PRIORS[name] for name in parts})
+
+
+def _linear_parts(data: Dataset, vectors: np.ndarray, names: np.ndarray) -> dict[str, np.ndarray]:
+    """The teacher's regression, and the likeness to each name. Hundreds of rare labels overtax the hidden layer."""
+    parts = {"ridge": ridge_weights(vectors[data.train], data.targets[data.train])} if len(data.train) else {}
+    if len(names):
+        parts["names"] = unit_length(names - names.mean(0)).T
+    return {name: matrix / max((vectors[:POOL] @ matrix).std(), 1e-3) for name, matrix in parts.items()}
 
 
 def complete(plan: Plan, data: Dataset, trained: Trained) -> Trained:
@@ -191,11 +216,13 @@ def _self_training(plan: Plan, data: Dataset, built: Built) -> tuple[np.ndarray,
         message = "sample_weight has no effect on the pseudo-labels of other texts. self_training=0 turns those off."
         warnings.warn(message, stacklevel=6)
     rows, near, known = _teacher_inputs(data, built)
-    soft = pseudo_labels(built.vectors[rows], near, built.graph.links[ENTITY][rows], *known)
+    matches = built.matches(rows) if data.descriptions else None
+    soft = pseudo_labels(built.vectors[rows], near, built.graph.links[ENTITY][rows], *known, matches)
     target = torch.from_numpy(soft[np.searchsorted(rows, unlabelled)]).to(plan.device, torch.float32)
     weight = None if data.class_weight is None else torch.from_numpy(data.class_weight).to(target)
-    scarcity = min(1, FULL_WEIGHT_UP_TO * len(data.classes) / len(data.train))
-    scale = plan.settings.self_training * scarcity / len(data.train)
+    taught = len(data.train) + len(data.descriptions)
+    scarcity = min(1, FULL_WEIGHT_UP_TO * len(data.classes) / taught)
+    scale = plan.settings.self_training * scarcity / taught
 
     def loss(logits: Tensor) -> Tensor:
         if data.classes.multilabel:
