@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .classifiers.audit import audit
     from .classifiers.hgat.classifier import HGATClassifier
     from .classifiers.loading import load, load_predictor
+    from .classifiers.suggest import suggest
     from .classifiers.textssl.classifier import TextSSLClassifier
     from .graphs.dataset import DocumentDataset
     from .graphs.document import document_graph
@@ -37,6 +38,7 @@ __all__ = [
     "document_graph",
     "load",
     "load_predictor",
+    "suggest",
     "to_homogeneous",
 ]
 _HOMES = {
@@ -52,6 +54,7 @@ _HOMES = {
     "document_graph": "graphs.document",
     "load": "classifiers.loading",
     "load_predictor": "classifiers.loading",
+    "suggest": "classifiers.suggest",
     "to_homogeneous": "nn.homogeneous",
 }
 

@@ -1,0 +1,65 @@
+from importlib import import_module
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dgl_textssl import suggest
+from dgl_textssl.errors import InputError
+
+
+class Angles:
+    """An encoder for texts that are an angle in degrees."""
+
+    def __init__(self, *_):
+        pass
+
+    def text_features(self, texts, *_, cache):
+        angles = np.radians([float(text or 0) for text in texts])
+        return np.float32([np.cos(angles), np.sin(angles)]).T
+
+
+@pytest.fixture(autouse=True, scope="module")
+def angles():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(import_module("dgl_textssl.classifiers.suggest"), "Encoder", Angles)
+        yield
+
+
+def test_without_labels_each_cluster_gets_one_and_the_largest_comes_first():
+    texts = [str(start + i / 2) for start, size in ((0, 15), (120, 60), (240, 30)) for i in range(size)]
+    assert [float(texts[i]) // 120 for i in suggest(texts, rows=3)] == [1, 2, 0]
+
+
+def test_with_labels_they_lie_at_each_border_between_the_classes():
+    labels = [{90: "up", 270: "down"}.get(angle) for angle in range(360)]
+    chosen = np.radians(suggest(list(map(str, range(360))), labels, 2))
+    assert sorted(np.cos(chosen)) == pytest.approx([-1, 1], abs=0.1)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["", "10", " 10 ", "50", "90", "170", "260"]),
+            st.sampled_from([None, None, None, "a", "b", ["a", "b"]]),
+        )
+    ),
+    st.integers(1, 6),
+)
+def test_no_blank_labelled_or_repeated_text_is_suggested(rows, count):
+    texts, labels = [text for text, _ in rows], [label for _, label in rows]
+    free = {text.strip() for text in texts} - {text.strip() for text, label in rows if label} - {""}
+    if not free:
+        with pytest.raises(InputError, match="Every text has a label"):
+            suggest(texts, labels, count)
+        return
+    chosen = [texts[i].strip() for i in suggest(texts, labels, count)]
+    assert len(chosen) == len(set(chosen) & free) == min(count, len(free))
+
+
+@pytest.mark.parametrize("rows", [0, 2.5, 10**6])
+def test_rows_must_be_a_sensible_number(rows):
+    with pytest.raises(InputError, match="rows must be a whole number"):
+        suggest(["1", "2"], rows=rows)
