@@ -20,12 +20,13 @@ from .common.terminal import say
 
 # Each is a module here with add_arguments(parser) and run(args), which does its heavy imports itself.
 COMMANDS = {
-    "train": "train a classifier on labelled texts and save it",
+    "train": "train a classifier on labelled texts or on class names, and save it",
     "evaluate": "score a saved model on labelled texts",
     "predict": "label texts with a saved model",
     "explain": "show why a saved model labels a text as it does",
     "inspect": "show how a file is read and what in it is suspect",
     "audit": "rank the rows of a file by how likely their label is wrong",
+    "suggest": "list the unlabelled rows that are most worth labelling",
     "doctor": "show versions, the back ends in use, and the remedy for whatever is missing",
 }
 

@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 
 from ..data import read_corpus
+from ..errors import InputError
 from ..report import check_page_path
 from .common.advice import advice
+from .common.classes import LABELS_HELP, in_classes, read_classes, with_labels
 from .common.outputs import check_not_input
 from .common.reading import DATA_HELP, add_reader_arguments, read_data, read_options
 from .common.settings import add_classifier_arguments, check_settings, new_classifier
@@ -20,6 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", help=DATA_HELP)
     add("--out", required=True, metavar="MODEL", help="the folder to save the model in")
     add(
+        "--classes", metavar="FILE", help="a line for each class, NAME or NAME: DESCRIPTION, so that none needs a label"
+    )
+    add("--labels", action="append", default=[], metavar="FILE", help=LABELS_HELP)
+    add(
         "--overwrite",
         action="store_true",
         help="replace an earlier model, any file at --report, and an unfinished run unless resuming",
@@ -30,12 +36,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--report", metavar="FILE.html", help="write a page with learning curves, confusion matrix and mistakes")
     add_classifier_arguments(parser)
     add_reader_arguments(parser)
+    parser.set_defaults(model=None)
 
 
 def run(args: argparse.Namespace) -> None:
+    is_pile = bool(args.classes or args.labels)
+    args.model = args.model or ("hgat" if is_pile else "textssl")
+    if args.classes and args.model != "hgat":
+        raise InputError("--classes trains HGAT; leave --model out")
     check_settings(args)
+    classes = read_classes(args.classes) if args.classes else None
 
     from ..classifiers.common.job import Destination
+    from ..classifiers.hgat.descriptions import Described
 
     first = int(os.environ.get("RANK", 0)) == 0  # under torchrun, only this process writes or speaks
     if first and args.report is not None:
@@ -43,13 +56,21 @@ def run(args: argparse.Namespace) -> None:
         check_not_input(args.report, args.data)
     destination = Destination(Path(args.out), args.overwrite, args.resume, first)
     with destination.claimed() as checkpoint:
-        corpus = read_data(args) if first else read_corpus(args.data, read_options(args))
+        corpus = (
+            read_data(args, require_labels=not is_pile)
+            if first
+            else read_corpus(args.data, read_options(args), require_labels=not is_pile)
+        )
+        corpus = with_labels(corpus, args)
+        corpus = in_classes(corpus, classes, args) if classes else corpus
         data = training_data(args, corpus)
+        texts, labels = data.given
+        y = Described(labels, classes) if classes else labels
         for line in advice(corpus, args) if first else ():
             say(line)
         classifier = new_classifier(args, data.node_columns)
         source = None if args.data == "-" else Path(os.path.abspath(args.data)).name
-        training = destination.trained(checkpoint, classifier, *data.given, data.validation, corpus.layout, source)
+        training = destination.trained(checkpoint, classifier, texts, y, data.validation, corpus.layout, source)
         try:
             with training as outcome:
                 if outcome is None:

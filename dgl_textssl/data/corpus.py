@@ -188,8 +188,8 @@ def _no_labels(columns: Columns) -> InputError:
             f"their column with --label-column, which may be {guess!r} once the guesses are checked"
         )
     return InputError(
-        f"no labels were found in its columns ({quoted(columns.names)}); name their column with --label-column, "
-        "and pass --delimiter if the columns are wrong (--delimiter space if each line starts with its label)"
+        f"no labels were found in its columns ({quoted(columns.names)}); if there are none, train from the class names "
+        "with --classes FILE, or get rows to label from 'textssl suggest'; else pass --label-column or --delimiter"
     )
 
 
@@ -219,7 +219,7 @@ def read_corpus(
             labels = [None if each.split in hidden else label for each, label in zip(examples, labels, strict=True)]
         if require_labels and not any(labels):
             raise _no_labels(columns)
-        if not layout.label_columns:
+        if not (layout.label_columns or options.labels):
             options.refuse("no labels were found", "label_separator", "exact_labels", "merge_rows")
         examples, labels = _merge_rows(examples, labels, layout.merge_rows, notes)
         several |= bool(export and export.multilabel and export.label_columns == list(layout.label_columns))

@@ -57,9 +57,9 @@ class Chooser:
         texts = self._given(options.text_columns, "--text-column")
         hints = {}
         pair = self._pair([*labels, *split, *texts])
-        if labelled and not labels:
+        if labelled and not options.label_column:
             labels = self._remembered(remembered.label_columns, "labels", [*split, *texts, *pair])
-        if self.export and not labels:
+        if self.export and not (labels or options.label_column):
             labels = list(self.export.label_columns)
             if len(labels) > 1:
                 raise ambiguous_labels(labels)
@@ -77,7 +77,7 @@ class Chooser:
             found = [] if split else columns.split(chosen)
             split = found if options.split_column is None else split
             chosen += found
-        if guesses_labels := labelled and not labels and not self.export:
+        if guesses_labels := labelled and not (labels or self.export or options.label_column):
             labels = columns.labels(chosen)
         chosen += labels
         if guesses_text and (others := columns.other_texts(texts[0], chosen)):

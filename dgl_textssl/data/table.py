@@ -33,9 +33,8 @@ class Layout:
 class ReadOptions:
     """Overrides for what the reader would find by itself. Each is the command-line flag of the same name.
 
-    Columns are given by name or by 1-based number. ``split_column="none"`` ignores a split column, and
-    ``pair_column="none"`` a column of second texts. ``remembered`` is no flag: it is the layout of a model's training
-    file, which applies where no flag does and the file has those columns.
+    Columns are given by name or by 1-based number. ``"none"`` ignores labels, splits or second texts. ``remembered``
+    is no flag: it is the layout of a model's training file, which applies where no flag does and the file fits.
     """
 
     text_columns: Sequence[str] = ()
@@ -52,6 +51,7 @@ class ReadOptions:
     pair_column: str | None = None
     header_rows: int | None = None
     merge_rows: bool = False
+    labels: Sequence[str] = ()  # further files of labels, to which the options on labels apply too
     remembered: Layout | None = None
     known_classes: Sequence[str] = ()  # no flag either: that model's classes
 
@@ -72,7 +72,8 @@ class ReadOptions:
 
     @property
     def label_columns(self) -> Sequence[str]:
-        return [self.label_column] if isinstance(self.label_column, str) else self.label_column or ()
+        given = [self.label_column] if isinstance(self.label_column, str) else list(self.label_column or ())
+        return [] if given == ["none"] else given
 
     @property
     def column_names(self) -> list[str]:

@@ -50,7 +50,9 @@ def refuse(args: argparse.Namespace, reason: str, *names: str) -> None:
 
 def check_flags(args: argparse.Namespace) -> None:
     """Refuse what the other arguments already show to be of no effect."""
-    out = None if args.command in ("predict", "audit") and str(args.out) == "-" else getattr(args, "out", None)
+    out = (
+        None if args.command in ("predict", "audit", "suggest") and str(args.out) == "-" else getattr(args, "out", None)
+    )
     if out is None and getattr(args, "report", None) is None:
         refuse(args, "no file is written", "overwrite")
     if args.command == "explain":

@@ -34,7 +34,7 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
         "--label-column",
         action="append",
         metavar="COLUMN",
-        help="a name or a 1-based number; repeat it for columns of 0 and 1, or for several columns of labels",
+        help="a name or a 1-based number; repeat it for columns of 0 and 1, or several of labels; 'none' reads none",
     )
     add("--split-column", metavar="COLUMN", help="the column that says train, val or test; 'none' ignores it")
     add("--label-separator", metavar="MARK", help="what stands between several labels in one cell")

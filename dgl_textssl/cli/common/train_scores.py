@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import hgat
+from .classes import show_survey
 from .outputs import write_report
 from .reading import file_rows
 from .rivals import SVM, describe_choice, rival_scores
@@ -76,9 +77,10 @@ def show_scores(args: argparse.Namespace, classifier: TextClassifier, split: Spl
         rows = [source[i] for i in split.validation]
     rivals = rival_scores(predictor, _baseline_splits(name, split, data)) if scores and args.baseline else {}
     baseline = rivals.get(SVM)
+    survey = show_survey(getattr(predictor, "survey", []), data.given[0], args.json)
     if args.json:
         more = {"baseline": baseline, "rivals": rivals, "sentence_vectors": predictor.record.sentence_vectors}
-        print(json.dumps({"split": name, **scores, **more} if scores else {}))
+        print(json.dumps({"split": name, **scores, **more, **survey} if scores else survey))
     elif scores:
         _print(name, scores, rivals, classifier.multilabel_)
     if not scores:

@@ -49,8 +49,8 @@ def samples_for(args: argparse.Namespace, corpus: Corpus) -> tuple[list[Any], li
 
 
 def training_data(args: argparse.Namespace, corpus: Corpus) -> TrainingData:
-    if not rows_in(corpus, "train"):
-        raise InputError(f"{args.data} has no labelled training text. See how it is read with 'textssl inspect'.")
+    if not rows_in(corpus, "train", labelled=args.classes is None):
+        raise InputError(f"{args.data} has no labelled training text. See 'textssl inspect', --classes and suggest.")
     if args.cv and corpus.splits and "val" in corpus.splits:
         say("With --cv, the texts of the val split are used for training and for the folds")
         corpus = replace(corpus, splits=["train" if split == "val" else split for split in corpus.splits])

@@ -1,0 +1,127 @@
+"""From a pile of texts without labels: names, suggest, label, train."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from dgl_textssl import load
+from dgl_textssl.cli import main
+from dgl_textssl.cli.common.classes import read_classes
+from dgl_textssl.errors import InputError
+from tests.classifiers.short_texts import CLASSES, few_labels, new_texts
+
+TRAIN = ["train", "pile.csv", "--out", "model", "--overwrite", "--vectors", "none", "--epochs", "15"]
+TEXTS = ["=" + text for text in few_labels(90)[0]]
+
+
+def write(path, rows, encoding="utf-8", **dialect):
+    with open(path, "w", newline="", encoding=encoding) as file:
+        csv.writer(file, **dialect).writerows(rows)
+
+
+def read(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+@pytest.fixture(autouse=True)
+def pile(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("pile.csv", [["row", "text"], *((f"r{i}", text) for i, text in enumerate(TEXTS))])
+    Path("classes.txt").write_text("".join(f"{name}: {name}0x {name}1x\n" for name in CLASSES))
+
+
+def test_without_labels_train_shows_shares_and_texts_but_no_score(capsys):
+    assert main([*TRAIN, "--classes", "classes.txt", "--report", "report.html"]) == 0
+    out, err = capsys.readouterr()
+    assert "grain: 33.3% of the texts, such as\n    =grain" in out and "not calibrated" in err
+    assert "accuracy" not in out + err and "Almost no text" not in err
+    assert load("model").score(*new_texts()) == 1
+    assert main([*TRAIN[:4], *TRAIN[5:], "--classes", "classes.txt", "--resume", "--json"]) == 0
+    (survey,) = json.loads(capsys.readouterr().out).values()
+    assert [(each["label"], each["typical"][0][1:5]) for each in survey] == [(name, name[:4]) for name in CLASSES]
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_class_that_attracts_nothing_is_named(capsys):
+    with open("classes.txt", "a") as file:
+        file.write("other\n")
+    write("pile.csv", [["text"], *([text] for text in (*TEXTS, "other"))])
+    assert main([*TRAIN, "--classes", "classes.txt"]) == 0
+    assert "Almost no text falls to 'other'" in capsys.readouterr().err
+
+
+def test_the_loop_survives_a_spreadsheet(tiny_bert):
+    suggest = ["suggest", "pile.csv", "--encoder", str(tiny_bert)]
+    assert main([*suggest, "--rows", "12", "--out", "first.csv"]) == 0
+    header, *rows = read("first.csv")
+    assert header == ["input_row", "text", "row", "label"] and len(rows) == 12
+    assert all(row == [f"r{int(row[2]) - 1}", "'" + TEXTS[int(row[2]) - 1], row[2], ""] for row in rows)
+    filled = [[*row[:3], CLASSES[(int(row[2]) - 1) % 3].upper() + " "] for row in rows[:10]]
+    write("first.csv", [header, *sorted(filled + rows[10:])], "utf-8-sig", delimiter=";")
+
+    assert main([*suggest, "--rows", "500", "--labels", "first.csv", "--out", "second.csv"]) == 0
+    assert {row[2] for row in read("second.csv")[1:]} == set(map(str, range(1, 91))) - {row[2] for row in filled}
+    assert main([*TRAIN, "--classes", "classes.txt", "--labels", "first.csv"]) == 0
+    sources = load("model").predictor_.sources
+    learned = dict(zip(sources.rows[sources.labelled], sources.targets[sources.labelled], strict=True))
+    assert learned == {int(row[2]): (int(row[2]) - 1) % 3 for row in filled}
+
+
+def test_labels_alone_may_be_several_and_follow_a_text_that_has_moved():
+    write("filled.csv", [["text", "row", "label"], [TEXTS[0], 7, "crude|ship"], [TEXTS[1], 8, "grain"]])
+    assert main([*TRAIN, "--labels", "filled.csv", "--label-separator", "|", "--epochs", "1"]) == 0
+    sources = load("model").predictor_.sources
+    assert sources.targets[:2].tolist() == [[True, False, True], [False, True, False]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "row", "message"),
+    [
+        ([], None, "--classes FILE, or get rows to label from 'textssl suggest'"),
+        (["--classes", "classes.txt", "--model", "textssl"], None, "--classes trains HGAT"),
+        (["--classes", "classes.txt"], [TEXTS[0], 1, "tea"], "classes.txt lacks the labels 'tea'"),
+        ([], ["of another pile", 1, "ship"], "'of another pile' is no training text of pile.csv"),
+        ([], [TEXTS[0], 1, ""], "filled.csv has no label yet"),
+    ],
+)
+def test_refusals(flags, row, message, capsys):
+    write("filled.csv", [["text", "row", "label"], row or []])
+    assert main([*TRAIN, *flags, *(["--labels", "filled.csv"] if row else [])]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_column_that_only_looks_like_labels_can_be_left_out(capsys):
+    write("pile.csv", [["text", "channel"], *((text, ["mail", "chat"][i % 2]) for i, text in enumerate(TEXTS))])
+    assert main([*TRAIN, "--classes", "classes.txt"]) == 1
+    assert "--label-column none if 'channel'" in capsys.readouterr().err
+    assert main([*TRAIN, "--classes", "classes.txt", "--label-column", "none", "--epochs", "1"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.txt", "café: coffee, tea\nlaw\n"),
+        ("c.txt", "\ufeff café :coffee,  tea \r\n\r\nlaw:\r\n"),
+        ("c.txt", "café\tcoffee, tea\nlaw\t\n"),
+        ("c.txt", '"café: coffee, tea"\nlaw\n'),
+        ("c.csv", '"café: coffee, tea"\nlaw\n'),
+        ("c.csv", 'Name,Description\ncafé,"coffee, tea"\nlaw,\n'),
+        ("c.csv", "café;coffee, tea\nlaw;\n"),
+    ],
+)
+def test_the_list_of_classes_as_people_save_it(name, content):
+    Path(name).write_bytes(content.encode())
+    assert read_classes(name) == {"café": "coffee, tea", "law": ""}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("law\nLaw: courts\n", "'Law' comes twice"), ("law\n: tea\n", "has no name"), ("law, tea\n", "at least two")],
+)
+def test_a_faulty_list_is_refused(content, message):
+    Path("c.txt").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_classes("c.txt")
