@@ -20,6 +20,7 @@ COMMANDS = {
     "hgat": ("bench.hgat", "HGAT's accuracy from a few labels, its ablations and its growth"),
     "audit": ("bench.audit", "finding changed labels, beside cleanlab, and estimating their number"),
     "advice": ("bench.advice", "what the flags that train advises gain over the default"),
+    "names": ("bench.names", "classes from their names, and suggested rows against random ones"),
     "faithfulness": ("bench.faithfulness", "deleting an explanation's top words against deleting random ones"),
 }
 # Needs no data, no network and no compiler, and writes nothing.
