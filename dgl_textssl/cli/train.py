@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> None:
     check_settings(args)
     classes = read_classes(args.classes) if args.classes else None
 
+    from ..classifiers.common.dataset import Described
     from ..classifiers.common.job import Destination
-    from ..classifiers.hgat.descriptions import Described
 
     first = int(os.environ.get("RANK", 0)) == 0  # under torchrun, only this process writes or speaks
     if first and args.report is not None:

@@ -8,7 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ from .plan import Plan, Request
 from .samples import Sample, as_samples, check_pairs, texts_of
 
 Labels = tuple[Any, ...] | None
+
+
+class Described(NamedTuple):
+    """What ``fit`` was given in the place of labels alone."""
+
+    labels: Any
+    descriptions: Any
 
 
 @dataclass(frozen=True)

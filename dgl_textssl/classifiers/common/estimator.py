@@ -19,7 +19,7 @@ from ..._torch_state import inference
 from ...errors import InputError
 from ...training import distributed
 from . import metrics
-from .dataset import Split
+from .dataset import Described, Split
 from .explanation import Explanation
 from .fitting import Method
 from .job import Job
@@ -57,8 +57,9 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def fit(
         self: Self,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
+        descriptions: Mapping[Any, str | None] | None = None,
         validation: tuple[Any, Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
@@ -73,6 +74,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         y : list, array or column
             A label for each text; or for several labels, a list for each text or a matrix of 0 and 1.
             None, NaN and the empty string mean unlabelled.
+        descriptions : dict, optional
+            For HGAT: every class with a few words about it, or None where its name says enough. ``y`` may be None.
         validation : (texts, labels), optional
             Chooses the epoch and calibrates the probabilities. By default a share of ``X`` is held out.
         checkpoint : path, optional
@@ -85,7 +88,9 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         if resume and (checkpoint is None or vars(self)["random_state"] is None):
             raise InputError("To resume, pass checkpoint= and the random_state of the run that wrote it.")
-        job = Job(self, X, y, validation, sample_weight)
+        if descriptions is not None and self.predictor_class.kind != "hgat":
+            raise InputError("Only HGATClassifier learns from descriptions. Use it, or give labels alone.")
+        job = Job(self, X, y if descriptions is None else Described(y, descriptions), validation, sample_weight)
         self.predictor_, self.split_ = job.fit(None if checkpoint is None else Path(checkpoint), resume)
         return self
 
@@ -158,7 +163,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         width = self._fitted().transform([self.predictor_.blank]).shape[1]
         return np.array([f"{self.predictor_.kind}{i}" for i in range(width)], dtype=object)
 
-    def fit_transform(self, X: Any, y: Any, **options: Any) -> np.ndarray:
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> np.ndarray:
         X = list(X) if isinstance(X, Iterator) else X
         return self.fit(X, y, **options).transform(X)
 

@@ -11,7 +11,6 @@ import torch
 
 from ..common.estimator import TextClassifier
 from . import train
-from .descriptions import Described
 from .explain import explain
 from .predictor import HGATPredictor
 
@@ -110,23 +109,3 @@ class HGATClassifier(TextClassifier):
         verbose: bool = False,
     ) -> None:
         self._keep_arguments(locals())
-
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        descriptions: Mapping[Any, str | None] | None = None,
-        validation: tuple[Any, Any] | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
-        resume: bool = False,
-        sample_weight: Any = None,
-    ) -> HGATClassifier:
-        """As :meth:`TextSSLClassifier.fit`, but with ``descriptions`` any or all of the labels may be missing.
-
-        ``descriptions`` has every class with a few words about it, or None where its name says enough.
-        """
-        y = y if descriptions is None else Described(y, descriptions)
-        return super().fit(
-            X, y, validation=validation, checkpoint=checkpoint, resume=resume, sample_weight=sample_weight
-        )

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,6 @@ from ..common.samples import Sample, is_missing
 NEED_LABELS = ("finetune", "adaptive_neighbours", "cv", "validation_fraction", "class_weight", "sample_weight")
 TYPICAL_TEXTS = 3
 TOO_FEW = 0.05  # of the share that each class would have if all were equal
-
-
-class Described(NamedTuple):
-    """What ``fit`` was given in the place of labels alone."""
-
-    labels: Any
-    descriptions: Any
 
 
 def _wordings(descriptions: Any) -> dict[Any, str]:

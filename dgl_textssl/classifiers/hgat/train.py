@@ -21,7 +21,7 @@ from ...training.checkpoint import Checkpoint
 from ...training.loop import seeded
 from ...training.task import Forward, Task
 from ..common.calibration import calibrate
-from ..common.dataset import Dataset, read_dataset
+from ..common.dataset import Dataset, Described, read_dataset
 from ..common.fitting import Trained, announce, fit_tokenizer, objective, optimise, predictor_fields, progress
 from ..common.labels import one_hot
 from ..common.plan import Plan, Request, encoder_name
@@ -30,7 +30,7 @@ from ..common.settings import SMALL_ENCODER, Settings
 from . import contrastive
 from .annotations import entities_path
 from .build import POOL, Built, build_graph
-from .descriptions import Described, read_described, survey, with_descriptions
+from .descriptions import read_described, survey, with_descriptions
 from .forward import MessageCache
 from .graph import DOCUMENT, ENTITY, CorpusGraph
 from .network import HGAT, Inputs, ReceptiveField

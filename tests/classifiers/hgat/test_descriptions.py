@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dgl_textssl import HGATClassifier, load
+from dgl_textssl import HGATClassifier, TextSSLClassifier, load
 from dgl_textssl.classifiers.hgat.graph import nearest
 from dgl_textssl.classifiers.hgat.teacher import pseudo_labels
 from dgl_textssl.errors import InputError, ModelError
@@ -79,6 +79,11 @@ def test_with_several_labels_a_name_finds_a_class_that_no_text_was_given():
     texts, labels = tagged(100, 1, tags=8)
     chances, has = model.predict_proba(texts)[:, 0], np.array(["t0n" in row for row in labels])
     assert np.quantile(chances[has], 0.1) > np.quantile(chances[~has], 0.9)
+
+
+def test_textssl_points_to_hgat():
+    with pytest.raises(InputError, match="Only HGATClassifier"):
+        TextSSLClassifier().fit(TEXTS, LABELS, descriptions=DESCRIBED)
 
 
 def test_a_checkpoint_knows_its_descriptions(tmp_path):
