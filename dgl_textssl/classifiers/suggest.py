@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from .._devices import resolve_device
 from .._progress import progress
@@ -15,27 +16,26 @@ from ..errors import InputError
 from ..text import Encoder
 from ..text.transformer import unit_length
 from .common.labels import Classes, as_labels
+from .common.plan import encoder_name
 from .common.samples import as_samples
-from .common.settings import SMALL_ENCODER
-from .hgat.build import POOL
+from .common.settings import with_preset
+from .hgat.build import POOL, latent_vectors
 from .hgat.graph import nearest
 from .hgat.reader import centred
 from .hgat.teacher import pseudo_labels, smoothed
 
 
 def suggest(
-    texts: Any,
-    labels: Any = None,
-    rows: int = 50,
-    *,
-    encoder: str = SMALL_ENCODER,
-    device: Any = "auto",
-    verbose: bool = False,
+    texts: Any, labels: Any = None, rows: int = 50, *, encoder: Any = None, device: Any = "auto", verbose: bool = False
 ) -> list[int]:
     """The positions of the ``rows`` unlabelled texts that are most worth labelling, best first.
 
     ``labels`` is as for ``fit``. None of the texts is blank, or a duplicate of another or of a labelled one, so there
-    may be fewer than ``rows``. They come from a sample of 16,384, and are the same each time.
+    may be fewer than ``rows``. They come from a sample of 16,384, and are the same each time. ``encoder`` is by
+    default HGAT's, and ``"none"`` uses the texts' own words.
+
+    >>> suggest(["oil prices", "Oil  prices", "wheat harvest", "wheat mill"], ["crude", None, None, "grain"])
+    [2]
     """
     if not isinstance(rows, Integral) or not 1 <= rows <= POOL // 2:
         raise InputError(f"rows must be a whole number from 1 to {POOL // 2:,}; got {rows!r}.")
@@ -46,9 +46,13 @@ def suggest(
     free = np.random.default_rng(0).permutation([i for i in first.values() if labels[i] is None])[:POOL].tolist()
     if not free:
         raise InputError("Every text has a label, or repeats one that has. Add texts, or leave out what is no label.")
-    with progress("Encoding", verbose) as advance:
-        model = Encoder(encoder, str(resolve_device(device)))
-        vectors = model.text_features([texts[i] for i in known + free], advance, cache=True)
+    texts, encoder = [texts[i] for i in known + free], encoder or encoder_name(with_preset("hgat", "default", {}))
+    if encoder == "none":
+        words = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True).fit_transform(texts)
+        vectors = unit_length(words @ latent_vectors(words, 0)).astype(np.float32)
+    else:
+        with progress("Encoding", verbose) as advance:
+            vectors = Encoder(encoder, str(resolve_device(device))).text_features(texts, advance, cache=True)
     chosen = _choose(centred(vectors, vectors.mean(0)), [labels[i] for i in known], min(rows, len(free)))
     return [free[i] for i in chosen]
 

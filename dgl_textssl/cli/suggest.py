@@ -3,7 +3,6 @@
 import argparse
 import shlex
 
-from ..classifiers.common.settings import SMALL_ENCODER
 from ..data.columns import flatten
 from ..data.table import Notes
 from .common.classes import LABELS_HELP, with_labels
@@ -18,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", help=DATA_HELP)
     add("--rows", type=int, default=50, metavar="N", help="how many to suggest (default: 50)")
     add("--labels", action="append", default=[], metavar="FILE", help=LABELS_HELP)
-    add("--encoder", default=SMALL_ENCODER, metavar="NAME", help="the model that places the texts")
+    add("--encoder", metavar="NAME", help="what places the texts: a hub model, or none (default: HGAT's)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add_table_arguments(parser)
     add_reader_arguments(parser)

@@ -53,8 +53,8 @@ def test_a_class_that_attracts_nothing_is_named(capsys):
     assert "Almost no text falls to 'other'" in capsys.readouterr().err
 
 
-def test_the_loop_survives_a_spreadsheet(tiny_bert):
-    suggest = ["suggest", "pile.csv", "--encoder", str(tiny_bert)]
+def test_the_loop_survives_a_spreadsheet():
+    suggest = ["suggest", "pile.csv", "--encoder", "none"]
     assert main([*suggest, "--rows", "12", "--out", "first.csv"]) == 0
     header, *rows = read("first.csv")
     assert header == ["input_row", "text", "row", "label"] and len(rows) == 12

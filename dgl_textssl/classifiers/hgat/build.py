@@ -82,7 +82,7 @@ def _lexicon(plan: Plan, data: Dataset, tokens: Tokens, advance: Advance) -> Lex
     return Lexicon.fit(tokens, rows, plan.vectors, settings | own, plan.seed, advance, saved=False)
 
 
-def _latent_vectors(tf_idf: sparse.csr_matrix, seed: int) -> np.ndarray:
+def latent_vectors(tf_idf: sparse.csr_matrix, seed: int) -> np.ndarray:
     """Word vectors from the corpus alone, by latent semantic analysis."""
     from sklearn.utils.extmath import randomized_svd
 
@@ -133,7 +133,7 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
     members = Csr.like(counts.scipy()[:learnable])
     vocabulary = Vocabulary(lexicon.words, inverse_document_frequency(members).astype(np.float32))
     tf_idf = vocabulary.tf_idf(members).scipy()
-    table = lexicon.table if lexicon.source else _latent_vectors(tf_idf, plan.seed).astype(np.float16)
+    table = lexicon.table if lexicon.source else latent_vectors(tf_idf, plan.seed).astype(np.float16)
     with progress(plan, data, "Topics") as advance:
         topics = fit_topics(vocabulary.content(members).scipy(), settings.topics, plan.seed, advance)
     entities = Entities.fit(texts, sentences_of(tokens)[:learnable], annotations, settings.entities, tokenizer)
