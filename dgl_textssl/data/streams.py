@@ -109,26 +109,22 @@ def seekable(content: Bytes, stack: ExitStack) -> IO[bytes]:
     return copy
 
 
-def _example(text: str) -> str:
-    """Some words beyond ASCII, by which a user sees at once whether a guessed encoding is right."""
-    words = re.search(r"[!-~]{0,9}[^\0-~].{0,20}", text)
-    return f", as in {words[0].strip()!r}; if that looks wrong, pass --encoding" if words else ""
-
-
 def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
     """The text in chunks, with every line end as ``\\n``. It is UTF-8 unless the user or chardet says otherwise."""
     from chardet import EncodingEra, detect  # charset-normalizer takes much Western text for Windows-1250
 
     era = EncodingEra.MODERN_WEB
     found = encoding or detect(content.head, encoding_era=era, max_bytes=_HEAD, compat_names=False)["encoding"]
-    encoding = encoding or (found if found and found != "ascii" else "utf-8")
     try:
-        start = content.head.decode(encoding, "ignore")
+        start = content.head.decode(found or "utf-8", "ignore")
     except (LookupError, ValueError):
         raise InputError(f"--encoding {encoding} is unknown; use a name such as utf-8, cp1252 or gb18030") from None
-    notes.encoding = encoding
-    if found != "ascii":
-        notes.add(f"Encoding: {encoding}" + ("" if encoding.startswith("utf") else _example(start)))
+    is_ascii = content.head.isascii() and len(start) == len(content.head)  # chardet names a code page for controls
+    encoding = notes.encoding = encoding or (found if found and not is_ascii else "utf-8")
+    if not is_ascii:  # the middle words are shown, since the first may be the one stray line, which looks right
+        words = [] if encoding.startswith("utf") else re.findall(r"[!-~]{0,9}[^\0-~].{0,20}", start)
+        example = words and f", as in {words[len(words) // 2].strip()!r}; if that looks wrong, pass --encoding"
+        notes.add(f"Encoding: {encoding}{example or ''}")
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     line = 1
     for chunk in chain(iter(content.read, b""), [b""]):
@@ -139,7 +135,7 @@ def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
                 raise NotTextError("it is not text; save it as CSV, or name its encoding with --encoding") from None
             line += chunk.count(b"\n", 0, getattr(error, "start", 0))
             raise InputError(
-                f"line {line} is not valid {encoding}; correct it, or name the file's encoding with --encoding"
+                f"line {line} is not valid {encoding}; correct it, or name the file's encoding, as in --encoding cp1252"
             ) from None
         line += text.count("\n")
         yield text

@@ -29,13 +29,26 @@ def test_the_first_accent_may_come_late(tmp_path, monkeypatch, encoding):
     assert streamed("-") == [text for text, _ in rows]
 
 
+@pytest.mark.parametrize("control", ["\x1b[31m", "\x07", "\x0b"])
+def test_a_control_among_ascii_leaves_later_utf8_whole(tmp_path, control):
+    rows = [(f"The build {control}failed", "billing"), *[(ROWS[4][0] * 1000, "billing")] * 32, ROWS[2]]
+    assert pairs(read(tmp_path, table(rows))) == rows
+
+
 def test_an_early_nul_says_nothing_of_the_encoding(tmp_path):
     rows = [("a\0b", "billing"), *[ROWS[4]] * 1000, ("The café", "billing")]
     assert read(tmp_path, "text,label\n" + "".join(f"{text},{label}\n" for text, label in rows)).texts[-1] == "The café"
 
 
 def test_a_guessed_encoding_is_shown_with_an_example(tmp_path):
-    assert noted(read(tmp_path, CLEAN.encode("cp1252")), "Encoding: cp1252, as in '\"Zoë was told")
+    assert noted(read(tmp_path, CLEAN.encode("cp1252")), "Encoding: cp1252, as in 'café; why?")
+
+
+def test_utf8_with_a_stray_line_shows_its_garbled_words(tmp_path):
+    content = table([("The café is closed", "billing")]).encode("cp1252") + table([ROWS[2]] * 20, None).encode()
+    assert noted(read(tmp_path, content), "€™s been a week.'; if that looks wrong, pass --encoding")
+    with pytest.raises(InputError, match="line 2 is not valid utf-8"):
+        read(tmp_path, content, encoding="utf-8")
 
 
 def test_a_line_in_another_encoding_is_named(tmp_path):
