@@ -75,7 +75,8 @@ class Columns:
         for row in self._rows:
             for name, value in row.items():
                 text = cell_text(value).strip()
-                if name in seen and text and not (_STRUCTURE.match(text) or is_time(text)):
+                is_named_text = isinstance(value, str) and names.bare(name) in names.TEXT[1]  # a log's JSON "message"
+                if name in seen and text and (is_named_text or not (_STRUCTURE.match(text) or is_time(text))):
                     self._values[name].append(text[:2000])
 
     def find(self, wanted: str, flag: str) -> str:
@@ -159,7 +160,8 @@ class Columns:
         word, values = names.last_word(name), set(self._values[name])
         states = names.STATES.intersection(map(names.bare, values)) if re.search("(?i)stat(us|e)", name) else ()
         is_status = len(states) >= min(2, len(values))  # so is a column without a value of use
-        return word in names.HANDLER or is_status or (word in names.TIME and all(map(is_number, values)))
+        is_handler = re.search("[.-]suggestion$", name) or (word in names.HANDLER and not names.is_label(name))
+        return bool(is_handler) or is_status or (word in names.TIME and any(map(is_number, values - {"0", "1"})))
 
     def _plain(self, taken: Sequence[str | None]) -> list[str]:
         """The columns whose values alone may show them to be labels."""
@@ -183,8 +185,7 @@ class Columns:
         else:
             free = self._plain(taken)
             best = self.other_labels([], taken) or [name for name in free if repeats(self._values[name])]
-            if not best:  # too few rows for a class to come twice, or very many classes
-                best = [name for name in free if _might_be_classes(self._values[name])]
+            best = best or [name for name in free if _might_be_classes(self._values[name])]  # few rows, or many classes
         is_one_choice = all(self._same_classes(best[0], other) for other in best[1:])
         kin = [name for name in self.own if name not in taken and not names.is_id(name)]
         kin = [name for name in kin if not ranks or names.is_label(name)]

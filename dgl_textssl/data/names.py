@@ -44,9 +44,9 @@ LABEL = [
 OTHER = _names("title subject headline summary type rating score stars date name titel titre título заголовок 标题")
 ID = _names("id ids idx index uid uuid guid key no nr number row unnamed0 file filename path url")
 SPLIT = _names("split splits set subset partition fold dataset usage")
-# The last word of a column that tells who or what handled a row, or when.
-HANDLER = _names("annotator worker rater labeler labeller reviewer assignee reporter user username suggestion version")
-TIME = _names("date time timestamp at created updated modified")
+# The last word of a column that tells who handled a row or, over numbers, when.
+HANDLER = _names("annotator worker rater labeler labeller reviewer assignee reporter user username")
+TIME = _names("date time timestamp at created updated modified version")
 STATES = _names(  # of a ticket or an annotation
     "new open reopened backlog todo in_progress in_review on_hold blocked pending draft submitted discarded "
     "validated completed done resolved solved closed"

@@ -51,6 +51,8 @@ BOOKKEEPING = {
     "Seen": ["01/Mar/24 1:00 PM", "02/Mar/24 2:01 PM"],
     "day": ["2024-03-01", "March 3, 2024"],
     "label.suggestion": ["a", "b"],
+    "appVersion": ["5.1.0", "5.2-beta"],
+    "opened": ["Mon Apr 06 22:19:45 PDT 2009", "2024-03-01T10:00:00Z"],
     "spans": ['[{"start": 0}]', '[{"start": 1}]'],
 }
 
@@ -67,6 +69,30 @@ def test_bookkeeping_is_never_guessed_to_be_the_label(tmp_path, name):
 @pytest.mark.parametrize("name", ["status", "response_time", "author", "user_rating"])
 def test_such_a_name_over_real_classes_is_still_the_label(tmp_path, name):
     assert pairs(read(tmp_path, table(ROWS, ("text", name)))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [
+        ("is_suggestion", ["0", "1"]),
+        ("on_time", ["0", "1"]),
+        ("bible_version", ["KJV", "NIV"]),
+        ("category_reviewer", ["billing", "shipping"]),
+        ("season", ["2019/20", "2020/21"]),
+        ("passage", ["John 3:16", "Psalm 23:10"]),
+    ],
+)
+def test_classes_that_resemble_bookkeeping_are_still_the_label(tmp_path, name, classes):
+    rows = [(text, classes[n % 2]) for n, (text, _) in enumerate(ROWS)]
+    assert pairs(read(tmp_path, table(rows, ("text", name)))) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("command", "wake me at {}:30"), ("message", '{{"error": "disk {} full"}}')]
+)
+def test_texts_that_resemble_times_or_structures_are_still_the_text(tmp_path, name, text):
+    rows = [(text.format(n), label) for n, (_, label) in enumerate(ROWS)]
+    assert pairs(read(tmp_path, table(rows, (name, "team")))) == rows
 
 
 def test_other_possible_labels_are_named(tmp_path):

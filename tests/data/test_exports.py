@@ -117,6 +117,8 @@ def test_argilla(tmp_path, write):
 def test_doccanos_empty_list_is_unlabelled(tmp_path, write):
     export = [{"text": TEXTS[n], "label": label, "Comments": []} for n, label in enumerate([["a", "b"], []])]
     assert read(tmp_path, write(export), "export").labels == [["a", "b"], None]
+    survey = [{"Comments": row["text"], "label": row["label"]} for row in export]
+    assert read(tmp_path, write(survey), "export").labels == [["a", "b"], []]
 
 
 def test_doccanos_fasttext(tmp_path):

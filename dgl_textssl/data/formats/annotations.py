@@ -180,7 +180,7 @@ def _spacy(rows: Rows, header: Sequence[str], notes: Notes) -> Export | None:
 def _doccano(rows: Rows, header: Sequence[str], notes: Notes) -> None:
     """A row that nobody annotated has an empty list of labels."""
     for place, fields in rows.values():
-        if "Comments" in fields and fields.get("label") in ([], "[]"):
+        if cell_text(fields.get("Comments")).startswith("[") and fields.get("label") in ([], "[]"):
             fields["label"] = None
             notes.count("Rows with doccano's [], left unlabelled (without 'Comments' they would have no class)", place)
 

@@ -13,7 +13,8 @@ Cells = list[str]
 _TITLE_ROWS = 30
 _WIDEST = 50  # columns that are compared
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
-_TIME = re.compile(r"\d:\d\d|\b((19|20)\d\d[-/.]\d\d?|\d\d?([-/. ]\w+[-/. ]|, )(19|20)\d\d|\d\d?/\w+/\d\d)\b")
+_DATE = r"(19|20)\d\d[-/.](0?\d|1[012])|\d\d?([-/. ]\w+[-/. ]|, )(19|20)\d\d|\d\d?/\w+/\d\d"
+_TIME = re.compile(rf"(^|[\d,] |\dT)\d+:\d\d|\b({_DATE})\b")  # after a word, as in "wake me at 7:30", it is writing
 
 
 def is_time(cell: str) -> bool:
