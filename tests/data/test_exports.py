@@ -90,12 +90,12 @@ def test_label_studios_rows_are_settled_by_a_vote(tmp_path, write):
 @saved
 def test_argilla(tmp_path, write):
     votes = [["a"], ["a", "b", "b"], ["a", "b"], []]
-    shared = [{"_server_id": n, "status": "completed" if each else "pending"} for n, each in enumerate(votes)]
+    shared = [{"_server_id": f"s{n}", "status": "completed" if each else "pending"} for n, each in enumerate(votes)]
     nested = [
         {
             "fields": {"text": TEXTS[n]},
             "suggestions": {"label": {"value": "guess"}},
-            "responses": {"label": [{"value": vote, "user_id": "u"} for vote in each]} if each else {},
+            "responses": {"label": [{"value": vote, "user_id": "u"} for vote in each or ["a draft"]]},
         }
         for n, each in enumerate(votes)
     ]
@@ -111,6 +111,7 @@ def test_argilla(tmp_path, write):
     for form in (nested, flat):
         corpus = read(tmp_path, write([a | b for a, b in zip(form, shared, strict=True)]), "export")
         assert (corpus.texts, corpus.labels) == (TEXTS[:4], ["a", "b", None, None])
+        assert noted(corpus, "drafts or pending responses to 'label' were skipped")
 
 
 @saved

@@ -113,8 +113,11 @@ def _argilla(rows: Rows, header: Sequence[str], notes: Notes) -> Export | None:
             values, statuses = (cell if isinstance(cell, list) else [] for cell in cells)
             given = zip_longest(values, statuses)
             responses[name.removesuffix(".responses")] = [{"value": value, "status": status} for value, status in given]
+        unmarked = "draft" if fields.get("status") == "pending" and fields.get("_server_id") else "submitted"
         for name, each in responses.items():
-            answers = [response.get("value") for response in each if response.get("status") in (None, "submitted")]
+            answers = [one.get("value") for one in each if (one.get("status") or unmarked) == "submitted"]
+            if len(answers) < len(each):
+                notes.count(f"Records whose drafts or pending responses to {name!r} were skipped", place)
             questions[f"responses.{name}"] = fields[f"responses.{name}"] = _vote(place, name, answers, notes)
         if "fields" in fields:
             fields["fields"] = structured(fields["fields"])
