@@ -105,6 +105,16 @@ def test_a_batch_vector_is_not_read_as_offsets(call, batch):
     call(torch.tensor([0, 1, 2, 4]))  # as long, but offsets
 
 
+@pytest.mark.parametrize("offsets", [[0, 3, 3, 3], [0, 0, 2, 3]])
+def test_padded_offsets_as_long_as_a_batch_vector_are_still_offsets(offsets):
+    def sources(ptr):
+        new = select_edges(*SQUARE.T, ptr, threshold=0.0, capacity=20)
+        return select_topk(SQUARE, SQUARE, ptr, 1).index.tolist(), new.src.tolist()
+
+    with pytest.warns(RuntimeWarning, match="read as padded offsets"):
+        assert sources(offsets) == sources([*offsets, 3])
+
+
 @pytest.mark.parametrize("size", [10**12, 2**63, 10**30])
 def test_absurd_sizes_are_refused(size):
     with pytest.raises(LimitError, match=r"^k .* Lower"):
