@@ -53,10 +53,24 @@ def _headline() -> str:
     return markdown(head, rows)
 
 
+def _knn_headline() -> str:
+    record, rows = records.read("knn"), []
+    for title, row in record["tasks"].items():
+        medians = {name: each["median"] for name, each in row.items() if "median" in each}
+        ours = medians.pop(topk_knn.OURS)
+        rival = min(medians, key=medians.__getitem__)
+        if title.startswith("`knn"):
+            rows.append([title, rival, times(medians[rival] / ours)])
+    table = markdown(["Exact search, Gaussian points", "Strongest rival", "Our speed-up"], rows)
+    return f"{table}\n\n*{record['hardware']}.*"
+
+
 def block(name: str) -> str:
     """What a page holds for one record: its table, then its machine, its commit and any other method than today's."""
     if name == "headline":
         return _headline()
+    if name == "knn-headline":
+        return _knn_headline()
     if not (records.RESULTS / f"{name}.json").exists():
         return "*There is no record of this benchmark.*"
     record = records.read(name)
