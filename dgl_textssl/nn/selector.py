@@ -19,7 +19,6 @@ from ..ops.entropy import mean_entropy
 from ..ops.threshold import MIN_TEMPERATURE, SKIP_FROM, edge_capacity, select_edges, select_padded
 from ..ops.topk import select_nearest, select_topk, select_topk_unchecked
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
-from .salt import BITS, from_signs, to_signs
 from .schema import Features, Graph, Relation, SchemaModule
 from .structure import Choice, Edges, Structure
 
@@ -27,6 +26,7 @@ NOISE = 0.1
 # The settings that only one selector reads, with their defaults.
 SAMPLER_SETTINGS = {"threshold": 0.5, "negative_slope": 0.2, "sampler": "auto"}
 TOPK_SETTINGS = {"noise": NOISE, "metric": "cosine", "search": "exact", "gate": None}
+SALT_BITS = 64
 PATIENCE = 50  # training calls without a gradient, after which the selector warns
 
 
@@ -110,7 +110,7 @@ class EdgeSelector(SchemaModule):
         if k is None:
             self.attention = nn.Parameter(torch.empty(2, in_feats))
             # A state_dict must carry all that decides the edges in eval(). These are floats, as averaging expects.
-            self.register_buffer("salt", torch.empty(BITS))
+            self.register_buffer("salt", torch.empty(SALT_BITS))
             self.register_buffer("skip_from", torch.empty(()))
         else:
             self.relation = nn.Parameter(torch.empty(shape))
@@ -326,6 +326,18 @@ def _warn_if_parallel(unit_rows: Tensor) -> None:
             RuntimeWarning,
             stacklevel=2,
         )
+
+
+def to_signs(salt: Tensor) -> Tensor:
+    """The salt of the sampler's evaluation noise, as floats whose signs are its bits.
+
+    Averaging checkpoints and casting a model pass every buffer through floating point, which cannot hold an int64.
+    """
+    return ((salt.long() >> torch.arange(SALT_BITS, device=salt.device)) & 1) * 2.0 - 1
+
+
+def from_signs(signs: Tensor) -> Tensor:
+    return ((signs > 0).long() << torch.arange(SALT_BITS, device=signs.device)).sum()
 
 
 def _upgrade_buffers(tensors: dict[str, Any], prefix: str) -> None:

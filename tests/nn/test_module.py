@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from dgl_textssl import HGATConv, SparseStructureLayer, to_homogeneous
 from dgl_textssl.errors import InputError
-from dgl_textssl.nn.salt import from_signs, to_signs
+from dgl_textssl.nn.selector import from_signs, to_signs
 from tests.nn.graphs import features, pairs, plain
 
 GRAPH = dgl.batch([plain(20), plain(9, 1)])
