@@ -11,7 +11,7 @@ from ..data import Corpus, read_corpus
 from ..data.labels import listed, match_classes
 from ..data.table import quoted
 from ..errors import InputError
-from ..report import check_page_path
+from ..report.files import check_page_path
 from .common import hgat
 from .common.outputs import check_not_input, write_report
 from .common.reading import DATA_HELP, add_model_arguments, add_reader_arguments, file_rows, read_options

@@ -13,7 +13,9 @@ from ..data.labels import match_classes
 from ..data.streams import read_text
 from ..data.table import Notes, blaming, quoted
 from ..errors import InputError
-from ..report import check_page_path, percent, top_words
+from ..report.explanation import top_words
+from ..report.files import check_page_path
+from ..report.markup import percent
 from .common.outputs import check_not_input
 from .common.reading import add_model_arguments
 from .common.terminal import format_table, say

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..data import read_corpus
 from ..errors import InputError
-from ..report import check_page_path
+from ..report.files import check_page_path
 from .common.advice import advice
 from .common.classes import LABELS_HELP, in_classes, read_classes, with_labels
 from .common.outputs import check_not_input

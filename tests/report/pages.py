@@ -4,7 +4,7 @@ import re
 from html.parser import HTMLParser
 
 from dgl_textssl.classifiers.common.metrics import scores
-from dgl_textssl.report import scores_page
+from dgl_textssl.report.scores import scores_page
 
 MARKUP = "</script></title><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>'&lt;<!--"
 HISTORY = [{"epoch": i, "loss": 1 / i, "val_loss": 1.2 / i, "val_accuracy": 1 - 0.5 / i} for i in range(1, 5)]

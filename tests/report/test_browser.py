@@ -7,7 +7,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from dgl_textssl.report import Outcome, explanation_page, notebook_frame
+from dgl_textssl.report.explanation import explanation_page
+from dgl_textssl.report.markup import notebook_frame
+from dgl_textssl.report.mistakes import Outcome
 from tests.report.pages import COVERAGE, MARKUP, attention_data, explanation_data, pair_data, report
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)

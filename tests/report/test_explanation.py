@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgl_textssl.report import explanation, explanation_page, passages, top_words
+from dgl_textssl.report import explanation, passages
+from dgl_textssl.report.explanation import explanation_page, top_words
 from tests.report.pages import MARKUP, Parsed, attention_data, explanation_data, pair_data
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dgl_textssl.errors import InputError
-from dgl_textssl.report import check_page_path, write_page
+from dgl_textssl.report.files import check_page_path, write_page
 from tests.report.pages import report
 
 

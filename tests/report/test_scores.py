@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from dgl_textssl.report import Outcome, mistakes, scores
+from dgl_textssl.report import mistakes, scores
+from dgl_textssl.report.mistakes import Outcome
 from tests.report.pages import COVERAGE, Parsed, report
 
 OUTCOMES = [

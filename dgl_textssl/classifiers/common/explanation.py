@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._forks import cached_property
-from ...report import explanation_page, notebook_frame, write_page
+from ...report.explanation import explanation_page
+from ...report.files import write_page
+from ...report.markup import notebook_frame
 from .calibration import Parts
 from .predictor import Predictor
 from .samples import Sample

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...report import Outcome, scores_page
+from ...report.mistakes import Outcome
+from ...report.scores import scores_page
 from .labels import as_labels
 from .predictor import Predictor
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 from ..._files import is_our_page, replacing
 from ...data.writers import WRITERS
 from ...errors import InputError
-from ...report import write_page
+from ...report.files import write_page
 from .terminal import printable, say, without_sequences
 
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".xlsx": "xlsx"}
