@@ -22,11 +22,10 @@ from ...training.task import Schedule, Task
 from .calibration import Parts, calibrate
 from .dataset import Dataset, Split
 from .familiarity import MOST_KEPT, Familiarity
-from .fingerprints import fingerprints
 from .metrics import evaluate
 from .plan import Plan, Request
 from .predictor import Predictor, Record
-from .samples import texts_of
+from .samples import fingerprints, texts_of
 from .settings import Settings
 
 _VALIDATED = ("val_loss", "val_accuracy")

@@ -20,9 +20,8 @@ from ...text import Tokenizer
 from . import storage
 from .calibration import Calibration, Parts
 from .familiarity import Familiarity, Rarity, hashed_vectors
-from .fingerprints import fingerprints
 from .labels import Classes
-from .samples import Sample, as_samples, check_pairs
+from .samples import Sample, as_samples, check_pairs, fingerprints
 from .settings import Settings, given_names, upgrade
 
 Self = TypeVar("Self", bound="Predictor")

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,16 @@ class Sample:
 def texts_of(samples: Iterable[Sample]) -> list[str]:
     """All texts in order, so two for each pair."""
     return [text for sample in samples for text in sample.texts]
+
+
+def fingerprints(samples: Iterable[Sample]) -> np.ndarray:
+    """A 64-bit hash of each sample, whatever its white space, by which a model recognises its training texts.
+
+    Models store them, so the hashed bytes must never change.
+    """
+    texts = ("\n".join(" ".join(text.split()) for text in sample.texts) for sample in samples)
+    digests = b"".join(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests, "<i8")
 
 
 def check_pairs(samples: Iterable[Sample], pairs: bool, because: str) -> None:
