@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
 from ..._progress import Advance
 from ...data.table import quoted
 from ...errors import InputError
+from ...graphs.arrays import offsets, owners
 from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, Tokenizer
@@ -20,7 +23,7 @@ from ..common.plan import Plan
 from ..common.samples import cells_of, texts_of
 from ..common.tfidf import inverse_document_frequency
 from .annotations import Annotations, entities_path, read_annotations
-from .entities import Entities, sentences_of, strongest
+from .entities import Entities, sentences_of
 from .graph import DOCUMENT, ENTITY, TOPIC, CorpusGraph, Features, similar
 from .linker import MOST_ENTITIES
 from .reader import NAME_WORDS, Reader, Vocabulary, centred, column_type, text_vectors
@@ -30,6 +33,7 @@ from .topics import fit_topics
 MAX_WORDS = 30_000
 POOL = 16_384  # the texts that can be another's neighbour, which bounds the search and the saved model
 LATENT_DIM = 64
+DESCRIPTION_WORDS = 32
 TEACHER_VALUES = 128  # the teacher sees this many of each column's commonest values
 
 
@@ -84,8 +88,6 @@ def _lexicon(plan: Plan, data: Dataset, tokens: Tokens, advance: Advance) -> Lex
 
 def latent_vectors(tf_idf: sparse.csr_matrix, seed: int) -> np.ndarray:
     """Word vectors from the corpus alone, by latent semantic analysis."""
-    from sklearn.utils.extmath import randomized_svd
-
     if not tf_idf.nnz:
         return np.zeros((tf_idf.shape[1], 1), np.float32)
     _, values, axes = randomized_svd(tf_idf, min(LATENT_DIM, *tf_idf.shape), n_iter=3, random_state=seed)
@@ -114,8 +116,32 @@ def _draw_pool(plan: Plan, data: Dataset) -> np.ndarray:
     return np.sort(rank.argsort()[:POOL])
 
 
+def _strongest(matrix: sparse.csr_matrix, count: int) -> sparse.csr_matrix:
+    """Each row's ``count`` largest entries, largest first."""
+    sizes = np.diff(matrix.indptr)
+    row = owners(matrix.indptr)
+    order = np.argsort(row + 1 / (2 + matrix.data.astype(np.float64)), kind="stable")
+    kept = order[np.arange(len(row)) - matrix.indptr[row] < count]
+    return Csr(matrix.data[kept], matrix.indices[kept], offsets(sizes.clip(max=count)), matrix.shape).scipy()
+
+
+def _entity_words(
+    written: sparse.csr_matrix, mentions: sparse.csr_matrix, tf_idf: sparse.csr_matrix
+) -> sparse.csr_matrix:
+    """The TF-IDF of the ``written`` description, else the strongest words of the texts that mention the entity."""
+    if 0 in written.shape:
+        return written
+    lacking = sparse.diags((np.diff(written.indptr) == 0).astype(np.float32))
+    contexts = (lacking @ mentions.T).tocsr()
+    words = _strongest(tf_idf, 2 * DESCRIPTION_WORDS)
+    starts = range(0, written.shape[0], 512)
+    blocks = [_strongest(contexts[start : start + 512] @ words, DESCRIPTION_WORDS) for start in starts]
+    return normalize(written + sparse.vstack(blocks, "csr"))
+
+
 def _name_words(tf_idf: sparse.csr_matrix) -> np.ndarray:
-    top, words = strongest(tf_idf, NAME_WORDS), np.full((tf_idf.shape[0], NAME_WORDS), -1, np.int32)
+    top = _strongest(tf_idf, NAME_WORDS)
+    words = np.full((tf_idf.shape[0], NAME_WORDS), -1, np.int32)
     words[np.arange(NAME_WORDS) < np.diff(top.indptr)[:, None]] = top.indices
     return words
 
@@ -174,7 +200,7 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
     )
     written = Tokens.of([annotations.descriptions.get(title, "") for title in entities.linker.titles], tokenizer)
     described = vocabulary.tf_idf(vocabulary.counts(written)).scipy()
-    descriptions = entities.descriptions(described, links[ENTITY][:learnable], tf_idf)
+    descriptions = _entity_words(described, links[ENTITY][:learnable], tf_idf)
     features = {
         DOCUMENT: reader.features(counts, vectors, found),
         TOPIC: Features.of(Csr.zeros(len(topics), 0), unit_length(topics)),

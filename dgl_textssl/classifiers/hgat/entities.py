@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,26 +20,12 @@ from ..common.storage import Arrays
 from .annotations import Annotations
 from .linker import Document, Linker, imitate, mine
 
-if TYPE_CHECKING:
-    from scipy import sparse
-
-DESCRIPTION_WORDS = 32
-
 
 def incidence(rows: Sequence[Sequence[int] | np.ndarray], width: int) -> Csr:
     """``[rows, width]`` with 1 at the places that each row lists."""
     ptr = offsets(np.fromiter(map(len, rows), np.int64, len(rows)))
     places = np.fromiter(chain.from_iterable(rows), np.int64, ptr[-1])
     return Csr(np.ones(len(places), np.float32), places, ptr, (len(rows), width))
-
-
-def strongest(matrix: sparse.csr_matrix, count: int) -> sparse.csr_matrix:
-    """Each row's ``count`` largest entries, largest first."""
-    sizes = np.diff(matrix.indptr)
-    row = np.repeat(np.arange(len(sizes)), sizes)
-    order = np.argsort(row + 1 / (2 + matrix.data.astype(np.float64)), kind="stable")
-    kept = order[np.arange(len(row)) - matrix.indptr[row] < count]
-    return Csr(matrix.data[kept], matrix.indices[kept], offsets(sizes.clip(max=count)), matrix.shape).scipy()
 
 
 def sentences_of(tokens: Tokens) -> list[Document]:
@@ -97,22 +83,6 @@ class Entities:
             return embed(titles)
         missing = np.zeros_like(next(iter(given.values())))
         return unit_length(np.stack([given.get(title, missing) for title in titles]))
-
-    @staticmethod
-    def descriptions(
-        written: sparse.csr_matrix, mentions: sparse.csr_matrix, tf_idf: sparse.csr_matrix
-    ) -> sparse.csr_matrix:
-        """The TF-IDF of the ``written`` description, else the strongest words of the texts that mention the entity."""
-        from scipy import sparse
-        from sklearn.preprocessing import normalize
-
-        if 0 in written.shape:
-            return written
-        lacking = sparse.diags((np.diff(written.indptr) == 0).astype(np.float32))
-        contexts, words = (lacking @ mentions.T).tocsr(), strongest(tf_idf, 2 * DESCRIPTION_WORDS)
-        starts = range(0, written.shape[0], 512)
-        blocks = [strongest(contexts[start : start + 512] @ words, DESCRIPTION_WORDS) for start in starts]
-        return normalize(written + sparse.vstack(blocks, "csr"))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         spots = [[entity, *spot] for spot, entity in self.linker.spots.items()]
