@@ -10,8 +10,9 @@ from ..data import stream_texts
 from ..data.table import cell_text
 from ..errors import InputError
 from .common.flags import flag, refuse
+from .common.hgat import tell_missing, with_fields
 from .common.outputs import add_table_arguments, opened, table_format, table_writer
-from .common.reading import add_model_arguments, add_reader_arguments, load_predictor, read_options
+from .common.reading import add_model_arguments, add_reader_arguments, read_options
 from .common.terminal import say
 
 
@@ -72,8 +73,6 @@ class _Labeller:
     def __call__(self, batch: list[tuple[Any, dict[str, Any]]]) -> Iterator[dict[str, Any]]:
         model, texts = self.model, [("", "") if text is None else text for text, _ in batch]
         if model.columns:
-            from .common.hgat import with_fields
-
             texts = [with_fields(text, fields, model.columns) for text, fields in batch]
         probabilities = model.predict_proba(texts)
         decided = model.classes.sets(model.calibration.decide(probabilities))
@@ -101,9 +100,11 @@ class _Labeller:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..classifiers import loading
+
     _check_numbers(args)
     kind = table_format(args, args.model)
-    model = load_predictor(args)
+    model = loading.load_predictor(args.model, args.device)
     if not model.classes.multilabel:
         refuse(args, "the model gives one label a text, for which there is --min-confidence", "cut_off")
     if args.cut_off is not None:
@@ -117,8 +118,6 @@ def run(args: argparse.Namespace) -> None:
         for note in stream.notes.take(counts=False):
             say(note)
         if model.columns:
-            from .common.hgat import tell_missing
-
             tell_missing(model.columns, stream.names)
         write = table_writer(args, kind, stream.delimiter, stream.notes.encoding)
         names = [*map(label.rename, stream.names), *label.answers]

@@ -54,13 +54,6 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
-def load_predictor(args: argparse.Namespace) -> Any:
-    """The model without its estimator, which spares the import of scikit-learn."""
-    from ...classifiers import loading
-
-    return loading.load_predictor(args.model, args.device)
-
-
 def read_options(args: argparse.Namespace, model: Any = None) -> ReadOptions:
     """The reader's flags, with what a ``model``'s predictor remembers of its training file."""
     remembered = model.record.layout if model else None
