@@ -1,7 +1,5 @@
 """Finding the texts whose labels are likeliest to be wrong."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ Importing transformers' BERT takes seconds, longer than all the rest of a predic
 here, and on a CPU in ``onnx_bert.py``.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

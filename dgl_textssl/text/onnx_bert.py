@@ -3,8 +3,6 @@
 The graph is written here from the weights, so a saved model needs no export, and holds no graph that could do more.
 """
 
-from __future__ import annotations
-
 import os
 import struct
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The scikit-learn face of both classifiers. A ``Job`` trains, and the ``Predictor`` that it returns does the rest."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping

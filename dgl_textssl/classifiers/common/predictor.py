@@ -1,7 +1,5 @@
 """A fitted model: all that prediction needs, and its saving. On a CPU, nothing here imports torch or scikit-learn."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

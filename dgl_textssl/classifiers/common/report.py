@@ -1,7 +1,5 @@
 """A classifier's record and its answers on labelled texts, as a report."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Annotations of texts with entities, in TAGME's shape, and the JSON Lines file that holds them."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Entities as a dictionary from runs of words to titles: mined from a corpus, or learned from annotations."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A fitted HGAT model. On any device, only its encoder computes on a GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """TextSSL: a projection, one round of message passing, structure-learning layers and a readout."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -3,8 +3,6 @@
 The corpus holds the two texts of pair i as the documents 2 i and 2 i + 1.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import torch

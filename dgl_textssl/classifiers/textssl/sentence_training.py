@@ -1,7 +1,5 @@
 """Fitting the sentence part, and deciding on held-out texts whether it earns its size and its time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What ``textssl train`` says of the simple rivals, and of its choice of sentence vectors."""
 
-from __future__ import annotations
-
 import time
 from functools import partial
 from typing import Any

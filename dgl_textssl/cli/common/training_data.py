@@ -1,7 +1,5 @@
 """A corpus, divided into what a classifier's ``fit`` takes."""
 
-from __future__ import annotations
-
 import argparse
 from dataclasses import dataclass, replace
 from typing import Any
