@@ -110,8 +110,7 @@ def _argilla(rows: Rows, header: Sequence[str], notes: Notes) -> Export | None:
         responses = {name: _objects(nested[name]) for name in nested} if isinstance(nested, dict) else {}
         for name in flat:
             cells = (literal(cell_text(fields.pop(column, None))) for column in (name, f"{name}.status"))
-            values, statuses = (cell if isinstance(cell, list) else [] for cell in cells)
-            given = zip_longest(values, statuses)
+            given = zip_longest(*(cell if isinstance(cell, list) else [] for cell in cells))
             responses[name.removesuffix(".responses")] = [{"value": value, "status": status} for value, status in given]
         unmarked = "draft" if fields.get("status") == "pending" and fields.get("_server_id") else "submitted"
         for name, each in responses.items():
