@@ -97,7 +97,7 @@ def read_search(search: str) -> str:
 def read_count(name: str, value: Any, things: str, least: int, most: float = MAX_COUNT) -> Any:
     if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral, torch.SymInt)) or value < least:
         raise InputError(f"{name} must be a number of {things}, whole and {least} or more, not {value!r}.")
-    if not isinstance(value, torch.SymInt) and value > most:
+    if not isinstance(value, torch.SymInt) and int(value) > most:
         raise LimitError(f"{name} is over {most:,}, and no memory holds so many {things}. Lower it.")
     return value if isinstance(value, (int, torch.SymInt)) else int(value)
 
