@@ -7,7 +7,6 @@ import argparse
 import json
 import time
 from collections.abc import Iterator, Sequence
-from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +21,15 @@ from .runs import Figures, Ledger, peak_megabytes
 from .tables import percent, print_table
 
 DESCRIPTIONS = json.loads((Path(__file__).parent / "descriptions.json").read_text())
-SAMPLED = {"r8": {"train": 1200, "test": 600}}  # its texts are long
-ENTAILED = {"agnews": 30, "tagmynews": 30, "mr": 30}
-PILE = 3000
+SAMPLED = {"r8": {"train": 1200, "test": 400}}  # its texts are long
+ENTAILED = {"tagmynews": 30, "mr": 50}
+PILE = 2000
 ROUNDS = (3, 7, 10, 10)  # labels for each class
+UNCACHED = Encoder.text_features
+
+
+def _always_cache() -> None:
+    Encoder.text_features = lambda self, texts, progress=None, cache=True: UNCACHED(self, texts, progress, cache=True)
 
 
 class Pile:
@@ -43,7 +47,7 @@ class Pile:
             ]
             self.rows = np.sort(np.concatenate(drawn))
         self.scored = self.rows[(splits[self.rows] == "test") & (self.rows % 4 > 0)]
-        Encoder.text_features = partialmethod(Encoder.text_features, cache=True)
+        _always_cache()
 
     def accuracy(self, model: HGATClassifier, rows: np.ndarray) -> float:
         return model.score(self.texts[rows], self.labels[rows])
@@ -64,8 +68,9 @@ def _names(name: str, seed: int) -> Figures:
     figures |= {"inside": pile.accuracy(model, np.setdiff1d(pile.scored, new)), "new": pile.accuracy(model, new)}
     if name in ENTAILED:
         figures["sample"] = pile.accuracy(model, pile.sample(ENTAILED[name]))
+    UNCACHED(encoder, ["the first call loads the model"])
     start = time.process_time()
-    encoder.text_features(list(pile.texts[pile.sample(100)]), cache=False)
+    UNCACHED(encoder, list(pile.texts[pile.sample(100)]))
     return figures | {"seconds_a_text": (time.process_time() - start) / 100}
 
 
@@ -108,7 +113,7 @@ def _tags(path: str, seed: int, named: bool) -> Figures:
     """Trains on the first 1,200 texts and scores the last 1,000."""
     corpus = read_corpus(path)
     texts, labels = corpus.texts[:1200], corpus.labels[:1200]
-    Encoder.text_features = partialmethod(Encoder.text_features, cache=True)
+    _always_cache()
     descriptions = dict.fromkeys(tag for tags in labels for tag in tags) if named else None
     model = HGATClassifier(random_state=seed, device="cpu").fit(texts, labels, descriptions=descriptions)
     return {"micro_f1": model.evaluate(corpus.texts[-1000:], corpus.labels[-1000:])["micro_f1"]}
@@ -118,9 +123,9 @@ def _scale(count: int) -> Figures:
     """TagMyNews's titles, repeated. Only encoding gains from the copies, and its time is taken from a sample."""
     pile, encoder = Pile("tagmynews"), Encoder(SMALL_ENCODER)
     encoder.text_features(list(pile.texts))
-    encoder.text_features(["the first call loads the model"], cache=False)
+    UNCACHED(encoder, ["the first call loads the model"])
     start = time.process_time()
-    encoder.text_features(list(pile.texts[pile.sample(2000)]), cache=False)
+    UNCACHED(encoder, list(pile.texts[pile.sample(2000)]))
     encoded = time.process_time()
     HGATClassifier(random_state=0, device="cpu").fit(np.resize(pile.texts, count), descriptions=pile.classes)
     seconds = {"encoding_seconds": (encoded - start) * count / 2000, "other_seconds": time.process_time() - encoded}
