@@ -1,4 +1,4 @@
-"""What each flag that `train` advises gains over the default, on data at the edge of where it is advised."""
+"""What HGAT gains over the default, on data at the edge of where `train` advises it."""
 
 import argparse
 from collections.abc import Sequence
@@ -15,30 +15,19 @@ from . import records
 from .runs import Figures, Ledger
 from .tables import percent, print_table
 
-HGAT, BALANCED = "--model hgat", "--class-weight balanced"
-SCORES = {HGAT: "accuracy", BALANCED: "macro_f1"}
-CASES = [
-    (HGAT, "agnews", 200),
-    (HGAT, "tagmynews", 140),
-    (HGAT, "snippets", 80),
-    (BALANCED, "ohsumed-titles", 500),
-    (BALANCED, "ohsumed-titles", 2000),
-]
+LABELS = {"agnews": 200, "tagmynews": 140}
 
 
-def _figures(flag: str, data: str, size: int, seed: int) -> Figures:
+def _figures(data: str, size: int, seed: int) -> Figures:
     """Both models are scored on the texts that HGAT is given without their labels."""
     corpus = read_corpus(data)
     rows = np.random.default_rng(seed).permutation([i for i, label in enumerate(corpus.labels) if label]).tolist()
     others, labels = take((corpus.texts, corpus.labels), rows[:MANY_UNLABELLED])
     texts, known = take((corpus.texts, corpus.labels), rows[-size:])
     default = TextSSLClassifier(random_state=seed).fit(texts, known)
-    if flag == HGAT:
-        advised = HGATClassifier(random_state=seed).fit(texts + others, known + [None] * len(others))
-    else:
-        advised = TextSSLClassifier(class_weight="balanced", random_state=seed).fit(texts, known)
+    advised = HGATClassifier(random_state=seed).fit(texts + others, known + [None] * len(others))
     scores = {"default": default.evaluate(others, labels), "advised": advised.evaluate(others, labels)}
-    return {f"{name} {key}": found[key] for name, found in scores.items() for key in SCORES.values()}
+    return {f"{name} {key}": found[key] for name, found in scores.items() for key in ("accuracy", "macro_f1")}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -47,10 +36,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--results", type=Path, default=records.RESULTS / "advice.jsonl")
     parser.add_argument("--show", action="store_true", help="train nothing; show the runs that are recorded")
     args = parser.parse_args(argv)
-    ledger, rows = Ledger(args.results, not args.show), [["Advice", "Corpus", "Labels", "Score", "Default", "Advised"]]
-    for flag, data, size in CASES:
-        keys = [{"flag": flag, "data": data, "labels": size, "seed": seed} for seed in range(args.seeds)]
-        runs = [ledger.recorded(key, _figures, *key.values()) for key in keys]
-        figures = [percent(runs, f"{name} {SCORES[flag]}", 1) for name in ("default", "advised")]
-        rows.append([f"`{flag}`", data, f"{size:,}", SCORES[flag], *figures])
+    ledger, rows = Ledger(args.results, not args.show), [["Corpus", "Labels", "Default", "HGAT"]]
+    for data, size in LABELS.items():
+        keys = [{"flag": "--model hgat", "data": data, "labels": size, "seed": seed} for seed in range(args.seeds)]
+        runs = [ledger.recorded(key, _figures, data, size, key["seed"]) for key in keys]
+        figures = [percent(runs, f"{name} accuracy", 1) for name in ("default", "advised")]
+        rows.append([data, f"{size:,}", *figures])
     print_table(rows)

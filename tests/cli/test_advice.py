@@ -22,8 +22,7 @@ UNLABELLED = [("corn rose", "")] * 2000
         (FEW * 5 + UNLABELLED, []),
         (FEW + [("corn rose " * 50, "")] * 2000, []),
         ([(text, [label, "news"]) for text, label in FEW] + UNLABELLED, []),
-        (SKEWED, ["--class-weight balanced"]),
-        ([(text, [label, "news"]) for text, label in SKEWED], []),
+        (SKEWED, []),
     ],
 )
 def test_advice_is_given_only_for_data_like_that_which_was_measured(tmp_path, capsys, rows, flags):
@@ -32,11 +31,12 @@ def test_advice_is_given_only_for_data_like_that_which_was_measured(tmp_path, ca
     assert len(lines) == len(flags) and all(flag in line for flag, line in zip(flags, lines, strict=True))
 
 
-@pytest.mark.parametrize("flags", ["", "--class-weight balanced", "--preset paper"])
+@pytest.mark.parametrize("flags", ["", "--preset paper"])
 def test_train_advises_only_those_who_keep_the_defaults(tmp_path, capsys, flags):
     quick = f"--vectors none --epochs 1 --hidden 4 --cv 0 --no-baseline --quiet {flags}"
-    assert main(["train", str(save(tmp_path, table(SKEWED))), "--out", str(tmp_path / "model"), *quick.split()]) == 0
-    assert ("--class-weight balanced" in capsys.readouterr().err) == (not flags)
+    data = save(tmp_path, table(FEW + UNLABELLED))
+    assert main(["train", str(data), "--out", str(tmp_path / "model"), *quick.split()]) == 0
+    assert ("--model hgat" in capsys.readouterr().err) == (not flags)
 
 
 @pytest.mark.parametrize("kind", [TextSSLClassifier, HGATClassifier])
