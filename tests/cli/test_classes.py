@@ -60,6 +60,7 @@ def test_the_loop_survives_a_spreadsheet():
     assert header == ["input_row", "text", "row", "label"] and len(rows) == 12
     assert all(row == [f"r{int(row[2]) - 1}", "'" + TEXTS[int(row[2]) - 1], row[2], ""] for row in rows)
     filled = [[*row[:3], CLASSES[(int(row[2]) - 1) % 3].upper() + " "] for row in rows[:10]]
+    filled[0][1] = filled[0][1].replace(" ", "?")  # as an encoding that lacks a character leaves it
     write("first.csv", [header, *sorted(filled + rows[10:])], "utf-8-sig", delimiter=";")
 
     assert main([*suggest, "--rows", "500", "--labels", "first.csv", "--out", "second.csv"]) == 0
@@ -71,7 +72,7 @@ def test_the_loop_survives_a_spreadsheet():
 
 
 def test_labels_alone_may_be_several_and_follow_a_text_that_has_moved():
-    write("filled.csv", [["text", "row", "label"], [TEXTS[0], 7, "crude|ship"], [TEXTS[1], 8, "grain"]])
+    write("filled.csv", [["text", "row", "label"], [TEXTS[0], 7, "crude|ship"], ["'" + TEXTS[1], 8, "grain"]])
     assert main([*TRAIN, "--labels", "filled.csv", "--label-separator", "|", "--epochs", "1"]) == 0
     sources = load("model").predictor_.sources
     assert sources.targets[:2].tolist() == [[True, False, True], [False, True, False]]
@@ -109,6 +110,8 @@ def test_a_column_that_only_looks_like_labels_can_be_left_out(capsys):
         ("c.txt", '"café: coffee, tea"\nlaw\n'),
         ("c.csv", '"café: coffee, tea"\nlaw\n'),
         ("c.csv", 'Name,Description\ncafé,"coffee, tea"\nlaw,\n'),
+        ("c.csv", 'Our classes,,\nclass,description,owner\ncafé,"coffee,\ntea",Ann\nlaw,,Bo\n'),
+        ("c.txt", "Classes\ncafé: coffee, tea\nlaw"),
         ("c.csv", "café;coffee, tea\nlaw;\n"),
     ],
 )

@@ -93,7 +93,8 @@ def _trust(adjacency: LinearOperator, vectors: np.ndarray, labelled: np.ndarray,
     rng, shuffles = np.random.default_rng(0), max(2, 32 // known.shape[1])
     labellings = known, *(rng.permutation(known) for _ in range(shuffles))
     smoothness = [_smoothness(adjacency, _ridge(vectors, labelled, labels)) for labels in labellings]
-    return float(np.interp(smoothness[0] / max(np.mean(smoothness[1:]), 1e-9), TRUSTED_FROM_TO, (0, MAX_TRUST)))
+    shuffled = max(float(np.mean(smoothness[1:])), 1e-9)
+    return float(np.interp(smoothness[0] / shuffled, TRUSTED_FROM_TO, (0, MAX_TRUST)))
 
 
 def trust_in_neighbours(

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import unicodedata
 from dataclasses import replace
 from typing import Any
 
@@ -15,23 +16,23 @@ from .reading import file_rows, read_data
 from .terminal import printable, say
 
 LABELS_HELP = "a file that suggest wrote, with its labels filled in; repeat it for several"
-_HEADER = re.compile(r"(?i)(name|class|label|category)( name)?: description|name|class(es)?|labels?|categor(y|ies)")
+_NAME = r"(?i:names?|class(es| name)?|labels?|categor(y|ies))"
+_HEADER = re.compile(rf"\A{_NAME}\n|(?s:.*?)^{_NAME}(:\s*|\t)(?i:description)\b.*\n", re.MULTILINE)  # with any title
 
 
 def read_classes(path: str) -> dict[str, str]:
     """Each class's description, from lines of ``NAME`` or ``NAME: DESCRIPTION``, or a spreadsheet's two columns."""
-    is_table = suffix(path) in ("csv", "tsv", "xlsx")
-    with stream_texts(
-        path, ReadOptions(header=False, text_columns=["1"], input_format=None if is_table else "lines")
-    ) as stream:
-        lines = ["\t".join(map(cell_text, cells.values())).rstrip() for batch in stream.batches for _, cells in batch]
+    form = None if suffix(path) in ("csv", "tsv", "xlsx") else "lines"
+    with stream_texts(path, ReadOptions(header=False, text_columns=["1"], input_format=form)) as stream:
+        rows = ["\t".join(map(cell_text, cells.values())) for batch in stream.batches for _, cells in batch]
+    content = "".join(re.sub('^"(.*)"$', r"\1", row.rstrip().replace("\n", " ")) + "\n" for row in rows)
+    if header := _HEADER.match(content):
+        content = re.sub(r"(?m)^([^\t\n]*\t[^\t\n]*)\t.*", r"\1", content[header.end() :])  # two columns count
     classes: dict[str, tuple[str, str]] = {}
-    for line in filter(None, (re.sub('^"(.*)"$', r"\1", line) for line in lines)):
+    for line in filter(None, content.split("\n")):
         # A name may hold a colon, as in "LOC:city: a town", and a space may be missing, as in "law:courts".
-        mark = re.search(r":\s|:$|：|\t", line) or re.search(":|$", line)
-        name, description = line[: mark.start()].strip(), " ".join(line[mark.end() :].split())
-        if not classes and _HEADER.fullmatch(f"{name}: {description}".removesuffix(": ")):
-            continue
+        name, *rest = re.split(r":\s|:$|：|\t" if re.search(r":\s|:$|：|\t", line) else ":", line, maxsplit=1)
+        name, description = name.strip(), " ".join("".join(rest).split())
         if not name or label_key(name) in classes:
             fault = f"the class {name!r} comes twice" if name else f"{quoted([line])} has no name"
             raise InputError(f"{path}: {fault}; give each class one line, as NAME or NAME: DESCRIPTION")
@@ -43,7 +44,7 @@ def read_classes(path: str) -> dict[str, str]:
 
 def _outline(text: str) -> str:
     """What is left of a text in any encoding, behind a formula's guard, and in a cell that was cut."""
-    return re.sub("[^a-z0-9]", "", text.lower())[:1000]
+    return re.sub("[^a-z0-9]", "", unicodedata.normalize("NFC", text).lower())[:1000]
 
 
 def with_labels(corpus: Corpus, args: argparse.Namespace) -> Corpus:
@@ -51,7 +52,7 @@ def with_labels(corpus: Corpus, args: argparse.Namespace) -> Corpus:
     if not args.labels:
         return corpus
     train = [i for i in reversed(range(len(corpus.texts))) if not corpus.splits or corpus.splits[i] == "train"]
-    by_text = {duplicate_key(corpus.texts[i]): i for i in train}
+    by_text = {duplicate_key(corpus.texts[i].removeprefix("'")): i for i in train}
     by_row = dict(zip(map(str, file_rows(corpus, train)), train, strict=True))
     flags = {name: getattr(args, name) for name in ("label_separator", "exact_labels")}
     flags |= {"text_columns": corpus.layout.text_columns, "label_column": corpus.label_column or "label"}
@@ -63,7 +64,7 @@ def with_labels(corpus: Corpus, args: argparse.Namespace) -> Corpus:
         several |= filled.multilabel
         rows = filled.columns.get("row") or [""] * len(filled.texts)
         for text, label, row in zip(filled.texts, filled.labels, rows, strict=True):
-            index = by_text.get(duplicate_key(text), by_row.get(row))
+            index = by_text.get(duplicate_key(text.removeprefix("'")), by_row.get(label_key(row)))
             if label is None:
                 continue
             if index is None or _outline(text) != _outline(corpus.texts[index]):
