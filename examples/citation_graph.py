@@ -31,7 +31,7 @@ EPOCHS, CHECK_EVERY, PATIENCE = 100, 4, 5  # the patience counts checks
 
 # What is tried on validation nodes, one step after another.
 NETWORKS = [{"network": name, "weight_decay": decay} for name in ("joint", "propagate") for decay in (5e-4, 5e-3)]
-GATES = [{"gate": gate} for gate in (1.0, 3.0, 0.3)]
+GATES = [{}, {"gate": 1.0}, {"gate": 3.0}, {"gate": 0.3}]  # the first is learned, or 1 for fixed edges
 SCORERS = [{}, {"scorer": "diagonal"}]
 SIZES = [{}, {"hops": 8, "hidden": 64}]  # last, since more hops spread more noise until the gate is right
 

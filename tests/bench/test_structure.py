@@ -45,7 +45,7 @@ def test_noise_adds_random_edges_in_both_directions(folder):
 def test_the_example_runs(folder, monkeypatch, capsys):
     monkeypatch.setattr(recipe, "EPOCHS", 4)
     recipe.main(folder / "cora.npz")
-    assert capsys.readouterr().out.count("'gate'") == 2
+    assert capsys.readouterr().out.count("test accuracy") == 2
 
 
 def test_a_missing_graph_is_named(tmp_path, capsys):
