@@ -18,7 +18,7 @@ from .tables import percent, print_table
 
 # For each table, the rows: a title, what it changes (None for the SVM), and the figure to show.
 Row = tuple[str, dict[str, Any] | None, str]
-ALONE = {"linear": False}
+ALONE = {"linear": False, "sentence_vectors": False}
 TABLES: dict[str, list[Row]] = {
     "main": [
         ("TF-IDF + SVM", None, "accuracy"),

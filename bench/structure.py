@@ -46,7 +46,7 @@ GRAPHS = {
     "blogcatalog": Row("blogcatalog", 1, 2),
 }
 CORPORA = ("r8", "ohsumed")
-SHORT_RUN = {"linear": False, "epochs": 4, "hidden": 64}
+SHORT_RUN = {"linear": False, "sentence_vectors": False, "epochs": 4, "hidden": 64}
 TEXT_SETTINGS: dict[str, dict[str, Any]] = {
     "none": {"k": 0, "threshold": 1, "reg_weight": 0},
     "random": {"k": 0, "graph": "random", "reg_weight": 0},
