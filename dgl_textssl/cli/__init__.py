@@ -29,6 +29,12 @@ COMMANDS = {
     "suggest": "list the unlabelled rows that are most worth labelling",
     "doctor": "show versions, the back ends in use, and the remedy for whatever is missing",
 }
+# The commands that train have dozens of flags. Their --help shows these, and --help-all the others too.
+COMMON_FLAGS = {
+    "train": ("--out", "--classes", "--labels", "--overwrite", "--resume", "--report", "--model", "--preset"),
+    "audit": ("--out", "--format", "--overwrite", "--model", "--cv"),
+}
+_COMMON_TO_BOTH = ("--help", "--device", "--vectors", "--text-column", "--label-column", "--pair-column")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,7 +56,17 @@ def _parser(argv: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
         if name in argv:
             import_module(f"{__name__}.{name}").add_arguments(command)
+        if name in COMMON_FLAGS:
+            if "--help-all" not in argv:
+                _hide_flags(command, {*COMMON_FLAGS[name], *_COMMON_TO_BOTH})
+            command.add_argument("--help-all", action="help", help="show every flag")
     return parser
+
+
+def _hide_flags(command: argparse.ArgumentParser, shown: set[str]) -> None:
+    for action in command._actions:
+        if action.option_strings and shown.isdisjoint(action.option_strings):
+            action.help = argparse.SUPPRESS
 
 
 def _one_line(message: object) -> str:

@@ -1,6 +1,7 @@
 """What ``main`` does for every command."""
 
 import errno
+import re
 import subprocess
 import sys
 import warnings
@@ -22,6 +23,18 @@ def test_help_loads_nothing_heavy():
     assert "predict" in done.stdout
     assert "argparse" in loaded
     assert not loaded & {"torch", "dgl", "sklearn", "nltk", "transformers", "pyarrow", "openpyxl"}
+
+
+@pytest.mark.parametrize("command", ["train", "audit"])
+def test_help_shows_the_common_flags_and_the_rest_on_request(command, capsys):
+    def listed(request):
+        assert main([command, request]) == 0
+        return set(re.findall(r"^  (--[a-z-]+)", capsys.readouterr().out, re.M))
+
+    common, every = listed("--help"), listed("--help-all")
+    assert {"--out", "--label-column", "--help-all"} <= common <= every
+    assert len(common) <= 14
+    assert {"--epochs", "--encoding", "--capture"} <= every - common
 
 
 @pytest.mark.parametrize(
