@@ -38,7 +38,7 @@ RUNTIME_DEPENDENCIES = [  # scripts/check-oldest trains on these floors, and on 
     "packaging>=21",  # for doctor, and DGL imports it without declaring it
     "regex>=2022.1.18",
     "safetensors>=0.4.1",
-    "tokenizers>=0.20",
+    "tokenizers>=0.20,<1",  # 1.0 has no Tokenizer.encode
     "tqdm>=4.42.1",
 ]
 DEPENDENCIES = [
