@@ -218,7 +218,7 @@ def _findings() -> Iterator[_Finding]:
     yield _Finding("dgl_textssl", __version__)
     yield _Finding("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     torch, failure = _try_import("torch")
-    if _install.is_runtime():
+    if torch is None and _install.is_runtime():
         yield _Finding("install", f"runtime, which predicts on a CPU. To train or explain, {_install.GET_FULL}.")
         kernel = _native.load("cpu")
         yield _Finding("cpu kernel", kernel, fatal=True) if isinstance(kernel, str) else _Finding("cpu kernel", "fused")
