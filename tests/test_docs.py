@@ -57,7 +57,7 @@ def test_each_public_name_has_an_example_that_holds(name):
     assert attempted and not failed
 
 
-def test_the_guides_web_service_answers_several_clients():
+def test_the_guides_web_service_answers_several_clients_and_refuses_bad_requests():
     (code,) = re.findall(r"```python\n([^`]*HTTPServer[^`]*)```", (ROOT / "docs/guide.md").read_text(encoding="utf-8"))
     dgl_textssl.TextSSLClassifier(**QUICK).fit(*corpus()).save("my-model")
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -69,13 +69,24 @@ def test_the_guides_web_service_answers_several_clients():
         while server.poll() is None:
             try:
                 return json.load(client.open(f"http://127.0.0.1:{port}", json.dumps([text]).encode(), timeout=60))[0]
+            except urllib.error.HTTPError:
+                raise
             except urllib.error.URLError:
                 time.sleep(0.2)
+
+    def refusal(body, **headers):
+        with pytest.raises(urllib.error.HTTPError) as caught:
+            client.open(urllib.request.Request(f"http://127.0.0.1:{port}", body, headers), timeout=60)
+        return caught.value.code, json.load(caught.value)["error"]
 
     texts, labels = corpus(9, seed=1)
     try:
         with ThreadPoolExecutor(3) as pool:
             assert list(pool.map(ask, texts)) == labels
+        for body in b"", b"[", b"\xff", b'"one text"', b"null", b"[1]", b'{"text": "Oil"}', b"[" * 100_000:
+            assert refusal(body)[0] == 400
+        assert refusal(b"", **{"Content-Length": "1000001"}) == (413, "The limit is 1000000 bytes.")
+        assert ask(texts[0]) == labels[0]
     finally:
         server.kill()
         server.wait()
