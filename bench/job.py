@@ -32,8 +32,12 @@ sys.exit(status)
 
 
 def _command(*argv: object) -> tuple[float, float, bytes]:
-    """Seconds, peak megabytes and output of ``textssl``."""
-    command = [sys.executable, "-S", "-c", LAUNCHER, sys.executable, "-m", "dgl_textssl", *map(str, argv)]
+    return launch(sys.executable, "-m", "dgl_textssl", *argv)
+
+
+def launch(*argv: object) -> tuple[float, float, bytes]:
+    """Seconds, peak megabytes and output of a program."""
+    command = [sys.executable, "-S", "-c", LAUNCHER, *map(str, argv)]
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True)
     seconds = time.perf_counter() - start
