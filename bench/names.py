@@ -5,6 +5,7 @@ Texts are encoded once and then read from the cache, in prediction too, so the t
 
 import argparse
 import json
+import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,8 +22,8 @@ from .runs import Figures, Ledger, peak_megabytes
 from .tables import percent, print_table
 
 DESCRIPTIONS = json.loads((Path(__file__).parent / "descriptions.json").read_text())
-SAMPLED = {"r8": {"train": 1200, "test": 400}}  # its texts are long
-ENTAILED = {"tagmynews": 30, "mr": 50}
+TEST_ONLY = ("r8",)  # its texts are long
+ENTAILED = {"tagmynews": 100, "mr": 100}
 PILE = 2000
 ROUNDS = (3, 7, 10, 10)  # labels for each class
 UNCACHED = Encoder.text_features
@@ -41,11 +42,8 @@ class Pile:
         self.texts, self.labels = np.array(corpus.texts, object), np.array(corpus.labels)
         self.classes = {label: DESCRIPTIONS.get(name, {}).get(label) for label in sorted(set(corpus.labels))}
         self.wordings = [text or label.replace("_", " ") for label, text in self.classes.items()]
-        if sizes := SAMPLED.get(name):
-            drawn = [
-                np.random.default_rng(0).permutation(self.rows[splits == split])[: sizes[split]] for split in sizes
-            ]
-            self.rows = np.sort(np.concatenate(drawn))
+        if name in TEST_ONLY:
+            self.rows = self.rows[splits == "test"]
         self.scored = self.rows[(splits[self.rows] == "test") & (self.rows % 4 > 0)]
         _always_cache()
 
@@ -103,9 +101,9 @@ def _labelling(name: str, seed: int) -> Figures:
         suggested += suggest(texts, only(suggested), more * count)
     figures = {"names": accuracy([], descriptions=pile.classes)}
     for each in ROUNDS[0], sum(ROUNDS):
-        figures[f"random {each}"] = accuracy(range(each * count))
-        figures[f"suggested {each}"] = accuracy(suggested[: each * count])
-        figures[f"names and random {each}"] = accuracy(range(each * count), descriptions=pile.classes)
+        for how, rows in ("random", range(each * count)), ("suggested", suggested[: each * count]):
+            figures[f"{how} {each}"] = accuracy(rows)
+            figures[f"names and {how} {each}"] = accuracy(rows, descriptions=pile.classes)
     return figures
 
 
@@ -148,7 +146,7 @@ def names(args: argparse.Namespace) -> Iterator[Sequence[str]]:
 
 def entailment(args: argparse.Namespace) -> Iterator[Sequence[str]]:
     yield "Corpus", "Texts", "BART", "HGAT on the same texts", "BART, a text", "MiniLM, a text"
-    for name in args.corpora or ENTAILED:
+    for name in filter(ENTAILED.get, args.corpora or ENTAILED):
         theirs = args.ledger.recorded({"table": "entailment", "data": name}, _entailment, name)
         if theirs and (ours := _seeds(args, _names, name)):
             times = (f"{1000 * run['seconds_a_text']:,.0f} ms" for run in (theirs, ours[0]))
@@ -158,7 +156,8 @@ def entailment(args: argparse.Namespace) -> Iterator[Sequence[str]]:
 def labelling(args: argparse.Namespace) -> Iterator[Sequence[str]]:
     runs = {name: _seeds(args, _labelling, name) for name in args.corpora or ["agnews", "tagmynews", "snippets"]}
     yield ["Labels a class", *runs]
-    for key in "names", *(f"{how} {each}" for each in (3, 30) for how in ("random", "suggested", "names and random")):
+    ways = "random", "suggested", "names and random", "names and suggested"
+    for key in "names", *(f"{how} {each}" for each in (ROUNDS[0], sum(ROUNDS)) for how in ways):
         yield [key, *(percent(found, key, 1) for found in runs.values())]
 
 
@@ -187,7 +186,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("tables", nargs="*", metavar="TABLE", default=["names"], help=f"of {', '.join(TABLES)}")
     add("--corpora", nargs="+", help="names of files in the folder TEXTSSL_DATA, in place of each table's own")
-    add("--tags", default="cooking.txt", help="the file for the tags table, with several labels a text")
+    cooking = os.path.join(os.environ.get("TEXTSSL_DATA", ""), "cooking.txt")
+    add("--tags", default=cooking, help="the file for the tags table, with several labels a text")
     add("--seeds", type=int, default=3)
     add("--results", type=Path, default=Path(__file__).parent / "results" / "names.jsonl")
     add("--no-run", action="store_true", help="show only what is recorded")
