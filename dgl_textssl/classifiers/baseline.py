@@ -22,6 +22,8 @@ from .textssl.linear import fit_svm
 Encode = Callable[[list[str]], np.ndarray]
 # From training samples, unseen ones, the targets and the number of classes: each variant's margins for the unseen.
 Rival = Callable[[list[Sample], list[Sample], np.ndarray, int], Iterator[np.ndarray]]
+# With several labels, the margins above which a label is given. At 0 alone, a rival would miss most of the rare ones.
+CUT_OFFS = (0.0, -0.2, -0.4, -0.5, -0.6, -0.7, -0.8)
 
 
 def _word_rules(texts: Sequence[str]) -> list[dict[str, Any]]:
@@ -81,18 +83,20 @@ def _on_vectors(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of many classes, of labels that all texts have, and of slow convergence
             chances = model.fit(vectors, targets).predict_proba(unseen_vectors)
-        yield chances - 0.5
+        yield 2 * chances - 1
 
 
 def _predictions(rival: Rival, train: tuple[Any, Any], held_out: Any) -> list[list[list[Any]]]:
     """The labels that each variant of the rival gives the texts ``held_out``."""
     samples, unseen = as_samples(train[0]), as_samples(held_out)
     labels = as_labels(train[1], len(samples))
-    if len(found := {label for row in labels for label in row or ()}) == 1:  # a small fold may have a single class
-        return [[list(found)] * len(unseen)]
+    if len(found := {label for row in labels for label in row or ()}) < 2:  # as in a small fold, or with --classes
+        return [[[label]] * len(unseen) for label in found]
     classes = Classes.of(train[1], labels)
     variants = rival(samples, unseen, classes.encode(labels), len(classes))
-    return [classes.sets(margins > 0 if classes.multilabel else margins.argmax(1)) for margins in variants]
+    if classes.multilabel:
+        return [classes.sets(margins > cut_off) for margins in variants for cut_off in CUT_OFFS]
+    return [classes.sets(margins.argmax(1)) for margins in variants]
 
 
 def _best(rival: Rival, splits: Sequence[tuple[Any, Any]]) -> dict[str, Any] | None:
@@ -104,7 +108,7 @@ def _best(rival: Rival, splits: Sequence[tuple[Any, Any]]) -> dict[str, Any] | N
 
 
 def svm_scores(*splits: tuple[Any, Any]) -> dict[str, Any] | None:
-    """The scores of the better of 1-grams and 1-2-grams. None if the texts hold no word.
+    """The scores of the better of 1-grams and 1-2-grams. None if training has no word or no label.
 
     ``splits`` are the training texts with their labels, then the held-out ones, and so on for any further folds.
     """

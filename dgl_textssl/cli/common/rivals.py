@@ -1,6 +1,7 @@
 """What ``textssl train`` says of the simple rivals, and of its choice of sentence vectors."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,26 +12,32 @@ MOST_CHARACTERS = 3_000_000  # of a corpus on which the slower rivals run too
 TIMED_TEXTS = 50
 
 
+def _encoding(predictor: Any, characters: int) -> Callable[[list[str]], Any] | None:
+    """The regression's vectors, if training has cached them, or if a model that it used can give them soon."""
+    from ...classifiers.textssl.sentence import sentence_vectors
+    from ...classifiers.textssl.sentence_training import AFFORDABLE, sentence_encoder
+    from ...text import names_transformer
+
+    settings, choice = predictor.settings, predictor.record.sentence_vectors or {}
+    if choice.get("used"):
+        return partial(sentence_vectors, predictor.sentence.encoder, cache=True)
+    if predictor.kind == "hgat" and predictor.reader.encoder and not settings.finetune:
+        return partial(predictor.reader.encoder.text_features, cache=True)
+    is_cached = "with" in choice and "sample" not in choice
+    if is_cached or (characters <= AFFORDABLE and names_transformer(settings.vectors)):
+        return partial(sentence_vectors, sentence_encoder(settings, predictor.device), cache=True)
+    return None
+
+
 def rival_scores(predictor: Any, splits: list[Part]) -> dict[str, dict[str, Any]]:
-    """By name. The regression runs only where training has encoded the texts, so it finds them in the cache."""
     from ...classifiers import baseline
     from ...classifiers.common.samples import as_samples
-    from ...classifiers.textssl.sentence import sentence_vectors
-    from ...classifiers.textssl.sentence_training import sentence_encoder
 
     rivals = {SVM: baseline.svm_scores(*splits)}
     characters = sum(len(sample.text) for texts, _ in splits[:2] for sample in as_samples(texts))
     if not predictor.pairs and characters <= MOST_CHARACTERS:
         rivals["Character n-grams + SVM"] = baseline.character_scores(*splits)
-        choice = predictor.record.sentence_vectors or {}
-        encode = None
-        if choice.get("used"):
-            encode = predictor.sentence.vectors
-        elif "with" in choice and "sample" not in choice:
-            encode = partial(sentence_vectors, sentence_encoder(predictor.settings, predictor.device), cache=True)
-        elif predictor.kind == "hgat" and predictor.reader.encoder and not predictor.settings.finetune:
-            encode = partial(predictor.reader.encoder.text_features, cache=True)
-        if encode:
+        if encode := _encoding(predictor, characters):
             rivals["Sentence vectors + logistic regression"] = baseline.regression_scores(encode, *splits)
     return {name: scores for name, scores in rivals.items() if scores}
 
@@ -42,7 +49,7 @@ def describe_choice(predictor: Any, texts: list[Any]) -> str | None:
     figure = "micro F1" if predictor.classes.multilabel else "accuracy"
     if "with" in choice:
         gain = f"on {choice['texts']:,} held-out texts, {figure} went from {choice['without']:.1%} to "
-        gain += f"{choice['with']:.1%} and the loss changed by {choice['loss_ratio'] - 1:+.0%}"
+        gain += f"{choice['with']:.1%} and the loss changed by {choice['loss_ratio'] - 1:+.1%}"
     elif "without" in choice:
         gain = f"held-out {figure} is {choice['without']:.1%} without them, and encoding would take long"
     else:

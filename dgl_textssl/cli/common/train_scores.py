@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _TITLES = {
     "test": "Test scores",
     "validation": "Validation scores (these texts also chose the epoch and weights)",
-    "cross-validation": "Cross-validation scores (each text is scored by a model that did not learn from it)",
+    "cross-validation": "Cross-validation scores (each text was held out in turn, and together they chose the weights)",
 }
 
 

@@ -51,6 +51,14 @@ def test_the_baseline_is_scikit_learns():
     best = max(rival.fit(texts, labels).score(new, true) for rival in rivals)
     assert best < 1 and svm_scores((texts, labels), (new, true))["accuracy"] == pytest.approx(best, abs=0.005)
     assert svm_scores((["?", "!"], ["a", "b"]), (new, true)) is None
+    assert svm_scores(([], []), (new, true)) is None  # as with --classes, where only the test split has labels
+
+
+def test_with_several_labels_the_baseline_gets_a_cut_off_as_the_model_does():
+    texts = [f"{word} {n} {n + 100} {n + 200}" for n, word in enumerate(["oil", "tea", "ship", "corn"] * 2, 10)]
+    tags = [[text.split()[0]] for text in texts]
+    diluted = [f"{word} 10 11 12 13" for word in ("oil", "tea", "ship", "corn")]  # so that no margin is above 0
+    assert svm_scores((texts, tags), (diluted, tags[:4]))["micro_f1"] == 1
 
 
 def test_the_baseline_has_words_in_a_script_without_spaces():

@@ -171,3 +171,5 @@ def test_train_says_what_it_chose_and_when_it_trails_the_strongest_rival(
     assert main(command) == 0
     out, err = capsys.readouterr()
     assert "Sentence vectors are left out" in err and "baseline: 100.00%" in out and "This model trails" in out
+    assert main([*command, "--no-sentence-vectors"]) == 0
+    assert "logistic regression baseline: 100.00%" in capsys.readouterr().out
