@@ -99,8 +99,8 @@ def run(args: argparse.Namespace) -> None:
     if args.report is not None:
         check_page_path(args.report, args.overwrite)
         check_not_input(args.report, args.data)
-    if args.against and args.data == "-":
-        raise InputError("--against reads DATA once for each model, so give a file and not standard input")
+    if args.against and (args.data == "-" or Path(args.data).is_fifo()):
+        raise InputError("--against reads DATA once for each model, so give a file and not standard input or a pipe")
     test = _Test(args, args.model)
     other = _Test(args, args.against) if args.against else test
     if (test.numbers, test.written) != (other.numbers, other.written):

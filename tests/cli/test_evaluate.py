@@ -1,5 +1,6 @@
 import io
 import json
+import os
 
 import numpy as np
 import pytest
@@ -160,9 +161,11 @@ def test_models_that_cannot_be_compared(against, other, cause):
     assert (status, out, err.count("\n")) == (1, "", 1) and cause in err
 
 
-def test_standard_input_cannot_be_read_twice(capsys):
-    assert main(["evaluate", "model", "-", "--against", "old"]) == 1
-    assert "not standard input" in capsys.readouterr().err
+def test_standard_input_and_pipes_cannot_be_read_twice(tmp_path, capsys):
+    os.mkfifo(tmp_path / "pipe")
+    for data in "-", str(tmp_path / "pipe"):
+        assert main(["evaluate", "model", data, "--against", "old"]) == 1
+        assert "not standard input or a pipe" in capsys.readouterr().err
 
 
 def test_several_labels_get_their_own_scores_and_cut_offs_that_predict_takes(tmp_path, capsys):
