@@ -23,9 +23,7 @@ from ..common.tfidf import inverse_document_frequency, tf_idf
 if TYPE_CHECKING:
     from scipy import sparse
 
-MAX_WEIGHTS = (
-    20_000_000  # bounds the model's size. Where terms x classes is more, each class keeps its largest weights.
-)
+MAX_WEIGHTS = 20_000_000  # where terms x classes is more, each class keeps only its largest weights
 MAX_TERMS = 10_000_000  # the rarest go first
 STEM_LETTERS = 5
 RELEVANCE_POWER = 0.4

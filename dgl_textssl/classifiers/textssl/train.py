@@ -72,10 +72,8 @@ def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping
             settings = choose("hidden", hidden, (settings.hidden, FROZEN_HIDDEN))
     if may_tune and "precision" not in given:
         settings = choose("precision", fastest_precision(request.device) if settings.finetune else "fp32", PRECISIONS)
-    for name, value in _steadier(request, settings, data).items():
-        if (
-            name not in given and earlier.get(name, value) != settings[name]
-        ):  # an earlier release's run had the preset's
+    for name, value in _steadier(request, settings, data).items():  # an earlier release's run keeps the preset's
+        if name not in given and earlier.get(name, value) != settings[name]:
             settings |= {name: value}
     if settings.sentence_vectors is True and data.pairs:
         raise InputError("sentence_vectors applies to single texts, and these are pairs. Leave it out.")
