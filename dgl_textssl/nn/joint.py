@@ -1,15 +1,13 @@
 """The layer's second half: local and global joint message passing (Eq. 5-7)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from ..ops.arguments import read_backend
+from ..ops.arguments import BACKENDS, read_choice
 from ..ops.messages import gather_messages
-from .schema import Features, Graph, Relation, SchemaModule
+from .schema import Features, Graph, Relation, Schema, SchemaModule
 
 
 class JointConv(SchemaModule):
@@ -41,8 +39,8 @@ class JointConv(SchemaModule):
         weight_field: str | None = None,
         backend: str = "auto",
     ) -> None:
-        super().__init__(node_type, static_types, learned_type, None, weight_field)
-        read_backend(backend)
+        super().__init__(Schema(node_type, static_types, learned_type, None, weight_field))
+        read_choice("backend", backend, BACKENDS)
         self.in_feats, self.out_feats, self.activation, self.backend = in_feats, out_feats, activation, backend
         self.weight = nn.Parameter(torch.empty(3 * in_feats, out_feats))  # W1, W2 and W3, stacked for one product
         self.reset_parameters()
@@ -61,7 +59,7 @@ class JointConv(SchemaModule):
         # An empty selection still passes its zero gradient on, which DistributedDataParallel waits for.
         needed = structure.learned.src.shape[0] or structure.learned.weight.requires_grad
         kinds = [structure.static, structure.learned] if needed else [structure.static]
-        messages = gather_messages(feat, kinds, read_backend(self.backend))
+        messages = gather_messages(feat, kinds, read_choice("backend", self.backend, BACKENDS))
         if structure.senders:
             messages = messages[: -structure.senders]
         result = messages @ (self.weight if needed else self.weight[: messages.shape[1]])

@@ -1,7 +1,5 @@
 """Sparse structure learning as one DGL layer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

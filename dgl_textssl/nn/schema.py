@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -259,19 +259,19 @@ class Schema:
     def write(self, graph: DGLGraph, structure: Structure) -> DGLGraph:
         """A new graph: all of ``graph``, with the structure's latest edges after each graph's learned edges."""
         node, static, learned = self.locate(graph)
-        fields = self.weight_fields
+        names = self.weight_fields
         tables = {relation: EdgeTable.of(graph, relation) for relation in graph.canonical_etypes}
         for relation in static:
-            for field in fields - tables[relation].data.keys():
+            for field in names - tables[relation].data.keys():
                 tables[relation].data[field] = self.weights(graph, relation)
         src, dst, weight = structure.choices[-1].edges.to(graph.device)
         _warn_of_lost_batch(graph, node)
         if self.two_types:
             src = src - graph.num_nodes(node)
         ends, graph_ptr = (src.to(graph.idtype), dst.to(graph.idtype)), structure.graph_ptr.to(graph.device)
-        added = [EdgeTable.between(*ends, dict.fromkeys(fields, weight), graph_ptr)]
+        added = [EdgeTable.between(*ends, dict.fromkeys(names, weight), graph_ptr)]
         if learned in tables:
-            tables[learned].data.update(dict.fromkeys(fields, self.weights(graph, learned)))
+            tables[learned].data.update(dict.fromkeys(names, self.weights(graph, learned)))
             added.insert(0, tables[learned])
         tables[learned] = interleave(added)
         if graph.etypes == ["_E"] and static and self.static_types is None and learned[1] != "intra":
@@ -301,22 +301,13 @@ def _rows(feat: Any, nodes: int | None, width: int, what: str) -> Tensor:
 class SchemaModule(nn.Module):
     """A module that holds a :class:`Schema`'s names as plain attributes, so that they can be set at any time."""
 
-    def __init__(
-        self,
-        node_type: str | None,
-        static_types: str | Sequence[str] | None,
-        learned_type: str | Relation,
-        group_field: str | None,
-        weight_field: str | None,
-    ) -> None:
+    def __init__(self, schema: Schema) -> None:
         super().__init__()
-        Schema(node_type, static_types, learned_type, group_field, weight_field)  # raises for names that conflict
-        self.node_type, self.static_types, self.learned_type = node_type, static_types, learned_type
-        self.group_field, self.weight_field = group_field, weight_field
+        vars(self).update(vars(schema))
 
     @property
     def schema(self) -> Schema:
-        return Schema(self.node_type, self.static_types, self.learned_type, self.group_field, self.weight_field)
+        return Schema(*(getattr(self, field.name) for field in fields(Schema)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_schema" in state:  # as the first release pickled the names

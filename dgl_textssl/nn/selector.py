@@ -1,10 +1,8 @@
 """The layer's first half: choosing edges, by top-k or with the paper's sampler (Eq. 8-12)."""
 
-from __future__ import annotations
-
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -14,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..ops.arguments import read_search
+from ..ops.arguments import SEARCHES, read_choice
 from ..ops.entropy import mean_entropy
 from ..ops.threshold import MIN_TEMPERATURE, SKIP_FROM, edge_capacity, select_edges, select_padded
-from ..ops.topk import select_nearest, select_topk, select_topk_unchecked
+from ..ops.topk import TopK, select_best, select_nearest
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
-from .schema import Features, Graph, Relation, SchemaModule
+from .schema import Features, Graph, Relation, Schema, SchemaModule
 from .structure import Choice, Edges, Structure
 
 NOISE = 0.1
@@ -98,7 +96,7 @@ class EdgeSelector(SchemaModule):
         backend: str = "auto",
         sampler: str = "auto",
     ) -> None:
-        super().__init__(node_type, static_types, learned_type, group_field, weight_field)
+        super().__init__(Schema(node_type, static_types, learned_type, group_field, weight_field))
         self.in_feats, self.temperature, self.backend = in_feats, temperature, backend
         self.threshold, self.negative_slope, self.sampler = threshold, negative_slope, sampler
         self.k, self.noise, self.metric, self.search, self.gate = k, noise, metric, search, gate
@@ -205,12 +203,11 @@ class EdgeSelector(SchemaModule):
             raise InputError(f"threshold must lie between 0 (every edge) and 1 (none); got {self.threshold}.")
         if not 0 <= self.noise < math.inf:
             raise InputError(f"noise must be a finite number of 0 or more, such as {NOISE}; got {self.noise}.")
-        if self.metric not in ("cosine", "euclidean"):
-            raise InputError(f"metric must be 'cosine' or 'euclidean', not {self.metric!r}.")
+        read_choice("metric", self.metric, ("cosine", "euclidean"))
         gate = self.gate
         if gate is not None and (isinstance(gate, bool) or not isinstance(gate, Real) or not 0 <= gate < math.inf):
             raise InputError(f"gate must be a finite number of 0 or more, or None to learn it; got {gate!r}.")
-        read_search(self.search)
+        read_choice("search", self.search, SEARCHES)
         if k is None and self.schema.two_types:
             raise InputError("The paper's sampler works within one node type. Give k to learn edges between two.")
         for name, default in (TOPK_SETTINGS if k is None else SAMPLER_SETTINGS).items():
@@ -222,27 +219,24 @@ class EdgeSelector(SchemaModule):
     def _take_best(self, structure: Structure, feat: Tensor, seed: Any, k: int) -> Choice:
         scale = self.log_scale.to(feat.dtype).exp() / self.temperature
         options: dict[str, Any] = {"group": structure.group, "seed": seed, "search": self.search}
-        # Unchecked, since the checked kernel answers a NaN with an assertion that ends the process's use of CUDA.
         if self.metric == "cosine":
             query, key = _unit_rows(self._project(feat)).unbind(1)
             query = query * scale
-            checked, unchecked = select_topk, select_topk_unchecked
+            select: Callable[..., TopK] = select_best
             if self._first_call and not structure.padded and (structure.num_nodes or 0) > k + 1:
                 self._first_call = False
                 _warn_if_parallel(key)
         else:
             query, key = self._project(_standardised(feat, structure)).unbind(1)
-            checked, unchecked = (
-                partial(select_nearest, scale=scale),
-                partial(select_nearest, scale=scale, raises=False),
-            )
+            select = partial(select_nearest, scale=scale)
         if (sources := structure.sources) is None:
             options["edges"] = structure.ends()
         else:
             key = key.index_select(0, sources.nodes)
             options |= {"key_ptr": sources.ptr, "edges": structure.ends_among(sources, len(feat))}
-        problem = query, key, structure.graph_ptr, k
-        top = unchecked(*problem, noise=self.noise if self.training else 0.0, backend=self.backend, **options)
+        select = partial(select, query, key, structure.graph_ptr, k, **options)
+        # Unchecked, since the checked kernel answers a NaN with an assertion that ends the process's use of CUDA.
+        top = select(noise=self.noise if self.training else 0.0, backend=self.backend, raises=False)
 
         if structure.padded:
             dst = torch.arange(feat.shape[0], device=feat.device)[:, None].masked_fill(top.index < 0, -1)
@@ -251,7 +245,7 @@ class EdgeSelector(SchemaModule):
             present = top.index + top.weight >= 0  # neither a missing source (-1) nor a failure (NaN)
             dst, rank = present.nonzero(as_tuple=True)
             if not len(dst) and top.weight.isnan().any():
-                checked(*problem, backend="torch", **options)  # raises on the host, and names the bad value
+                select(backend="torch")  # raises on the host, and names the bad value
             src, score = top.index[dst, rank], top.weight[dst, rank]
         if sources is not None:
             src = nn.functional.pad(sources.nodes, (0, 1), value=-1)[src]  # -1 stays -1

@@ -5,6 +5,7 @@ import math
 import numbers
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from ..errors import InputError, LimitError
 MAX_NODES = 2**31 - 1  # node numbers are 32-bit words of Philox's counter
 MAX_COUNT = 2**48
 ALWAYS_FITS = 2**28  # bytes
+BACKENDS = ("auto", "fused", "torch")
+SEARCHES = ("exact", "approximate")
 _INTEGERS = frozenset({torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8})
 
 
@@ -82,16 +85,10 @@ def read_per_node(name: str, values: Any, nodes: int) -> Tensor:
     return values
 
 
-def read_backend(backend: str) -> str:
-    if backend not in ("auto", "fused", "torch"):
-        raise InputError(f"backend must be 'auto', 'fused' or 'torch', not {backend!r}.")
-    return backend
-
-
-def read_search(search: str) -> str:
-    if search not in ("exact", "approximate"):
-        raise InputError(f"search must be 'exact' or 'approximate', not {search!r}.")
-    return search
+def read_choice(name: str, value: str, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise InputError(f"{name} must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}.")
+    return value
 
 
 def read_count(name: str, value: Any, things: str, least: int, most: float = MAX_COUNT) -> Any:

@@ -13,7 +13,6 @@ class CpuKernel:
         self.module = module
 
     def run(self, name: str, like: Tensor, *arguments: Any) -> None:
-        """Run one of the extension's functions on torch's threads."""
         getattr(self.module, name)(*arguments, torch.get_num_threads())
 
 

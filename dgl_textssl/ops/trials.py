@@ -18,7 +18,7 @@ from .entropy import mean_entropy
 from .messages import gather_messages
 from .readout import readout
 from .threshold import select_edges, select_padded
-from .topk import select_nearest, select_topk_unchecked
+from .topk import select_best, select_nearest
 
 Results = Iterator[tuple[str, Tensor]]
 
@@ -96,8 +96,8 @@ def _select_topk(device: torch.device, drops: bool) -> Results:
         width = WIDTH if sizes is SMALL else 4
         query, key = graphs.floats(graphs.nodes, width), graphs.floats(graphs.nodes, width)
         group = graphs.group if k == 3 else None
-        edges = graphs.src, graphs.dst
-        top = select_topk_unchecked(query, key, graphs.ptr, k, group=group, edges=edges, noise=noise, seed=graphs.seed)
+        options: dict[str, Any] = {"group": group, "edges": (graphs.src, graphs.dst), "seed": graphs.seed}
+        top = select_best(query, key, graphs.ptr, k, noise=noise, raises=False, **options)
         yield from graphs.results(top._asdict(), query=query, key=key)
 
     graphs = _Graphs(SMALL, device)
@@ -109,7 +109,7 @@ def _select_topk(device: torch.device, drops: bool) -> Results:
     for k, options in (3, narrowed), (40, {}):  # backward gives a lane a second source beyond 32
         top = select_nearest(query, key, graphs.ptr, k, key_ptr=key_ptr, raises=False, **options)
         yield from graphs.results(top._asdict(), query=query, key=key)
-    yield "answer to a NaN", select_topk_unchecked(query * torch.nan, query, graphs.ptr, 3).weight.isnan()
+    yield "answer to a NaN", select_best(query * torch.nan, query, graphs.ptr, 3, raises=False).weight.isnan()
 
 
 def _messages(device: torch.device, drops: bool) -> Results:

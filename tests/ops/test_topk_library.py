@@ -7,7 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from dgl_textssl.ops import select_topk
-from dgl_textssl.ops.topk import select_topk_unchecked
+from dgl_textssl.ops.topk import select_best
 from tests.ops.test_replay import RealGraph
 from tests.ops.topk_cases import assert_right, batch, gradients, plain
 
@@ -107,7 +107,7 @@ def tensors(case):
 
 
 def both_passes(query, key, graph_ptr, group, edges, seed):
-    top = select_topk_unchecked(query, key, graph_ptr, 4, group=group, edges=edges, noise=1.0, seed=seed)
+    top = select_best(query, key, graph_ptr, 4, group=group, edges=edges, noise=1.0, seed=seed, raises=False)
     return *[field.detach() for field in top], *torch.autograd.grad(top.weight, (query, key), top.score.detach())
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError
 from dgl_textssl.ops import select_topk
-from dgl_textssl.ops.topk import fallback, select_nearest, select_topk_unchecked
+from dgl_textssl.ops.topk import fallback, select_best, select_nearest
 from tests.ops.topk_cases import assert_right, batch, best, gradients, plain, ranked_values, two_sets
 
 EXACT = {"rtol": 0, "atol": 0}
@@ -97,9 +97,9 @@ def test_a_bad_value_is_named(message):
 
 def test_the_unchecked_call_answers_bad_values_with_nan_at_keys_that_exist(select):
     for case in REFUSED.values():
-        assert case.run(select, 2, op=select_topk_unchecked).weight.isnan().all()
+        assert case.run(select, 2, op=select_best, raises=False).weight.isnan().all()
     case = two_sets([(4, 2)])
-    top = replace(case, key=case.key / 0).run(select, 1, op=select_topk_unchecked)
+    top = replace(case, key=case.key / 0).run(select, 1, op=select_best, raises=False)
     assert top.index[:, 0].tolist() == [0, 1, 1, 1]
 
 

@@ -74,14 +74,12 @@ def _empty_outputs(query: Tensor, src: Tensor, count: Any) -> list[Tensor]:
     return [query.new_empty(src.shape), *Picked.empty(query, count), *Saved.empty(query, src.shape[0])]
 
 
-def _backward(
-    inputs: Sequence[Tensor], kept: Sequence[Tensor], grads: Sequence[Tensor | None], settings: Settings
-) -> tuple[Tensor, Tensor]:
+def _backward(inputs: Sequence[Tensor], kept: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     """``kept`` holds the fields of Picked and of Saved. A saved-tensor hook may have changed their layout."""
-    batch, settings = _prepare(inputs, settings)
+    batch, settings = _prepare(inputs, Settings(*arguments[3:]))
     kept = [tensor.contiguous() for tensor in kept]
     picked, saved = Picked(*kept[:4]), Saved(*kept[4:])
-    upstream = Upstream(*[None if grad is None else grad.contiguous() for grad in grads])
+    upstream = Upstream(*[None if grad is None else grad.contiguous() for grad in arguments[:3]])
     # Under create_graph. A failed call's gradients are NaN, and without nodes in a graph they are constant.
     if torch.is_grad_enabled() and saved.status[0] and batch.graph_ptr[-1]:
         return differentiable_backward(batch, picked, saved, upstream, settings)
@@ -95,21 +93,14 @@ def _keep(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> tuple[Sequence
 
 
 def _gradients(kept: Sequence[Tensor], settings: Settings, grads: Sequence[Any], opaque: bool) -> tuple[Tensor, Tensor]:
-    grads = grads[3], grads[4], grads[0]
-    if opaque:
-        return torch.ops.dgl_textssl.select_edges_backward(kept[:6], kept[6:], *grads, *settings)
-    return _backward(kept[:6], kept[6:], grads, settings)
+    backward = torch.ops.dgl_textssl.select_edges_backward if opaque else _backward
+    return backward(kept[:6], kept[6:], grads[3], grads[4], grads[0], *settings)
 
 
 def _select_op_shapes(*arguments: Any) -> list[Tensor]:
     capacity = Settings(*arguments[7:]).capacity
     count = torch.library.get_ctx().new_dynamic_size() if capacity is None else capacity
     return _empty_outputs(arguments[0], arguments[4], count)
-
-
-def _backward_op(inputs: list[Tensor], kept: list[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
-    with torch.no_grad():
-        return _backward(inputs, kept, arguments[:3], Settings(*arguments[3:]))
 
 
 def _backward_op_shapes(inputs: list[Tensor], *_: Any) -> tuple[Tensor, Tensor]:
@@ -124,6 +115,6 @@ SELECTOR = operators.Selector("select_edges", 5, _forward, _keep, _gradients)
 operators.define_selector(SELECTOR, f"({_INPUTS}, {_SETTINGS}) -> Tensor[]", _select_op_shapes)
 operators.define(
     f"select_edges_backward(Tensor[] inputs, Tensor[] kept, {_GRADS}, {_SETTINGS}) -> (Tensor, Tensor)",
-    _backward_op,
+    torch.no_grad()(_backward),
     _backward_op_shapes,
 )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from .. import arguments
-from ..arguments import describe, read_count, read_edges, read_number, read_offsets, read_per_node, read_seed
+from ..arguments import describe, read_choice, read_count, read_edges, read_number, read_offsets, read_per_node
 from ..selection import Selection
 from . import library
 from .problem import MIN_TEMPERATURE, NEVER_SKIP, Settings, selection_cut
@@ -90,9 +90,7 @@ def select_edges(
     >>> new.src.tolist(), new.dst.tolist(), new.score.tolist()
     ([2, 2, 0, 1], [0, 1, 2, 2], [1.0, 1.0, 0.5, 0.5])
     """
-    if sampler != "auto":
-        if sampler not in ("exhaustive", "skip"):
-            raise InputError(f"sampler must be 'auto', 'exhaustive' or 'skip', not {sampler!r}.")
+    if read_choice("sampler", sampler, ("auto", "exhaustive", "skip")) != "auto":
         read_count("skip_from", skip_from, "nodes", 0, math.inf)
         skip_from = 0 if sampler == "skip" else NEVER_SKIP
     settings = _settings(temperature, threshold, negative_slope, skip_from, backend, capacity, raises=True)
@@ -100,19 +98,7 @@ def select_edges(
 
 
 def select_padded(
-    query: Tensor,
-    key: Tensor,
-    graph_ptr: Tensor,
-    *,
-    group: Tensor | None,
-    edges: tuple[Tensor, Tensor] | None,
-    temperature: float,
-    threshold: float,
-    negative_slope: float,
-    seed: Tensor,
-    backend: str,
-    skip_from: int,
-    capacity: int,
+    query: Tensor, key: Tensor, graph_ptr: Tensor, *, group: Tensor | None, edges: Any, seed: Tensor, **settings: Any
 ) -> Selection:
     """:func:`select_edges` with a capacity, for a training step that redoes a failed batch by itself.
 
@@ -120,8 +106,7 @@ def select_padded(
     every float of the result and every gradient is NaN, and every new edge is a loop at node 0, so that the NaN
     reaches the messages. With ``skip_from`` above the number of nodes, no kernel of the skip sampler is launched.
     """
-    settings = _settings(temperature, threshold, negative_slope, skip_from, backend, capacity, raises=False)
-    return _select(query, key, graph_ptr, group, edges, seed, settings)
+    return _select(query, key, graph_ptr, group, edges, seed, _settings(**settings, raises=False))
 
 
 def edge_capacity(nodes: int, temperature: float, threshold: float) -> int:
@@ -144,7 +129,7 @@ def _select(
     graph_ptr, nodes = read_offsets(graph_ptr), query.shape[0]
     group = torch.arange(nodes, device=query.device) if group is None else read_per_node("group", group, nodes)
     # A call with a capacity may be captured, and a replay repeats only what happens on the device.
-    seed = read_seed(seed, graph_ptr.shape[0] - 1, "cpu" if settings.capacity is None else query.device)
+    seed = arguments.read_seed(seed, graph_ptr.shape[0] - 1, "cpu" if settings.capacity is None else query.device)
     return Selection(*library.select((query, key, graph_ptr, group, *read_edges(edges, query)), seed, settings))
 
 
@@ -161,14 +146,20 @@ def _scores(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _settings(
-    temperature: float, threshold: float, slope: float, skip_from: int, backend: str, capacity: int | None, raises: bool
+    temperature: float,
+    threshold: float,
+    negative_slope: float,
+    skip_from: int,
+    backend: str,
+    capacity: Any,
+    raises: bool,
 ) -> Settings:
     return Settings(
         read_number("temperature", temperature, MIN_TEMPERATURE, math.inf),
         read_number("threshold", threshold, 0, 1),
-        read_number("negative_slope", slope, 0, 1),
+        read_number("negative_slope", negative_slope, 0, 1),
         min(read_count("skip_from", skip_from, "nodes", 0, math.inf), NEVER_SKIP),
-        arguments.read_backend(backend),
+        read_choice("backend", backend, arguments.BACKENDS),
         None if capacity is None else read_count("capacity", capacity, "edges", 0),
         raises,
     )

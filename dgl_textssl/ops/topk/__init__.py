@@ -2,6 +2,6 @@
 
 from .neighbours import knn, knn_graph
 from .problem import MAX_FUSED_K, TopK
-from .select import select_nearest, select_topk, select_topk_unchecked
+from .select import select_best, select_nearest, select_topk
 
-__all__ = ["MAX_FUSED_K", "TopK", "knn", "knn_graph", "select_nearest", "select_topk", "select_topk_unchecked"]
+__all__ = ["MAX_FUSED_K", "TopK", "knn", "knn_graph", "select_best", "select_nearest", "select_topk"]

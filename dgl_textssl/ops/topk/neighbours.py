@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from .. import operators
-from ..arguments import as_ids, read_count, read_integers, read_search
+from ..arguments import SEARCHES, as_ids, read_choice, read_count, read_integers
 from .problem import MAX_FUSED_K, check_entries
 from .select import read_features, select_nearest
 
@@ -54,8 +54,7 @@ def knn_graph(
     >>> knn_graph(torch.tensor([0.0, 1.0, 3.0]), k=1).tolist()
     [[1, 0, 1], [0, 1, 2]]
     """
-    if flow not in ("source_to_target", "target_to_source"):
-        raise InputError(f"flow must be 'source_to_target' or 'target_to_source', not {flow!r}.")
+    read_choice("flow", flow, ("source_to_target", "target_to_source"))
     x, _ = read_features(x=_as_matrix(x), y=_as_matrix(x))
     batch = _read_batch("batch", batch, x)
     settings = *_settings(k, cosine, search), bool(loop), flow == "source_to_target"
@@ -100,7 +99,7 @@ def _read_batch(name: str, batch: Any, points: Tensor) -> Tensor | None:
 
 
 def _settings(k: Any, cosine: Any, search: str) -> tuple[int, bool, str]:
-    return read_count("k", k, "neighbours", 1), bool(cosine), read_search(search)
+    return read_count("k", k, "neighbours", 1), bool(cosine), read_choice("search", search, SEARCHES)
 
 
 def _knn_op(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, *settings: Any) -> Tensor:

@@ -87,25 +87,16 @@ def select_topk(
     >>> top.index.tolist(), top.score.tolist()
     ([[2], [2], [0]], [[2.0], [1.0], [2.0]])
     """
-    return _select(query, key, graph_ptr, k, key_ptr, group, edges, noise, seed, backend, search)
-
-
-def select_topk_unchecked(query: Tensor, key: Tensor, graph_ptr: Tensor, k: int, **options: Any) -> TopK:
-    """:func:`select_topk` for a training step that redoes a failed batch by itself.
-
-    It never raises or asserts on the tensors' values. After a value that ``select_topk`` refuses, every float of the
-    result and every gradient is NaN, and every node is its own source, so that the NaN reaches the messages.
-    """
-    return _select(query, key, graph_ptr, k, **options, raises=False)
+    return select_best(query, key, graph_ptr, k, key_ptr, group, edges, noise, seed, backend, search)
 
 
 def select_nearest(
     query: Tensor, key: Tensor, graph_ptr: Ids, k: int, *, cosine: bool = False, scale: Any = None, **options: Any
 ) -> TopK:
-    """:func:`select_topk` with the score ``-scale |query - key|^2``, or with ``cosine``, ``scale (cos - 1)``.
+    """:func:`select_best` with the score ``-scale |query - key|^2``, or with ``cosine``, ``scale (cos - 1)``.
 
     The back ends subtract before they square, so both stay right far from the origin, where dot products lose the
-    digits that tell neighbours apart. ``scale`` is a number or a tensor, and ``raises=False`` gives the unchecked call.
+    digits that tell neighbours apart. ``scale`` is a number or a tensor.
     """
     if cosine:
         # For unit vectors, cos - 1 is -|query - key|^2 / 2. A key of zeros points along an added axis, for a cos of 0.
@@ -114,7 +105,7 @@ def select_nearest(
         key = _with_length(torch.cat([key, (key == 0).all(1, keepdim=True)], 1), length)
     elif scale is not None:
         query, key = query * scale**0.5, key * scale**0.5
-    return _select(query, key, graph_ptr, k, **options, distance=True)
+    return select_best(query, key, graph_ptr, k, **options, distance=True)
 
 
 def _with_length(rows: Tensor, length: Any) -> Tensor:
@@ -123,7 +114,7 @@ def _with_length(rows: Tensor, length: Any) -> Tensor:
     return rows * (length / norm.masked_fill(norm == 0, torch.inf))
 
 
-def _select(
+def select_best(
     query: Tensor,
     key: Tensor,
     graph_ptr: Any,
@@ -138,13 +129,18 @@ def _select(
     raises: bool = True,
     distance: bool = False,
 ) -> TopK:
+    """:func:`select_topk`. A training step that redoes a failed batch by itself turns ``raises`` off.
+
+    Then a value that ``select_topk`` refuses makes every float of the result and every gradient NaN, and every node
+    its own source, so that the NaN reaches the messages.
+    """
     settings = Settings(
         arguments.read_count("k", k, "sources for each node", 1),
         arguments.read_number("noise", noise, 0, MAX_NOISE),
-        arguments.read_backend(backend),
+        arguments.read_choice("backend", backend, arguments.BACKENDS),
         raises,
         distance,
-        arguments.read_search(search),
+        arguments.read_choice("search", search, arguments.SEARCHES),
     )
     query, key = read_features(query=query, key=key)
     graph_ptr, key_group = read_offsets(graph_ptr), None

@@ -20,10 +20,8 @@ def differentiable_backward(
     inputs = [each.view_as(each) if each.requires_grad else each.detach().requires_grad_() for each in batch[:2]]
     nodes = int(batch.graph_ptr[-1])  # without the padding
     query, key = (each[:nodes] for each in inputs)
-    batch, (top, saved_total, _) = (
-        batch._replace(query=query, key=key, group=batch.group[:nodes]),
-        saved.rows[:, :nodes],
-    )
+    batch = batch._replace(query=query, key=key, group=batch.group[:nodes])
+    top, saved_total, _ = saved.rows[:, :nodes]
 
     def logit(src: Tensor, dst: Tensor) -> Tensor:
         return torch.where(key[src] > -query[dst], *leaky_lines(query[dst], key[src], top[dst], settings.slope))
