@@ -1,5 +1,6 @@
 """Progress of long steps, as a bar on standard error."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -19,8 +20,6 @@ def progress(title: str, shown: bool) -> Iterator[Advance]:
     if not shown:
         yield silent
         return
-    import sys
-
     from tqdm import tqdm
 
     live = sys.stderr.isatty() or "ipykernel" in sys.modules

@@ -71,20 +71,11 @@ class Tokens:
         if rows is None and len(self) and len(self.ids) + len(self) <= CHUNK_TOKENS:
             yield self
             return
-        sizes = np.diff(self.token_ptr) + 1
-        for run in runs(sizes if rows is None else sizes[rows], CHUNK_TOKENS):
-            yield self._slice(run) if rows is None else self._gather(rows[run])
-
-    def _slice(self, run: slice) -> "Tokens":
-        document_ptr = self.document_ptr[run.start : run.stop + 1]
-        sentence_ptr = self.sentence_ptr[document_ptr[0] : document_ptr[-1] + 1]
-        ids = self.ids[sentence_ptr[0] : sentence_ptr[-1]]
-        return Tokens(self.words, ids, sentence_ptr - sentence_ptr[0], document_ptr - document_ptr[0])
-
-    def _gather(self, rows: np.ndarray) -> "Tokens":
-        sentences, per_document = members(self.document_ptr, rows)
-        positions, per_sentence = members(self.sentence_ptr, sentences)
-        return Tokens(self.words, self.ids[positions], offsets(per_sentence), offsets(per_document))
+        rows = np.arange(len(self)) if rows is None else rows
+        for run in runs(np.diff(self.token_ptr)[rows] + 1, CHUNK_TOKENS):
+            sentences, per_document = members(self.document_ptr, rows[run])
+            positions, per_sentence = members(self.sentence_ptr, sentences)
+            yield Tokens(self.words, self.ids[positions], offsets(per_sentence), offsets(per_document))
 
     def counts(self, rows: np.ndarray) -> np.ndarray:
         """How often each word occurs in the documents ``rows``."""

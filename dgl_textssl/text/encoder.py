@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._forks import cached_property
+from .._progress import silent
 from ..errors import InputError
 from . import hub
 from .pooling import Pooling
 from .store import Store, fill
 from .tokenizer import Span, checked_texts
-from .transformer import Arrays, Progress, Transformer, content_hash
+from .transformer import Arrays, Transformer, content_hash
 from .words import TEXT_VERSION
 
 # Texts are encoded and cached in groups: large enough to fill batches of equal length, small enough to lose.
@@ -25,6 +25,7 @@ _GROUP_CHARACTERS = 400_000
 _CLOSING = re.compile(r" ?[^\w\s]{1,4}(?!\w)")
 
 Item = TypeVar("Item")
+Progress = Callable[[int, int], None]
 Sentence = tuple[str, list[tuple[int, int]]]
 
 
@@ -59,7 +60,7 @@ class Encoder:
     @property
     def fingerprint(self) -> str:
         """A hash of all that decides the features, wherever the files are."""
-        return content_hash([self._model.identity, self._pooling_hash], {})
+        return content_hash([self._model.identity, content_hash(*self.pooling.state())], {})
 
     @property
     def transformer(self) -> Transformer:
@@ -115,7 +116,7 @@ class Encoder:
         if len(spans) != len(texts):
             raise InputError(f"There are {len(texts)} texts but spans for {len(spans)}. Give the spans of each text.")
         features = []
-        for group in _groups(texts, progress):
+        for group in _groups(texts, progress or silent):
             sentences, places = [], []
             for index in group:
                 rows = np.empty((sum(map(len, spans[index])), self.dim), np.float16)
@@ -133,14 +134,10 @@ class Encoder:
         """Float32 ``[len(texts), text_dim]``: all of a text's states, pooled, at length 1. Zeros for a blank text."""
         texts = checked_texts(texts)
         features = np.empty((len(texts), self.text_dim), np.float32)
-        for group in _groups(texts, progress):
+        for group in _groups(texts, progress or silent):
             places = [features[index] for index in group]
             self._fill(places, [texts[index] for index in group], "texts", self._encode_texts, cache)
         return features
-
-    @cached_property
-    def _pooling_hash(self) -> str:
-        return content_hash(*self.pooling.state())
 
     def _fill(
         self,
@@ -233,8 +230,8 @@ def restore_encoder(
     return encoder
 
 
-def _groups(texts: list[str], progress: Progress | None) -> Iterator[range]:
-    if progress and texts:
+def _groups(texts: list[str], progress: Progress) -> Iterator[range]:
+    if texts:
         progress(0, len(texts))
     start = characters = 0
     for stop, text in enumerate(texts, 1):
@@ -242,8 +239,7 @@ def _groups(texts: list[str], progress: Progress | None) -> Iterator[range]:
         if characters >= _GROUP_CHARACTERS or stop == len(texts):
             yield range(start, stop)
             start, characters = stop, 0
-            if progress:
-                progress(stop, len(texts))
+            progress(stop, len(texts))
 
 
 def written_sentence(text: str, words: Sequence[Span]) -> Sentence:

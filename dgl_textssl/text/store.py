@@ -13,8 +13,8 @@ import numpy as np
 from .. import __version__
 from .._cache import cache_folder
 from .._files import replacing
+from .._progress import Advance, silent
 from ..errors import UnavailableError
-from .transformer import Progress
 from .vector_file import Table, pack_table, read_vector_file, unpack_table
 
 _SMALLEST_CACHED = 5_000_000
@@ -81,7 +81,7 @@ def fill(
     compute: Callable[[list[int]], Iterable[np.ndarray]],
     store: Store | None,
     per_save: int,
-    progress: Progress | None = None,
+    progress: Advance = silent,
 ) -> None:
     """Write each key's array to its place: from ``store`` if it is there, or else from ``compute(indices)``.
 
@@ -97,14 +97,13 @@ def fill(
 
     todo = list(missing.values())
     for start in range(0, len(todo), per_save):
-        if progress:
-            progress(start, len(todo))
+        progress(start, len(todo))
         part = todo[start : start + per_save]
         for index, array in zip(part, compute(part), strict=True):
             places[index][...] = array
         if store:
             store.put((keys[index], places[index].tobytes()) for index in part)
-    if progress and todo:
+    if todo:
         progress(len(todo), len(todo))
 
     for index, key in enumerate(keys):

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,6 @@ from .onnx_bert import SCALES, OnnxBert
 from .pieces import PieceTokenizer
 from .words import TEXT_VERSION
 
-Progress = Callable[[int, int], None]
 Arrays = dict[str, np.ndarray]
 
 _CPU_BATCH_PIECES = 256
@@ -46,6 +46,7 @@ class Contents(NamedTuple):
     weights: Arrays
 
 
+@dataclass(eq=False, repr=False)
 class Transformer:
     """A model from the hub or a folder, known by the hash of its files.
 
@@ -53,24 +54,16 @@ class Transformer:
     and the files are looked for when something must be encoded. ``normalizer`` overrides the tokeniser's file.
     """
 
-    def __init__(
-        self,
-        name: str,
-        revision: str | None,
-        fingerprint: str,
-        dim: int,
-        device: str = "cpu",
-        contents: Contents | None = None,
-        normalizer: dict[str, bool] | None = None,
-    ) -> None:
-        self.name = name
-        self.revision = revision
-        self.fingerprint = fingerprint
-        self.dim = dim
-        self.device = device
-        self.normalizer = normalizer or {}
-        self.carried = contents is not None
-        self._contents = contents
+    name: str
+    revision: str | None
+    fingerprint: str
+    dim: int
+    device: str = "cpu"
+    contents: Contents | None = None
+    normalizer: dict[str, bool] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.carried = self.contents is not None
 
     @classmethod
     def open(cls, name: str, device: str = "cpu", carried: bool = False, version: int = TEXT_VERSION) -> Transformer:
@@ -118,7 +111,7 @@ class Transformer:
             case {"name": str(name), "revision": str() | None as revision, "fingerprint": str(mark), "dim": int(dim)}:
                 # Both become parts of paths.
                 if dim > 0 and re.fullmatch("[0-9a-f]{32}", mark) and re.fullmatch(r"\w*", revision or ""):
-                    return cls(name, revision, mark, dim, device, contents, state.get("normalizer"))
+                    return cls(name, revision, mark, dim, device, contents, state.get("normalizer") or {})
         raise ModelError(_DAMAGED)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -152,12 +145,12 @@ class Transformer:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return self._contents.config if self._contents else json.loads((self.folder / "config.json").read_bytes())
+        return self.contents.config if self.contents else json.loads((self.folder / "config.json").read_bytes())
 
     @cached_property
     def tokenizer(self) -> PieceTokenizer:
-        if self._contents:
-            return self._contents.tokenizer
+        if self.contents:
+            return self.contents.tokenizer
         file = self.folder / "tokenizer.json"
         with self._loading():
             if file.is_file():
@@ -170,8 +163,8 @@ class Transformer:
 
     def _stored(self) -> Arrays:
         """Without the heads and the decoder, which are never run."""
-        if self._contents:
-            return self._contents.weights
+        if self.contents:
+            return self.contents.weights
         files = hub.weight_files(self.folder)
         with self._loading():
             return {name: array for file in files for name, array in read_weights(file).items() if self._is_used(name)}
@@ -190,8 +183,7 @@ class Transformer:
             if array.ndim == 2 and array.dtype.kind == "f":
                 weights[name], weights[name + SCALES] = quantised(array, 127 if "embeddings" in name else _LEVELS)
         fingerprint = content_hash([self.fingerprint, _LEVELS], {})
-        contents = Contents(self.config, self.tokenizer, weights)
-        return Transformer(self.name, self.revision, fingerprint, self.dim, self.device, contents, self.normalizer)
+        return replace(self, fingerprint=fingerprint, contents=Contents(self.config, self.tokenizer, weights))
 
     def _is_used(self, name: str) -> bool:
         return not (_HEADS.search(name) or (self.config.get("is_encoder_decoder") and _DECODER.search(name)))
@@ -213,9 +205,8 @@ class Transformer:
         digest = hashlib.sha256(self.fingerprint.encode())
         for name in sorted(weights):
             digest.update(weights[name].tobytes())
-        contents = Contents(self.config, self.tokenizer, weights)
         fingerprint = digest.hexdigest()[:32]
-        return Transformer(self.name, self.revision, fingerprint, self.dim, self.device, contents, self.normalizer)
+        return replace(self, fingerprint=fingerprint, contents=Contents(self.config, self.tokenizer, weights))
 
     def _transformers_model(self, weights: Arrays) -> Any:
         import torch

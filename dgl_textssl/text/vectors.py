@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from .._forks import cached_property
+from .._progress import Advance, silent
 from ..errors import InputError, ModelError, UnavailableError
 from . import hub
 from .pieces import PieceTokenizer
 from .store import Store, cached_table, fill
-from .transformer import Arrays, Progress, Transformer, content_hash, quantised, read_weights, unit_length
+from .transformer import Arrays, Transformer, content_hash, quantised, read_weights, unit_length
 from .vector_file import pack_table, read_vector_file, unpack_table
 from .words import TEXT_VERSION
 
@@ -43,7 +44,7 @@ class WordVectors(ABC):
     dim: int
 
     @abstractmethod
-    def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
+    def lookup(self, words: Sequence[str], progress: Advance = silent, *, cache: bool = False) -> np.ndarray:
         """Float32 ``[len(words), dim]``, with zeros for a word that has no vector.
 
         ``progress(done, total)`` is called while words are being encoded, and not at all if none has to be.
@@ -55,9 +56,7 @@ class WordVectors(ABC):
         """A hash of all that decides the vectors, wherever the files are."""
         return content_hash(*self.state())
 
-    def for_prediction(
-        self, words: Sequence[str], vectors: np.ndarray, progress: Progress | None = None
-    ) -> WordVectors:
+    def for_prediction(self, words: Sequence[str], vectors: np.ndarray, progress: Advance = silent) -> WordVectors:
         """What a model stores for unseen words, if it was trained on ``words`` with these ``vectors``."""
         return self
 
@@ -82,7 +81,7 @@ class TableVectors(WordVectors):
     def _rows(self) -> dict[str, int]:
         return dict(zip(self._words, range(len(self._words)), strict=True))
 
-    def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
+    def lookup(self, words: Sequence[str], progress: Advance = silent, *, cache: bool = False) -> np.ndarray:
         rows = np.fromiter((self._rows.get(word, -1) for word in words), np.int64, len(words))
         vectors = self._table[rows].astype(np.float32)
         vectors[rows < 0] = 0
@@ -109,10 +108,6 @@ class SubwordVectors(WordVectors):
         self._scales = scales
 
     @classmethod
-    def of(cls, tokenizer: PieceTokenizer, table: np.ndarray) -> SubwordVectors:
-        return cls(tokenizer, *quantised(table))
-
-    @classmethod
     def read(cls, folder: Path, name: str) -> SubwordVectors:
         """A model2vec model. Its pieces may share rows through a ``mapping``, and have ``weights``."""
         try:
@@ -125,9 +120,9 @@ class SubwordVectors(WordVectors):
         except Exception as error:  # tokenizers and safetensors raise plain Exception
             raise InputError(f"The vectors {name} are damaged ({hub.first_line(error)}). Fetch them again.") from error
         table[list(tokenizer.unknown_ids)] = 0
-        return cls.of(tokenizer, table)
+        return cls(tokenizer, *quantised(table))
 
-    def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
+    def lookup(self, words: Sequence[str], progress: Advance = silent, *, cache: bool = False) -> np.ndarray:
         vectors = np.zeros((len(words), self.dim), np.float32)
         for start in range(0, len(words), _WORDS_PER_SUM):
             part = words[start : start + _WORDS_PER_SUM]
@@ -136,9 +131,7 @@ class SubwordVectors(WordVectors):
             vectors[start : start + len(part)] = unit_length(shares @ self._codes[pieces].astype(np.float32))
         return vectors
 
-    def for_prediction(
-        self, words: Sequence[str], vectors: np.ndarray, progress: Progress | None = None
-    ) -> WordVectors:
+    def for_prediction(self, words: Sequence[str], vectors: np.ndarray, progress: Advance = silent) -> WordVectors:
         tokenizer, kept = self._tokenizer.pruned(words, MAX_TABLE_BYTES // self.dim)
         return SubwordVectors(tokenizer, self._codes[list(kept)], self._scales[list(kept)])
 
@@ -168,7 +161,7 @@ class HubVectors(WordVectors):
     def fingerprint(self) -> str:
         return self._model.identity
 
-    def lookup(self, words: Sequence[str], progress: Progress | None = None, *, cache: bool = False) -> np.ndarray:
+    def lookup(self, words: Sequence[str], progress: Advance = silent, *, cache: bool = False) -> np.ndarray:
         prefix = self._model.tokenizer.word_prefix if self._version > 1 else ""
 
         def spell(row: int) -> list[int]:
@@ -177,9 +170,7 @@ class HubVectors(WordVectors):
         keys = [(prefix + word).encode(errors="surrogatepass") for word in words]
         return self._encode("words", keys, spell, progress, cache)
 
-    def for_prediction(
-        self, words: Sequence[str], vectors: np.ndarray, progress: Progress | None = None
-    ) -> WordVectors:
+    def for_prediction(self, words: Sequence[str], vectors: np.ndarray, progress: Advance = silent) -> WordVectors:
         """A subword table: each piece encoded alone, adjusted to ``vectors``, and weighted by its number of letters."""
         if self._version == 1:
             return self
@@ -188,10 +179,10 @@ class HubVectors(WordVectors):
         table = self._encode("pieces", keys, lambda row: [kept[row]], progress, cache=True)
         letters = np.array([len(piece.lstrip("#▁Ġ")) for piece in tokenizer.vocabulary()], np.float32).clip(0.1)
         _adjust_pieces(table, letters, list(map(tokenizer.spell, words)), vectors)
-        return SubwordVectors.of(tokenizer, table * letters[:, None])
+        return SubwordVectors(tokenizer, *quantised(table * letters[:, None]))
 
     def _encode(
-        self, kind: str, keys: list[bytes], spell: Callable[[int], list[int]], progress: Progress | None, cache: bool
+        self, kind: str, keys: list[bytes], spell: Callable[[int], list[int]], progress: Advance, cache: bool
     ) -> np.ndarray:
         """A vector for each key: from the disk cache, or else from the pieces ``spell(row)``."""
 
