@@ -45,14 +45,16 @@ def suggest(
     first = {duplicate_key(texts[i]): i for i in [*reversed(range(len(texts))), *known] if texts[i].strip()}
     free = np.random.default_rng(0).permutation([i for i in first.values() if labels[i] is None])[:POOL].tolist()
     if not free:
-        raise InputError("Every text has a label, or repeats one that has. Add texts, or leave out what is no label.")
-    texts, encoder = [texts[i] for i in known + free], encoder or encoder_name(with_preset("hgat", "default", {}))
-    if encoder == "none":
+        raise InputError("Every text has a label, repeats one that has, or is blank. Add texts without a label.")
+    texts = [texts[i] for i in known + free]
+    encoder = encoder_name(with_preset("hgat", "default", {"encoder": encoder} if encoder else {}))
+    device = str(resolve_device(device))
+    if encoder in ("none", "words"):
         words = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True).fit_transform(texts)
         vectors = unit_length(words @ latent_vectors(words, 0)).astype(np.float32)
     else:
         with progress("Encoding", verbose) as advance:
-            vectors = Encoder(encoder, str(resolve_device(device))).text_features(texts, advance, cache=True)
+            vectors = Encoder(encoder, device).text_features(texts, advance, cache=True)
     chosen = _choose(centred(vectors, vectors.mean(0)), [labels[i] for i in known], min(rows, len(free)))
     return [free[i] for i in chosen]
 

@@ -8,7 +8,7 @@ from ..data import read_corpus
 from ..errors import InputError
 from ..report.files import check_page_path
 from .common.advice import advice
-from .common.classes import LABELS_HELP, in_classes, read_classes, with_labels
+from .common.classes import LABELS_HELP, distinct, in_classes, read_classes, with_labels
 from .common.outputs import check_not_input
 from .common.reading import DATA_HELP, add_reader_arguments, read_data, read_options
 from .common.settings import add_classifier_arguments, check_settings, new_classifier
@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> None:
         corpus = in_classes(corpus, classes, args) if classes else corpus
         data = training_data(args, corpus)
         texts, labels = data.given
+        args.baseline &= len(distinct(labels)) > 1  # rivals learn from labels alone
         y = Described(labels, classes) if classes else labels
         for line in advice(corpus, args) if first else ():
             say(line)

@@ -59,6 +59,13 @@ def test_no_blank_labelled_or_repeated_text_is_suggested(rows, count):
     assert len(chosen) == len(set(chosen) & free) == min(count, len(free))
 
 
+def test_hgats_names_for_encoders_and_devices_apply():
+    texts = ["oil prices", "oil wells", "wheat mill"]
+    assert suggest(texts, rows=2, encoder="words") == suggest(texts, rows=2, encoder="none")
+    with pytest.raises(InputError, match="device"):
+        suggest(texts, encoder="none", device="quick")
+
+
 @pytest.mark.parametrize("rows", [0, 2.5, 10**6])
 def test_rows_must_be_a_sensible_number(rows):
     with pytest.raises(InputError, match="rows must be a whole number"):

@@ -2,13 +2,15 @@
 
 import csv
 import json
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
 from dgl_textssl import load
 from dgl_textssl.cli import main
-from dgl_textssl.cli.common.classes import read_classes
+from dgl_textssl.cli.common.classes import read_classes, with_labels
+from dgl_textssl.data import read_corpus
 from dgl_textssl.errors import InputError
 from tests.classifiers.short_texts import CLASSES, few_labels, new_texts
 
@@ -22,7 +24,7 @@ def write(path, rows, encoding="utf-8", **dialect):
 
 
 def read(path):
-    with open(path, newline="", encoding="utf-8") as file:
+    with open(path, newline="", encoding="utf-8-sig") as file:
         return list(csv.reader(file))
 
 
@@ -57,7 +59,8 @@ def test_the_loop_survives_a_spreadsheet():
     suggest = ["suggest", "pile.csv", "--encoder", "none"]
     assert main([*suggest, "--rows", "12", "--out", "first.csv"]) == 0
     header, *rows = read("first.csv")
-    assert header == ["input_row", "text", "row", "label"] and len(rows) == 12
+    assert header == ["data_row", "text", "row", "label"] and len(rows) == 12
+    assert Path("first.csv").read_bytes().startswith(b"\xef\xbb\xbf")  # or Excel would garble it
     assert all(row == [f"r{int(row[2]) - 1}", "'" + TEXTS[int(row[2]) - 1], row[2], ""] for row in rows)
     filled = [[*row[:3], CLASSES[(int(row[2]) - 1) % 3].upper() + " "] for row in rows[:10]]
     filled[0][1] = filled[0][1].replace(" ", "?")  # as an encoding that lacks a character leaves it
@@ -99,6 +102,57 @@ def test_a_column_that_only_looks_like_labels_can_be_left_out(capsys):
     assert main([*TRAIN, "--classes", "classes.txt"]) == 1
     assert "--label-column none if 'channel'" in capsys.readouterr().err
     assert main([*TRAIN, "--classes", "classes.txt", "--label-column", "none", "--epochs", "1"]) == 0
+    assert main(["suggest", "pile.csv"]) == 1
+    assert "pass --label-column none" in capsys.readouterr().err
+    write(
+        "filled.csv", [["text", "channel", "row", "label"], [TEXTS[0], "mail", 1, "crude"], [TEXTS[1], "chat", 2, ""]]
+    )
+    assert main([*TRAIN, "--labels", "filled.csv"]) == 1
+    assert "already has 'mail'; correct one of the two, or pass --label-column none" in capsys.readouterr().err
+
+
+def labels_after(pile, filled, merge_rows=False):
+    write("pile.csv", pile)
+    write("filled.csv", filled)
+    args = Namespace(
+        data="pile.csv", labels=["filled.csv"], label_separator=None, exact_labels=False, merge_rows=merge_rows
+    )
+    return with_labels(read_corpus("pile.csv", require_labels=False), args).labels
+
+
+def test_a_label_goes_to_its_own_pair():
+    pile = [["text", "text_pair"], ["who is it", "it is Ann"], ["who is it", "it rains"]]
+    assert labels_after(pile, [[*pile[0], "row", "label"], [*pile[2], 2, "no"]]) == [None, "no"]
+
+
+def test_a_guarded_text_is_found_without_its_row():
+    assert labels_after([["text"], ["oil"], ["-5,+3 wheat"]], [["text", "label"], ["'-5,'+3 wheat", "a"]]) == [
+        None,
+        "a",
+    ]
+
+
+def test_a_row_number_does_not_vouch_for_another_text_in_any_script():
+    pile, header = [["id", "text"], [1, "где посылка"], [2, "верните деньги"]], ["text", "row", "label"]
+    assert labels_after(pile, [header, ["??????? ??????", 2, "billing"]]) == [None, "billing"]
+    with pytest.raises(InputError, match="is no training text"):
+        labels_after(pile, [header, ["забыл пароль", 2, "account"]])
+
+
+def test_two_labels_for_one_text_are_refused_unless_rows_are_merged():
+    pile = [["text"], ["wheat on a tanker"], ["oil prices"]]
+    filled = [["text", "label"], [*pile[1], "grain"], [*pile[1], "ship"]]
+    assert labels_after(pile, filled, merge_rows=True) == [["grain", "ship"], None]
+    with pytest.raises(InputError, match="is labelled 'ship', but already has 'grain'"):
+        labels_after(pile, filled)
+
+
+def test_labels_in_the_test_split_alone_give_a_score_without_rivals(capsys):
+    rows = [[text, "", "train"] if i < 75 else [text, CLASSES[i % 3], "test"] for i, text in enumerate(TEXTS)]
+    write("pile.csv", [["text", "label", "split"], *rows])
+    assert main([*TRAIN, "--classes", "classes.txt", "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["accuracy"] == 1 and not scores["rivals"]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +176,12 @@ def test_the_list_of_classes_as_people_save_it(name, content):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("law\nLaw: courts\n", "'Law' comes twice"), ("law\n: tea\n", "has no name"), ("law, tea\n", "at least two")],
+    [
+        ("law\nLaw: courts\n", "'Law' comes twice"),
+        ("law\n: tea\n", "has no name"),
+        ("law, tea\n", "at least two"),
+        ('[\n"law",\n"tea"\n]', "has no name"),
+    ],
 )
 def test_a_faulty_list_is_refused(content, message):
     Path("c.txt").write_text(content)

@@ -19,7 +19,7 @@ class HGATClassifier(TextClassifier):
     """Classify short texts from a few labels, by a graph of all the texts with their topics and entities.
 
     Give :meth:`fit` the unlabelled texts too, with None or NaN as their label. New texts are labelled without
-    retraining: each one is linked to the graph, which it does not change.
+    retraining: each one is linked to the graph, which it does not change. With ``descriptions``, none needs a label.
 
     Parameters
     ----------

@@ -11,11 +11,12 @@ from ...data.table import quoted
 from ...errors import InputError
 from ..common.dataset import Dataset, read_dataset
 from ..common.job import MIN_HOLDOUT
-from ..common.labels import as_labels
+from ..common.labels import Classes, as_labels
 from ..common.plan import Request
 from ..common.samples import Sample, is_missing
+from ..common.settings import HOLDOUT_SETTINGS
 
-NEED_LABELS = ("finetune", "adaptive_neighbours", "cv", "validation_fraction", "class_weight", "sample_weight")
+NEED_LABELS = ("finetune", "adaptive_neighbours", "cv", "class_weight", "sample_weight")
 TYPICAL_TEXTS = 3
 TOO_FEW = 0.05  # of the share that each class would have if all were equal
 
@@ -42,19 +43,21 @@ def read_described(request: Request, X: Any, y: Any, validation: Any, sample_wei
         raise InputError("Descriptions teach through pseudo-labels. Set self_training above 0, such as to 0.5.")
     wordings = _wordings(y.descriptions)
     data = read_dataset(request, X, y.labels, validation, sample_weight, columns, list(wordings))
+    if not data.learnable:
+        raise InputError("There are no training texts. Give the texts that the classes are to be found in.")
     classes = data.classes.values.tolist()
     if odd := sorted(set(classes) ^ set(wordings), key=str):
         raise InputError(f"The labels and the descriptions differ in {quoted(odd)}. List every class, spelled alike.")
-    given = {
-        **request.given,
-        "class_weight": request.class_weight == "balanced",
-        "sample_weight": sample_weight is not None,
-    }
-    if not len(data.labelled) and (idle := [name for name in NEED_LABELS if given.get(name)]):
+    weights = {"class_weight": request.class_weight == "balanced", "sample_weight": sample_weight is not None}
+    given = {**request.given, **weights}
+    holdout = [name for name in HOLDOUT_SETTINGS if validation is None and given.get(name) not in (None, 0, "last")]
+    if not len(data.labelled) and (idle := [*filter(given.get, NEED_LABELS), *holdout]):
         raise InputError(f"No text has a label, and {quoted(idle)} cannot work without. Leave it out, or label some.")
-    if validation is None and len(data.val) < MIN_HOLDOUT["hgat"] and "validation_fraction" not in request.given:
+    if validation is None and len(data.val) < MIN_HOLDOUT["hgat"] and not holdout:
         data = replace(data, train=data.labelled, val=data.val[:0])  # so few would choose the epoch by chance
-    return replace(data, descriptions=tuple(wordings[name] for name in classes))
+    names = sorted(wordings, key=classes.index)  # as listed: a column with gaps turns the class 1 into 1.0
+    descriptions = tuple(wordings[name] for name in names)
+    return replace(data, classes=Classes.restore(names, data.classes.form), descriptions=descriptions)
 
 
 def with_descriptions(data: Dataset) -> tuple[Dataset, np.ndarray]:
@@ -75,5 +78,5 @@ def survey(data: Dataset, rows: np.ndarray, logits: np.ndarray) -> list[dict[str
     ]
     if rare := [each["label"] for each in found if each["share"] < TOO_FEW / len(found)]:
         message = f"Almost no text falls to {quoted(rare)}. Describe each in the texts' own words, or label a few."
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message, stacklevel=6)
     return found

@@ -100,9 +100,11 @@ def digest(request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
 
 
 def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
+    if not len(data.labelled):
+        return settings | {"finetune": False, "adaptive_neighbours": False}
     if settings.finetune and encoder_name(settings) == "words":
         raise InputError(f"finetune needs an encoder such as {SMALL_ENCODER}. Name one, or turn finetune off.")
-    return settings if len(data.labelled) else settings | {"finetune": False, "adaptive_neighbours": False}
+    return settings
 
 
 def prepare(plan: Plan, data: Dataset) -> Prepared:

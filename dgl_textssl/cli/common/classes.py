@@ -14,8 +14,11 @@ from ...data.table import Notes, cell_text, quoted
 from ...errors import InputError
 from .reading import file_rows, read_data
 from .terminal import printable, say
+from .training_data import rows_in
 
 LABELS_HELP = "a file that suggest wrote, with its labels filled in; repeat it for several"
+_PAST_LATIN = "\u0370"
+_TELLING = 10  # so many ASCII letters and digits tell two texts apart
 _NAME = r"(?i:names?|class(es| name)?|labels?|categor(y|ies))"
 _HEADER = re.compile(rf"\A{_NAME}\n|(?s:.*?)^{_NAME}(:\s*|\t)(?i:description)\b.*\n", re.MULTILINE)  # with any title
 
@@ -33,8 +36,9 @@ def read_classes(path: str) -> dict[str, str]:
         # A name may hold a colon, as in "LOC:city: a town", and a space may be missing, as in "law:courts".
         name, *rest = re.split(r":\s|:$|：|\t" if re.search(r":\s|:$|：|\t", line) else ":", line, maxsplit=1)
         name, description = name.strip(), " ".join("".join(rest).split())
-        if not name or label_key(name) in classes:
-            fault = f"the class {name!r} comes twice" if name else f"{quoted([line])} has no name"
+        is_name = bool(name.strip("{["))  # as JSON starts
+        if not is_name or label_key(name) in classes:
+            fault = f"the class {name!r} comes twice" if is_name else f"{quoted([line])} has no name"
             raise InputError(f"{path}: {fault}; give each class one line, as NAME or NAME: DESCRIPTION")
         classes[label_key(name)] = name, description
     if len(classes) < 2:
@@ -42,47 +46,71 @@ def read_classes(path: str) -> dict[str, str]:
     return dict(classes.values())
 
 
-def _outline(text: str) -> str:
-    """What is left of a text in any encoding, behind a formula's guard, and in a cell that was cut."""
-    return re.sub("[^a-z0-9]", "", unicodedata.normalize("NFC", text).lower())[:1000]
+def _key(text: str) -> str:
+    """The same for duplicates, and with or without the apostrophes that guard against formulas."""
+    return duplicate_key(re.sub("(?<![^;,\n])'+", "", text))
+
+
+def _may_be(cell: str, text: str) -> bool:
+    """Whether ``cell`` is what another encoding, the guards against formulas or a cut left of ``text``."""
+    cell, text = (unicodedata.normalize("NFC", each).lower() for each in (cell, text))
+    outline, own = (re.sub("[^a-z0-9]", "", each)[:1000] for each in (cell, text))
+    foreign = {letter for letter in cell if letter >= _PAST_LATIN and letter.isalpha()} - set(text)
+    return outline == own and (len(outline) >= _TELLING or not foreign)
+
+
+def _whole_texts(corpus: Corpus) -> list[str]:
+    return [each if isinstance(each, str) else "\n".join(each) for each in corpus.inputs]
+
+
+def _remedy(corpus: Corpus) -> str:
+    return f", or pass --label-column none if {corpus.label_column!r} holds no labels" if corpus.label_column else ""
+
+
+def distinct(labels: list[Any]) -> list[str]:
+    return sorted({label for each in labels for label in listed(each) or ()})
 
 
 def with_labels(corpus: Corpus, args: argparse.Namespace) -> Corpus:
     """With the labels of ``--labels``. A text is found by itself, or by its row if the spreadsheet has altered it."""
     if not args.labels:
         return corpus
-    train = [i for i in reversed(range(len(corpus.texts))) if not corpus.splits or corpus.splits[i] == "train"]
-    by_text = {duplicate_key(corpus.texts[i].removeprefix("'")): i for i in train}
+    texts, labels, several = _whole_texts(corpus), list(corpus.labels), corpus.multilabel
+    train = rows_in(corpus, "train", labelled=False)[::-1]
+    by_text = {_key(texts[i]): i for i in train}
     by_row = dict(zip(map(str, file_rows(corpus, train)), train, strict=True))
-    flags = {name: getattr(args, name) for name in ("label_separator", "exact_labels")}
-    flags |= {"text_columns": corpus.layout.text_columns, "label_column": corpus.label_column or "label"}
-    labels, several = list(corpus.labels), corpus.multilabel
+    flags = {name: getattr(args, name) for name in ("label_separator", "exact_labels", "merge_rows")}
+    flags |= {"text_columns": corpus.layout.text_columns, "pair_column": corpus.layout.pair_column or "none"}
     for path in args.labels:
-        filled = read_data(argparse.Namespace(data=path, split_column="none", **flags), require_labels=False)
+        source = argparse.Namespace(data=path, label_column="label", split_column="none", **flags)
+        filled = read_data(source, require_labels=False)
         if not any(filled.labels):
-            raise InputError(f"{path} has no label yet; fill in its column {filled.label_column!r}, and save it")
+            raise InputError(f"{path} has no label yet; fill in its column 'label', and save it")
         several |= filled.multilabel
         rows = filled.columns.get("row") or [""] * len(filled.texts)
-        for text, label, row in zip(filled.texts, filled.labels, rows, strict=True):
-            index = by_text.get(duplicate_key(text.removeprefix("'")), by_row.get(label_key(row)))
+        for text, label, row in zip(_whole_texts(filled), filled.labels, rows, strict=True):
             if label is None:
                 continue
-            if index is None or _outline(text) != _outline(corpus.texts[index]):
+            index = by_text.get(_key(text), by_row.get(label_key(row)))
+            if index is None or not _may_be(text, texts[index]):
                 raise InputError(f"{path}: {quoted([text])} is no training text of {args.data}; restore or remove it")
+            old, new = distinct([labels[index]]), distinct([label])
+            if old and set(map(label_key, old)) != set(map(label_key, new)):
+                fault = f"{quoted([text])} is labelled {quoted(new)}, but already has {quoted(old)}"
+                raise InputError(f"{path}: {fault}; correct one of the two{_remedy(corpus)}")
             labels[index] = label
+        say(f"Labels from {path}: {len(rows) - filled.labels.count(None):,}")
     labels, several = settle_labels(labels, args.exact_labels, several, Notes())
     return replace(corpus, labels=labels, multilabel=several)
 
 
 def in_classes(corpus: Corpus, classes: dict[str, str], args: argparse.Namespace) -> Corpus:
     """With its labels spelled as the list spells them."""
-    found = sorted({label for labels in corpus.labels for label in listed(labels) or ()})
-    spelling = match_classes(found, list(classes), args.exact_labels)
-    if unknown := [label for label in found if spelling[label] not in classes]:
-        remedy = (
-            f", or pass --label-column none if {corpus.label_column!r} holds no labels" if corpus.label_column else ""
-        )
-        raise InputError(f"{args.classes} lacks the labels {quoted(unknown)}; add them to it, correct them{remedy}")
+    say(f"The {len(classes):,} classes of {args.classes}: {quoted(list(classes), 20)}")
+    spelling = match_classes(distinct(corpus.labels), list(classes), args.exact_labels)
+    if unknown := [label for label, name in spelling.items() if name not in classes]:
+        fault = f"{args.classes} lacks the labels {quoted(unknown)}"
+        raise InputError(f"{fault}; add them to it or correct them{_remedy(corpus)}")
     respelled = [[*map(spelling.get, each)] if isinstance(each, list) else spelling.get(each) for each in corpus.labels]
     return replace(corpus, labels=respelled)
 

@@ -81,6 +81,16 @@ def test_with_several_labels_a_name_finds_a_class_that_no_text_was_given():
     assert np.quantile(chances[has], 0.1) > np.quantile(chances[~has], 0.9)
 
 
+def test_classes_keep_the_type_that_the_descriptions_give_them():
+    model = fit(np.r_[0, 1, np.full(len(TEXTS) - 2, np.nan)], dict(enumerate(DESCRIBED.values())), epochs=1)
+    assert model.classes_.dtype.kind == "i"
+
+
+def test_a_setting_of_the_holdout_keeps_it():
+    labels = [CLASSES[i % 3] if i < 30 else None for i in range(len(TEXTS))]
+    assert "val_accuracy" in fit(labels, monitor="accuracy", epochs=1).history_[0]
+
+
 def test_textssl_points_to_hgat():
     with pytest.raises(InputError, match="Only HGATClassifier"):
         TextSSLClassifier().fit(TEXTS, LABELS, descriptions=DESCRIBED)
@@ -104,6 +114,8 @@ def test_a_checkpoint_knows_its_descriptions(tmp_path):
         (None, DESCRIBED | {"tea": DESCRIBED["ship"]}, {}, "'tea' repeats"),
         (None, DESCRIBED | {"tea": None}, {}, "No word of 'tea'"),
         (LABELS, {"crude": "crude0x", "grain": "grain0x"}, {}, "differ in 'ship'"),
+        (None, DESCRIBED, {"texts": []}, "no training texts"),
+        (None, DESCRIBED, {"patience": 3}, "'patience' cannot work"),
         (None, DESCRIBED, {"cv": 3}, "'cv' cannot work"),
         (None, DESCRIBED, {"class_weight": "balanced"}, "'class_weight' cannot work"),
         (None, DESCRIBED, {"self_training": 0}, "self_training above 0"),
