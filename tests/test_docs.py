@@ -35,7 +35,9 @@ def offline_checkout(tmp_path, monkeypatch):
             monkeypatch.setitem(presets["default"], name, value)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/layer.md", "docs/hgat.md", "docs/op.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/layer.md", "docs/hgat.md", "docs/names.md", "docs/op.md"]
+)
 def test_a_pages_code_runs(page):
     blocks = re.findall(r"^```(python|sh)\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
     assert any(language == "python" for language, _ in blocks)
