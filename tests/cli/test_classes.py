@@ -165,6 +165,8 @@ def test_labels_in_the_test_split_alone_give_a_score_without_rivals(capsys):
         ("c.csv", '"café: coffee, tea"\nlaw\n'),
         ("c.csv", 'Name,Description\ncafé,"coffee, tea"\nlaw,\n'),
         ("c.csv", 'Our classes,,\nclass,description,owner\ncafé,"coffee,\ntea",Ann\nlaw,,Bo\n'),
+        ("c.csv", 'id, description, name\n1,"coffee, tea",café\n2,,law\n'),
+        ("c.txt", "Name: Description\ncafé: coffee, tea\nlaw"),
         ("c.txt", "Classes\ncafé: coffee, tea\nlaw"),
         ("c.csv", "café;coffee, tea\nlaw;\n"),
     ],

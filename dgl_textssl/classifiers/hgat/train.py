@@ -159,7 +159,10 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
     if data.descriptions and not (data.fold_number or len(data.val) or settings.cv):
         with torch.no_grad():
             found = np.delete(network(train_field).cpu().numpy() + offset, place[described], 0)
-        fields["survey"] = survey(data, np.r_[data.train, unlabelled], found)
+        surveyed = np.r_[data.train, unlabelled]
+        for name, matrix in linear.items():
+            found += PRIORS[name] * dense[surveyed] @ matrix
+        fields["survey"] = survey(data, surveyed, found)
     predictor = HGATPredictor(**fields, tokenizer=prepared.tokenizer, weights=weights_of(network), reader=built.reader)
     parts = {"graph": logits(data.val).numpy()} | {name: dense[data.val] @ matrix for name, matrix in linear.items()}
     return Trained(predictor, parts, {name: PRIORS[name] for name in parts})

@@ -20,7 +20,20 @@ LABELS_HELP = "a file that suggest wrote, with its labels filled in; repeat it f
 _PAST_LATIN = "\u0370"
 _TELLING = 10  # so many ASCII letters and digits tell two texts apart
 _NAME = r"(?i:names?|class(es| name)?|labels?|categor(y|ies))"
-_HEADER = re.compile(rf"\A{_NAME}\n|(?s:.*?)^{_NAME}(:\s*|\t)(?i:description)\b.*\n", re.MULTILINE)  # with any title
+
+
+def _below_header(lines: list[str]) -> list[str]:
+    """Without any title and header, and with only the two columns that the header names."""
+    for number, line in enumerate(lines):
+        heads = [head.strip() for head in re.split("[:\t]", line)]
+        names = [i for i, head in enumerate(heads) if re.fullmatch(_NAME, head)]
+        descriptions = [i for i, head in enumerate(heads) if re.match(r"(?i)descriptions?\b", head)]
+        if names and descriptions and "\t" in line:
+            rows = (dict(enumerate(row.split("\t"))) for row in lines[number + 1 :])
+            return [f"{row.get(names[0], '')}\t{row.get(descriptions[0], '')}" for row in rows]
+        if names and (descriptions or (number == 0 and len(heads) == 1)):
+            return lines[number + 1 :]
+    return lines
 
 
 def read_classes(path: str) -> dict[str, str]:
@@ -28,11 +41,9 @@ def read_classes(path: str) -> dict[str, str]:
     form = None if suffix(path) in ("csv", "tsv", "xlsx") else "lines"
     with stream_texts(path, ReadOptions(header=False, text_columns=["1"], input_format=form)) as stream:
         rows = ["\t".join(map(cell_text, cells.values())) for batch in stream.batches for _, cells in batch]
-    content = "".join(re.sub('^"(.*)"$', r"\1", row.rstrip().replace("\n", " ")) + "\n" for row in rows)
-    if header := _HEADER.match(content):
-        content = re.sub(r"(?m)^([^\t\n]*\t[^\t\n]*)\t.*", r"\1", content[header.end() :])  # two columns count
+    lines = [re.sub('^"(.*)"$', r"\1", row.rstrip().replace("\n", " ")) for row in rows if row.strip()]
     classes: dict[str, tuple[str, str]] = {}
-    for line in filter(None, content.split("\n")):
+    for line in filter(str.strip, _below_header(lines)):
         # A name may hold a colon, as in "LOC:city: a town", and a space may be missing, as in "law:courts".
         name, *rest = re.split(r":\s|:$|：|\t" if re.search(r":\s|:$|：|\t", line) else ":", line, maxsplit=1)
         name, description = name.strip(), " ".join("".join(rest).split())
@@ -110,7 +121,7 @@ def in_classes(corpus: Corpus, classes: dict[str, str], args: argparse.Namespace
     spelling = match_classes(distinct(corpus.labels), list(classes), args.exact_labels)
     if unknown := [label for label, name in spelling.items() if name not in classes]:
         fault = f"{args.classes} lacks the labels {quoted(unknown)}"
-        raise InputError(f"{fault}; add them to it or correct them{_remedy(corpus)}")
+        raise InputError(f"{fault}; add them, correct them, part several with --label-separator{_remedy(corpus)}")
     respelled = [[*map(spelling.get, each)] if isinstance(each, list) else spelling.get(each) for each in corpus.labels]
     return replace(corpus, labels=respelled)
 
@@ -122,5 +133,5 @@ def show_survey(survey: list[dict[str, Any]], samples: list[Any], as_json: bool)
         texts = (f"    {' '.join(text.split())[:110]}" for text in dict.fromkeys(each["typical"]))
         print(printable("\n".join([f"{each['label']}: {each['share']:.1%} of the texts, such as", *texts])))
     if found:
-        say("The probabilities are not calibrated. That takes labels: 'textssl suggest' lists the rows to start with.")
+        say("The probabilities are not calibrated. That takes more labels: 'textssl suggest' lists rows to label.")
     return {"survey": found} if found else {}

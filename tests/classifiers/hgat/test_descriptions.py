@@ -81,6 +81,13 @@ def test_with_several_labels_a_name_finds_a_class_that_no_text_was_given():
     assert np.quantile(chances[has], 0.1) > np.quantile(chances[~has], 0.9)
 
 
+@pytest.mark.filterwarnings("ignore:Almost no text")
+def test_with_several_labels_the_shares_are_those_that_predict_gives():
+    model = fit([["crude", "ship"], ["grain"], *[None] * (len(TEXTS) - 2)], epochs=1)
+    shares = (model.predict_proba(TEXTS) > 0.5).mean(0)
+    assert [each["share"] for each in model.predictor_.survey] == pytest.approx(shares, abs=0.02)
+
+
 def test_classes_keep_the_type_that_the_descriptions_give_them():
     model = fit(np.r_[0, 1, np.full(len(TEXTS) - 2, np.nan)], dict(enumerate(DESCRIBED.values())), epochs=1)
     assert model.classes_.dtype.kind == "i"
