@@ -1,8 +1,10 @@
 """BERT on ONNX Runtime, held to its twin on torch."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import torch
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
+from dgl_textssl.classifiers.common import storage
 from dgl_textssl.text import Encoder, transformer
 from dgl_textssl.text.bert import Bert
 from dgl_textssl.text.onnx_bert import SCALES, OnnxBert
@@ -17,13 +20,7 @@ from dgl_textssl.text.onnx_bert import SCALES, OnnxBert
 PIECES = 40
 
 
-def draw_bert(draw, narrowest):
-    """A configuration, random weights, and a batch of ids."""
-    heads, length = draw(st.integers(1, 3)), draw(st.integers(1, 20))
-    dim, wide = heads * draw(st.integers(narrowest, narrowest + 8)), draw(st.integers(narrowest, 70))
-    config = {"num_hidden_layers": draw(st.integers(1, 3)), "num_attention_heads": heads}
-    config["layer_norm_eps"] = draw(st.sampled_from([1e-12, 1e-2]))
-    rng = np.random.default_rng(draw(st.integers(0, 99)))
+def random_weights(rng, dim, wide):
     shapes = {f"embeddings.{kind}_embeddings": (PIECES, dim) for kind in ("word", "position", "token_type")}
     shapes["embeddings.LayerNorm"] = (dim,)
     parts = {f"attention.{name}": (dim, dim) for name in ("self.query", "self.key", "self.value", "output.dense")}
@@ -34,8 +31,18 @@ def draw_bert(draw, narrowest):
     for name, shape in shapes.items():
         weights[f"{name}.weight"] = rng.normal(len(shape) == 1, shape[-1] ** -0.5, shape).astype(np.float32)
         weights[f"{name}.bias"] = rng.normal(0, 0.2, shape[0]).astype(np.float32)
+    return weights
+
+
+def draw_bert(draw, narrowest):
+    """A configuration, random weights, and a batch of ids."""
+    heads, length = draw(st.integers(1, 3)), draw(st.integers(1, 20))
+    dim, wide = heads * draw(st.integers(narrowest, narrowest + 8)), draw(st.integers(narrowest, 70))
+    config = {"num_hidden_layers": draw(st.integers(1, 3)), "num_attention_heads": heads}
+    config["layer_norm_eps"] = draw(st.sampled_from([1e-12, 1e-2]))
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
     note(f"{config}, {dim} and {wide} features")
-    return config, weights, rng.integers(0, PIECES, (draw(st.integers(1, 4)), length))
+    return config, random_weights(rng, dim, wide), rng.integers(0, PIECES, (draw(st.integers(1, 4)), length))
 
 
 def on_torch(config, weights, ids):
@@ -63,6 +70,17 @@ def test_eight_bits_come_close_and_give_a_text_the_same_states_in_any_batch(data
     found, expected = network(ids), on_torch(config, expanded, ids)
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
     np.testing.assert_array_equal(np.concatenate([network(row[None]) for row in ids]), found)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_mapped_weights_leave_memory_once_they_are_copied(tmp_path):
+    config = {"num_hidden_layers": 3, "num_attention_heads": 2, "layer_norm_eps": 1e-12}
+    storage.write(tmp_path, {}, random_weights(np.random.default_rng(0), 256, 512), overwrite=False)
+    mapped = storage.read(tmp_path)[1]
+    network, ids = OnnxBert(config, mapped), np.array([[3, 1, 2]])
+    resident = re.search(rf"{re.escape(str(tmp_path))}.*?Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.S)
+    assert int(resident[1]) < 3000  # kB, of 6,300
+    np.testing.assert_allclose(network(ids), on_torch(config, mapped, ids), atol=1e-4)
 
 
 def test_the_number_of_threads_changes_nothing(tiny_bert, monkeypatch):
