@@ -13,7 +13,7 @@ COMMANDS = {
     "step": ("bench.step.run", "a training step against stock DGL and padded PyTorch, and an epoch"),
     "job": ("bench.job", "a whole training run, prediction, and growth with the corpus"),
     "predict": ("bench.predict", "serving beside the SVM, fastText, model2vec and MiniLM; start, memory and size"),
-    "page": ("bench.page", "the tables of docs/performance.md and the README, from the records"),
+    "page": ("bench.page", "the tables of the docs and the README, from the records"),
     "default": ("bench.default", "the default classifier against simple rivals, from 100 labels to all"),
     "accuracy": ("bench.accuracy", "TextSSL against the SVM, and the experiments of its paper"),
     "structure": ("bench.structure", "learned edges against none, random and fixed ones, on graphs and texts"),

@@ -13,20 +13,27 @@ from dgl_textssl.data import read_corpus
 from dgl_textssl.graphs.tokens import Tokens
 from dgl_textssl.text import Tokenizer
 
-from .runs import Ledger
+from .runs import Ledger, add_ledger_arguments
 from .tables import percent, print_table
 
 # For each table, the rows: a title, what it changes (None for the SVM), and the figure to show.
 Row = tuple[str, dict[str, Any] | None, str]
 ALONE = {"linear": False, "sentence_vectors": False}
+PAPER = {"preset": "paper", "patience": 20}
+PAPER_BY_CORPUS = {
+    "mr": {"stop_words": "keep", "min_count": 1},
+    "r52": {"hidden": 256, "temperature": 0.1},
+    "ohsumed": {"hidden": 256, "temperature": 0.01},
+}
 TABLES: dict[str, list[Row]] = {
     "main": [
         ("TF-IDF + SVM", None, "accuracy"),
-        ("TextSSL", {}, "accuracy"),
+        ("Default", {}, "accuracy"),
         ("its graph model alone", {}, "graph_accuracy"),
-        ("macro F1", {}, "macro_f1"),
-        ("calibration error", {}, "calibration_error"),
+        ("its macro F1", {}, "macro_f1"),
+        ("its calibration error", {}, "calibration_error"),
     ],
+    "paper": [("`--preset paper`", PAPER, "accuracy")],
     "graphs": [
         ("word co-occurrence", {"graph": "cooccurrence", "threshold": 1, "reg_weight": 0, **ALONE}, "graph_accuracy"),
         ("disjoint", {"threshold": 1, "reg_weight": 0, **ALONE}, "graph_accuracy"),
@@ -54,18 +61,18 @@ TABLES: dict[str, list[Row]] = {
         ("its encoder with a linear head", {"preset": "accurate", "linear_head": True}, "accuracy"),
     ],
     "temperatures": [
-        (f"{value}", {} if value == 0.5 else {"temperature": value, **ALONE}, "graph_accuracy")
+        (f"temperature {value:g}", {} if value == 0.5 else {"temperature": value, **ALONE}, "graph_accuracy")
         for value in (0.01, 0.1, 0.2, 0.5, 1.0)
     ],
     "options": [
         ("all options", {}, "graph_accuracy"),
-        ("--no-whiten", {"whiten": False, **ALONE}, "graph_accuracy"),
-        ("--no-positions", {"positions": False, **ALONE}, "graph_accuracy"),
-        ("--no-residual", {"residual": False, **ALONE}, "graph_accuracy"),
-        ("--readout sum", {"readout": "sum", **ALONE}, "graph_accuracy"),
-        ("--word-dropout 0", {"word_dropout": 0, **ALONE}, "graph_accuracy"),
-        ("--label-smoothing 0", {"label_smoothing": 0, **ALONE}, "graph_accuracy"),
-        ("--no-decay --no-average", {"decay": False, "average": False, **ALONE}, "graph_accuracy"),
+        ("`--no-whiten`", {"whiten": False, **ALONE}, "graph_accuracy"),
+        ("`--no-positions`", {"positions": False, **ALONE}, "graph_accuracy"),
+        ("`--no-residual`", {"residual": False, **ALONE}, "graph_accuracy"),
+        ("`--readout sum`", {"readout": "sum", **ALONE}, "graph_accuracy"),
+        ("`--word-dropout 0`", {"word_dropout": 0, **ALONE}, "graph_accuracy"),
+        ("`--label-smoothing 0`", {"label_smoothing": 0, **ALONE}, "graph_accuracy"),
+        ("`--no-decay --no-average`", {"decay": False, "average": False, **ALONE}, "graph_accuracy"),
     ],
 }
 SHARES = (0.025, 0.1, 0.25, 0.5, 1.0)
@@ -105,12 +112,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--seeds", type=int, default=3)
     add("--share", type=float, default=1.0, help="of the training texts; above 1, their number")
     add("--set", nargs="+", type=_setting, default=[], metavar="NAME=VALUE", help="such as preset=paper hidden=256")
-    add("--results", type=Path, default=Path(__file__).parent / "results" / "accuracy.jsonl")
-    add("--show", action="store_true", help="train nothing; show the runs that are recorded")
+    add_ledger_arguments(parser, "accuracy")
     args = parser.parse_args(argv)
     ledger = Ledger(args.results, not args.show)
 
     def cell(data: str, share: float, changes: dict[str, Any] | None, figure: str) -> str:
+        if changes is PAPER:
+            changes = PAPER | PAPER_BY_CORPUS.get(data, {})
         settings = None if changes is None else dict(args.set) | changes
         runs = [ledger.figures(data, share, seed, settings) for seed in range(1 if settings is None else args.seeds)]
         return percent(runs, figure, 2)
@@ -135,4 +143,4 @@ def main(argv: Sequence[str] | None = None) -> None:
                 )
         else:
             rows = ([title, *(cell(data, args.share, *row) for data in args.data)] for title, *row in TABLES[table])
-            print_table(chain([[table, *names]], rows))
+            print_table(chain([["Test texts, %", *names]], rows))

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from dgl_textssl.cli.common.advice import MANY_UNLABELLED
 from dgl_textssl.cli.common.training_data import take
 from dgl_textssl.data import read_corpus
 
-from . import records
-from .runs import Figures, Ledger
+from .runs import Figures, Ledger, add_ledger_arguments
 from .tables import percent, print_table
 
 LABELS = {"agnews": 200, "tagmynews": 140}
@@ -33,8 +31,7 @@ def _figures(data: str, size: int, seed: int) -> Figures:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench advice", description=__doc__)
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--results", type=Path, default=records.RESULTS / "advice.jsonl")
-    parser.add_argument("--show", action="store_true", help="train nothing; show the runs that are recorded")
+    add_ledger_arguments(parser, "advice")
     args = parser.parse_args(argv)
     ledger, rows = Ledger(args.results, not args.show), [["Corpus", "Labels", "Default", "HGAT"]]
     for data, size in LABELS.items():

@@ -19,8 +19,7 @@ from dgl_textssl.classifiers.audit import estimate_wrong
 from dgl_textssl.classifiers.common.calibration import calibrate
 from dgl_textssl.data import read_corpus
 
-from . import records
-from .runs import Ledger
+from .runs import Ledger, add_ledger_arguments
 from .tables import percent, print_table
 
 CHANGED, REVIEWED = 0.05, 0.075
@@ -124,8 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--texts", type=int, default=6000, help="the most to draw from each")
     add("--seeds", type=int, default=1)
     add("--estimate", action="store_true", help="check the estimate of the number of wrong labels instead")
-    add("--results", type=Path, default=records.RESULTS / "audit.jsonl")
-    add("--show", action="store_true", help="train nothing; show the runs that are recorded")
+    add_ledger_arguments(parser, "audit")
     args = parser.parse_args(argv)
     ledger, columns = Ledger(args.results, not args.show), []
     if args.estimate:

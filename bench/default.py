@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from dgl_textssl.data import read_corpus
 from dgl_textssl.data.splits import holdout
 from dgl_textssl.text import Encoder
 
-from .runs import Figures, Ledger, Part
+from .runs import Figures, Ledger, Part, add_ledger_arguments
 from .tables import percent, print_table
 
 CORPORA = ["tagmynews", "agnews", "mr", "ohsumed-titles", "banking77", "clinc150"]
@@ -29,6 +30,7 @@ SIZES = ["100", "500", "2000", "all"]
 RIVALS = {"words": "SVM, words", "characters": "SVM, characters", "regression": "MiniLM + regression"}
 TEST_TEXTS = 2000  # unless all labels are used on a corpus with a split of its own
 SHORT_RUN = 500  # labels; a longer run gets one seed
+Cells = dict[tuple[str, str], list[Figures]]  # the runs for each corpus and number of labels
 
 
 def _parts(data: str, size: str, seed: int) -> tuple[Part, Part | None, Part, list[str]]:
@@ -87,42 +89,54 @@ def _default(data: str, size: str, seed: int) -> Figures:
     return figures
 
 
+def _rivals_table(cells: Cells) -> None:
+    rows = [["Corpus", "Labels", *RIVALS.values(), "Default", "Lead", "Graph alone", "Runs with the sentence part"]]
+    leads = []
+    for (name, size), runs in cells.items():
+        mean = {figure: 100 * np.mean([run[figure] for run in runs]) for figure in runs[0]}
+        leads.append(mean["accuracy"] - max(mean[rival] for rival in RIVALS))
+        scores = [*(f"{mean[rival]:.1f}" for rival in RIVALS), percent(runs, "accuracy", 1), f"{leads[-1]:+.1f}"]
+        used = f"{sum(run['sentence_vectors'] for run in runs):.0f} of {len(runs)}"
+        rows.append([name, size, *scores, f"{mean['graph_accuracy']:.1f}", used])
+    print_table(rows)
+    if leads:
+        print(f"The lead over the best rival is {np.mean(leads):+.1f} on average and {min(leads):+.1f} at worst.\n")
+
+
+def _table_of(titles: dict[str, str], cells: Cells) -> None:
+    """Some figures, for the runs that have them."""
+    rows = [["Corpus", "Labels", *titles.values()]]
+    for (name, size), runs in cells.items():
+        if titles.keys() <= runs[0].keys():
+            rows.append([name, size, *(percent(runs, figure, 1) for figure in titles)])
+    print_table(rows)
+
+
+TABLES = {
+    "rivals": _rivals_table,
+    "marks": partial(_table_of, {"exclaimed": 'Answers changed by "!", %', "stopped": "By a full stop, %"}),
+    "familiarity": partial(_table_of, {"familiarity_auc": "AUC of familiarity, %", "confidence_auc": "Of confidence"}),
+}
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench default", description=__doc__)
     add = parser.add_argument
+    add("--tables", nargs="+", default=list(TABLES), choices=TABLES, help="all come from the same runs")
     add("--data", nargs="+", default=CORPORA, help="benchmarks' names, or files")
     add("--labels", nargs="+", default=SIZES, choices=SIZES, help="how many training texts")
     add("--seeds", type=int, default=3, help=f"for up to {SHORT_RUN} labels")
-    add("--results", type=Path, default=Path(__file__).parent / "results" / "default.jsonl")
-    add("--show", action="store_true", help="train nothing; show the runs that are recorded")
+    add_ledger_arguments(parser, "default")
     args = parser.parse_args(argv)
     ledger = Ledger(args.results, not args.show)
-
-    def figures(data: str, size: str, seed: int) -> Figures | None:
-        run = {"data": Path(data).name.split(".")[0], "labels": size, "seed": seed}
-        ours = ledger.recorded(run | {"model": "default"}, _default, data, size, seed)
-        rivals = ledger.recorded(run | {"model": "rivals"}, _rivals, data, size, seed)
-        return ours and rivals and ours | rivals
-
-    rows, leads, notes = [], [], []
-    for size in args.labels:
-        for data in args.data:
-            seeds = args.seeds if size != "all" and int(size) <= SHORT_RUN else 1
-            if not (runs := [run for seed in range(seeds) if (run := figures(data, size, seed))]):
-                continue
-            mean = {name: 100 * np.mean([run[name] for run in runs]) for name in runs[0]}
-            leads.append(mean["accuracy"] - max(mean[name] for name in RIVALS))
-            name = Path(data).name.split(".")[0]
-            cells = [*(f"{mean[rival]:.1f}" for rival in RIVALS), percent(runs, "accuracy", 1), f"{leads[-1]:+.1f}"]
-            used = f"{sum(run['sentence_vectors'] for run in runs):.0f} of {len(runs)}"
-            rows.append([name, size, *cells, f"{mean['graph_accuracy']:.1f}", used])
-            if "exclaimed" in mean:
-                changed = f'"!" changes {mean["exclaimed"]:.1f}% of the answers, and "." {mean["stopped"]:.1f}%'
-                notes.append(f"{name}, {size} labels: {changed}.")
-            if "familiarity_auc" in mean:
-                areas = f"{mean['familiarity_auc']:.1f} by familiarity, and {mean['confidence_auc']:.1f} by confidence"
-                notes.append(f"{name}, {size} labels: the AUC for texts of no class is {areas}.")
-    print_table([["", "Labels", *RIVALS.values(), "Default", "Lead", "Graph alone", "Runs with the part"], *rows])
-    if leads:
-        print(f"Over the best rival of each row: {np.mean(leads):+.1f} on average, {min(leads):+.1f} at worst.")
-    print(*notes, sep="\n")
+    cells: Cells = {}
+    for size, data in product(args.labels, args.data):
+        name = Path(data).name.split(".")[0]
+        for seed in range(args.seeds if size != "all" and int(size) <= SHORT_RUN else 1):
+            run = {"data": name, "labels": size, "seed": seed}
+            ours = ledger.recorded(run | {"model": "default"}, _default, data, size, seed)
+            rivals = ledger.recorded(run | {"model": "rivals"}, _rivals, data, size, seed)
+            if ours and rivals:
+                cells.setdefault((name, size), []).append(ours | rivals)
+    for table in args.tables:
+        TABLES[table](cells)

@@ -40,10 +40,10 @@ def measure(model: Any, texts: Sequence[str], shares: Sequence[float] = SHARES) 
 
 
 def graph_alone(model: Any) -> Any:
-    """The model without its linear path, whose exact shares could hide poor ones of the network."""
+    """The model without its other parts, whose exact shares could hide poor ones of the network."""
     alone = copy.copy(model)
     calibration = replace(model.predictor_.calibration, weights={"graph": 1.0}, bias=0.0)
-    alone.predictor_ = replace(model.predictor_, linear=None, calibration=calibration)
+    alone.predictor_ = replace(model.predictor_, linear=None, sentence=None, calibration=calibration)
     return alone
 
 

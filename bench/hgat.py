@@ -1,4 +1,4 @@
-"""The tables of docs/hgat.md. Finished runs are kept, so the command can be stopped at will."""
+"""HGAT's tables in docs/accuracy.md. Finished runs are kept, so the command can be stopped at will."""
 
 import argparse
 import time
@@ -18,7 +18,7 @@ from dgl_textssl.data import Corpus, read_corpus
 from dgl_textssl.text import Encoder
 
 from . import setfit
-from .runs import Figures, Ledger, peak_megabytes
+from .runs import Figures, Ledger, add_ledger_arguments, peak_megabytes
 from .tables import percent, print_table
 
 CORPORA = ["agnews", "snippets", "ohsumed-titles", "tagmynews", "twitter", "mr"]
@@ -162,7 +162,7 @@ def _runs(args: argparse.Namespace, name: str, settings: dict[str, Any]) -> list
     if settings.get("preset") == "paper":
         settings, named["vectors"] = settings | {"vectors": args.paper_vectors}, Path(args.paper_vectors).name
     if settings.get("entities") == "annotations":
-        if not (args.annotations or args.no_run):
+        if not (args.annotations or args.show):
             raise SystemExit("The entities table needs --annotations, the file of TAGME's output for the corpus.")
         settings = settings | {"entities": args.annotations}
     seeds = range(1 if "rival" in settings and name != "mr" else args.seeds)  # a rival varies only with MR's draw
@@ -173,7 +173,7 @@ def _runs(args: argparse.Namespace, name: str, settings: dict[str, Any]) -> list
 def _table(args: argparse.Namespace, table: str) -> Iterator[Sequence[str]]:
     corpora, rows = TABLES[table]
     corpora = args.corpora or corpora
-    yield [table, *corpora]
+    yield ["Test accuracy, %", *corpora]
     for title, settings, figure in rows:
         yield [title, *(percent(_runs(args, name, settings), figure, 1) for name in corpora)]
 
@@ -198,10 +198,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--seeds", type=int, default=3)
     add("--paper-vectors", default="glove", help="the word vectors of the paper's preset")
     add("--annotations", help="TAGME's output, for the entities table")
-    add("--results", type=Path, default=Path(__file__).parent / "results" / "hgat.jsonl")
-    add("--no-run", action="store_true", help="show only what is recorded")
+    add_ledger_arguments(parser, "hgat")
     args = parser.parse_args(argv)
-    args.ledger = Ledger(args.results, not args.no_run)
+    args.ledger = Ledger(args.results, not args.show)
     if unknown := set(args.tables) - {*TABLES, "scale"}:
         parser.error(f"there is no table {', '.join(sorted(unknown))}")
     for table in args.tables:

@@ -1,11 +1,14 @@
-"""Print the tables of docs/performance.md and the README from bench/results, and write them into those pages."""
+"""Print the tables of the docs and the README from bench/results, and write them into those pages."""
 
 import argparse
+import contextlib
+import io
 import re
 from collections.abc import Callable
 from typing import Any
 
 from . import job, measure, predict, records, topk, topk_approximate, topk_knn
+from .__main__ import main as bench
 from .op import report as op_report
 from .op import run as op
 from .op.workloads import REAL
@@ -13,8 +16,8 @@ from .step import report as step_report
 from .step import run as step
 from .tables import markdown, times
 
-PAGES = ("README.md", "docs/performance.md")
-BLOCK = re.compile(r"(<!-- from bench/results: (\S+) -->\n).*?(<!-- end -->)", re.S)
+PAGES = ("README.md", "docs/performance.md", "docs/accuracy.md", "docs/layer.md")
+BLOCK = re.compile(r"(<!-- from bench/results: ([^\n]+) -->\n).*?(<!-- end -->)", re.S)
 # Without 1 x 10,000, where the dense rivals take minutes and the fallback is the one to beat.
 WORKLOADS = ("64 x 64", "64 x 200", "8 x 1,000", "1 x 100,000", *REAL)
 OTHERS = ("fallback", *op_report.RIVALS)
@@ -65,8 +68,17 @@ def _knn_headline() -> str:
     return f"{table}\n\n*{record['hardware']}.*"
 
 
+def _shown(command: str) -> str:
+    """A command that trains, and the tables that it prints from its recorded runs."""
+    with contextlib.redirect_stdout(io.StringIO()) as tables, contextlib.redirect_stderr(io.StringIO()):
+        bench([*command.split()[3:], "--show"])
+    return f"`{command}`\n\n{tables.getvalue().strip()}"
+
+
 def block(name: str) -> str:
     """What a page holds for one record: its table, then its machine, its commit and any other method than today's."""
+    if name.startswith("python -m bench "):
+        return _shown(name)
     if name == "headline":
         return _headline()
     if name == "knn-headline":

@@ -1,5 +1,6 @@
 """Training runs that are recorded as they finish, so that an experiment can stop and go on."""
 
+import argparse
 import hashlib
 import json
 import multiprocessing
@@ -94,6 +95,12 @@ def _file_digests(args: Iterable[Any]) -> list[str]:
     values = [value for arg in args for value in (arg.values() if isinstance(arg, dict) else [arg])]
     paths = [Path(value) for value in values if isinstance(value, str) and Path(value).is_file()]
     return [hashlib.sha256(path.read_bytes()).hexdigest()[:12] for path in paths]
+
+
+def add_ledger_arguments(parser: argparse.ArgumentParser, name: str) -> None:
+    """The flags that give ``Ledger(args.results, not args.show)``."""
+    parser.add_argument("--results", type=Path, default=records.RESULTS / f"{name}.jsonl")
+    parser.add_argument("--show", "--no-run", action="store_true", help="train nothing; show what is recorded")
 
 
 class Ledger:

@@ -11,8 +11,8 @@ from unittest import mock
 from dgl_textssl import EdgeSelector, TextSSLClassifier
 from examples import citation_graph as recipe
 
-from . import records, structure_graphs
-from .runs import Ledger, parts
+from . import structure_graphs
+from .runs import Ledger, add_ledger_arguments, parts
 from .tables import percent, print_table
 
 # For each column: its edges, and what it tunes besides the network and its size, which every column tunes.
@@ -113,8 +113,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     graphs = Path(os.environ.get("TEXTSSL_DATA", ""), "graphs")
     add("--graphs", type=Path, default=graphs, help="a folder of NAME.npz; default: graphs in TEXTSSL_DATA")
     add("--text-seeds", type=int, default=2)
-    add("--results", type=Path, default=records.RESULTS / "structure.jsonl")
-    add("--show", action="store_true", help="train nothing; show the runs that are recorded")
+    add_ledger_arguments(parser, "structure")
     args = parser.parse_args(argv)
     for path in (args.graphs / f"{GRAPHS[name].file}.npz" for name in args.data if name in GRAPHS):
         if not (args.show or path.is_file()):
