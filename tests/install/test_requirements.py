@@ -21,6 +21,7 @@ NEEDS = {
 }
 INDEX = ["dgl 1.1.3", "dgl 2.1.0", "torch 2.14.1", "numpy 1.26.4", "numpy 2.4.6", "scikit-learn 1.6.1"]
 INDEX += ["scikit-learn 1.9.1", "transformers 4.57.6", "transformers 5.27.1", "pandas 3.0.6"]
+STAND_INS = {"tokenizers": "0.99"}  # any other package gets a version above every floor
 
 
 def files_of(package):
@@ -63,7 +64,7 @@ def test_pip_keeps_the_users_dgl_and_torch(setup, install, tmp_path, have, trans
     pytest.importorskip("pip")
     install(have)
     others = {Requirement(need).name for need in setup.DEPENDENCIES} - {package.split()[0] for package in INDEX}
-    for package in *INDEX, *(f"{name} 99" for name in others):
+    for package in *INDEX, *(f"{name} {STAND_INS.get(name, 9999)}" for name in others):
         wheel = f"{package.replace('-', '_').replace(' ', '-')}-py3-none-any.whl"
         with zipfile.ZipFile(tmp_path / wheel, "w") as archive:
             for name, text in files_of(package).items():

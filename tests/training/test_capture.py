@@ -107,7 +107,7 @@ def test_no_graph_outlives_its_fit_and_the_collector_stays_out_of_captures(plug_
     fit(capture=True, **TINY | {"cv": 2, "batch_size": 6})
     assert others == [0, 0, 0] and not cuda.collector_was_on and gc.isenabled()
     with collector_off(), interrupted_after(2), pytest.raises(KeyboardInterrupt) as kept:
-        TextSSLClassifier(**SMALL, capture=True, cv=0).fit(*corpus(6), checkpoint=tmp_path / "state")
+        TextSSLClassifier(**SMALL, capture=True).fit(*corpus(6), checkpoint=tmp_path / "state")
     assert kept.tb and len(others) == 4 and not cuda.alive
 
 

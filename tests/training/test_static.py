@@ -96,6 +96,7 @@ def test_hgats_step_does_not_wait(monkeypatch, record):
 
 def test_scoring_waits_once_a_batch(emulate):
     model, state = fit(epochs=1), emulate()
+    model.predictor_.uses_torch = True  # as on a GPU
     model.predict(corpus(5)[0])
     assert state.waits == 1
 

@@ -16,6 +16,7 @@ from dgl_textssl.nn.structure import Edges, Structure
 
 WORDS = [f"w{i}" for i in range(300)]
 OPTIONS = {"vectors": "none", "hidden": 32, "epochs": 6, "batch_size": 16, "linear": False, "random_state": 0}
+OPTIONS["cv"] = 0
 
 
 def entailment(size, seed=0):
