@@ -18,7 +18,7 @@ from dgl_textssl.classifiers.common.settings import SMALL_ENCODER
 from dgl_textssl.data import read_corpus
 from dgl_textssl.text import Encoder
 
-from .runs import Figures, Ledger, peak_megabytes
+from .runs import Figures, Ledger, add_ledger_arguments, peak_megabytes
 from .tables import percent, print_table
 
 DESCRIPTIONS = json.loads((Path(__file__).parent / "descriptions.json").read_text())
@@ -189,10 +189,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     cooking = os.path.join(os.environ.get("TEXTSSL_DATA", ""), "cooking.txt")
     add("--tags", default=cooking, help="the file for the tags table, with several labels a text")
     add("--seeds", type=int, default=3)
-    add("--results", type=Path, default=Path(__file__).parent / "results" / "names.jsonl")
-    add("--no-run", action="store_true", help="show only what is recorded")
+    add_ledger_arguments(parser, "names")
     args = parser.parse_args(argv)
-    args.ledger = Ledger(args.results, not args.no_run)
+    args.ledger = Ledger(args.results, not args.show)
     if unknown := set(args.tables) - set(TABLES):
         parser.error(f"there is no table {', '.join(sorted(unknown))}")
     for table in args.tables:
