@@ -27,8 +27,12 @@ TITLES = {
 
 
 def headlines(scores: Mapping[str, Any]) -> list[str]:
-    """The keys of the scores to show, the main one first. With one label a text, micro F1 is the accuracy."""
-    return [key for key in TITLES if scores.get(key) is not None and (key != "micro_f1" or "cut_offs" in scores)]
+    """The keys of the scores to show, the main one first.
+
+    With one label a text, micro F1 is the accuracy. With several, the graph model's exact matches would mislead.
+    """
+    hidden = "graph_accuracy" if "cut_offs" in scores else "micro_f1"
+    return [key for key in TITLES if scores.get(key) is not None and key != hidden]
 
 
 def commonest(classes: Mapping[Any, Mapping[str, float]]) -> dict[Any, Mapping[str, float]]:
