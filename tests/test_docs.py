@@ -96,10 +96,15 @@ def test_the_guides_web_service_answers_several_clients_and_refuses_bad_requests
 
 def test_links_lead_somewhere():
     for page in ROOT / "README.md", *ROOT.glob("*/*.md"):
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
 
 
 def test_every_setting_is_documented():
-    pages = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("guide.md", "hgat.md"))
+    pages = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("textssl.md", "hgat.md"))
     assert not [name for name in SETTINGS if f"`{name}`" not in pages and f"--{name.replace('_', '-')}" not in pages]
