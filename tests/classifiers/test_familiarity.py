@@ -40,6 +40,17 @@ def test_texts_like_the_training_ones_spread_evenly_and_others_rank_last(kind, t
     np.testing.assert_array_equal(load_predictor(tmp_path / "model").familiarity(fresh), shares)
 
 
+def test_a_word_below_min_count_weighs_as_an_unseen_one_does(tmp_path):
+    texts, labels = corpora.corpus(30)
+    vectors = corpora.write_vectors(tmp_path / "words.txt")
+    found = []
+    for first in texts[0], f"{texts[0]} Petroleum.":
+        model = TextSSLClassifier(**SMALL | {"vectors": vectors, "min_count": 2, "validation_fraction": 0})
+        found.append(model.fit([first, *texts[1:]], labels).predictor_.text_vectors(["Petroleum"]))
+    assert found[0].any()
+    np.testing.assert_allclose(*found, atol=1e-5)
+
+
 @given(st.integers(1, 12), st.integers(0, 100))
 def test_it_is_the_share_of_texts_that_are_further_from_their_five_nearest(count, seed):
     pool, _ = quantised(np.random.default_rng(seed).normal(size=(count, 4)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import util
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from ..._native import cpu_module
 from ..._progress import Advance, silent
 from ...graphs.packed import PackedCorpus, pack
 from ...graphs.tokens import Tokens
-from ...text import Encoder, restore_encoder
+from ...text import STOP_WORDS, Encoder, restore_encoder
 from ..common.calibration import Parts
 from ..common.familiarity import Familiarity
 from ..common.lexicon import INPUT_LENGTH, Lexicon
@@ -148,8 +148,13 @@ class TextSSLPredictor(Predictor):
             parts["sentence"] = self.sentence.logits(texts_of(samples))
         return parts
 
+    @cached_property
+    def _with_rare_words(self) -> Lexicon:
+        """A new text's rare words have vectors, so for familiarity those that ``min_count`` drops need theirs."""
+        return replace(self.lexicon, dropped=self.lexicon.dropped & {*STOP_WORDS, "!"})
+
     def _word_vectors(self, words: list[str]) -> np.ndarray:
-        return super()._word_vectors(words) if self.lexicon.source is None else self.lexicon.inputs(words)[1]
+        return super()._word_vectors(words) if self.lexicon.source is None else self._with_rare_words.inputs(words)[1]
 
     def _familiarity(self, familiar: Familiarity, samples: list[Sample]) -> np.ndarray:
         if self.sentence is None:
