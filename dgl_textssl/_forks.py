@@ -6,7 +6,9 @@ import logging  # noqa: F401
 import os
 import sys
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     cached_property = functools.cached_property  # noqa: TID251
@@ -24,6 +26,30 @@ else:
 FIRST_PROCESS = os.getpid()
 # A fork waits until no other thread holds this. Hold it around a late import, which locks the module meanwhile.
 no_fork = threading.RLock()
+_gate = threading.RLock()  # a fork holds it, so that no further block starts
+_running: set[Any] = set()  # a held lock for each block
+
+
+@contextmanager
+def delaying_forks() -> Iterator[None]:
+    """Unlike ``no_fork``, for many threads at once. A fork amid a product of NumPy's OpenBLAS hangs the parent."""
+    with (lock := threading.RLock()):
+        try:
+            with _gate:
+                _running.add(lock)
+            yield
+        finally:
+            _running.discard(lock)
+
+
+def _wait_for_blocks() -> None:
+    _gate.acquire()
+    for lock in list(_running):
+        with lock:
+            pass
+
+
 # Later hooks run first. Those of logging and thread pools must follow ours, as they take locks that a holder may need.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release)
+    os.register_at_fork(before=_wait_for_blocks, after_in_parent=_gate.release, after_in_child=_gate.release)

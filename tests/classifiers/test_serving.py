@@ -1,7 +1,10 @@
 """One loaded model inside someone else's program: threads, forks and that program's torch."""
 
+import os
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,6 +73,26 @@ assert torch.get_num_threads() == 2
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_forked_child_predicts_and_loads(models):
     subprocess.run([sys.executable, "-c", FORKING, *(models / kind for kind in KINDS)], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_fork_waits_for_another_threads_prediction(models, monkeypatch):
+    model, started, ended = load(models / "hgat").predictor_, threading.Event(), []
+    logits = model._logits
+
+    def slow(samples):
+        started.set()
+        time.sleep(0.2)
+        ended.append(True)
+        return logits(samples)
+
+    monkeypatch.setattr(model, "_logits", slow)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.predict, TEXTS[:1])
+        started.wait()
+        if not (child := os.fork()):
+            os._exit(0 if ended else 1)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.parametrize("kind", KINDS)

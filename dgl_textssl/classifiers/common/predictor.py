@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from ..._devices import prediction_device
+from ..._forks import delaying_forks
 from ...data.table import Layout
 from ...errors import ModelError
 from ...graphs.arrays import runs
@@ -114,7 +115,8 @@ class Predictor(ABC):
     def _in_chunks(self, function: Callable[[list[Sample]], Any], X: Any) -> list[Any]:
         samples = self.samples(X)
         lengths = np.array([sum(map(len, sample.texts)) + 64 for sample in samples], np.int64)
-        return [function(samples[run]) for run in runs(lengths, CHUNK_CHARACTERS) or [slice(0)]]
+        with delaying_forks():
+            return [function(samples[run]) for run in runs(lengths, CHUNK_CHARACTERS) or [slice(0)]]
 
     def logits(self, X: Any) -> Parts:
         """Each part's logits before calibration. The network's part is called ``"graph"``."""
