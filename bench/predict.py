@@ -1,7 +1,9 @@
 """Serving: prediction on unseen texts beside its rivals; the start, memory and size of the runtime install."""
 
 import argparse
+import filecmp
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -171,15 +173,26 @@ def _starts(models: dict[str, Path], runtime: Path, folder: Path) -> list[dict[s
     """From the runtime install's start to its answer for a text with an unseen word; and last, the import of torch."""
     text, python = folder / "one.txt", [runtime / "bin" / "python", "-I"]
     text.write_text("Oil prices rose after the Zorbington refinery fire.\n")
-    program = "import sys, dgl_textssl; dgl_textssl.load_predictor(sys.argv[1]).predict(list(open(sys.argv[2])))"
+    program = "import sys, dgl_textssl as d; print(*d.load_predictor(sys.argv[1]).predict(list(open(sys.argv[2]))))"
     commands = {}
     for title, model in models.items():
-        commands[f"{title}, `load_predictor`"] = [*python, "-c", program, model, text]
-        commands[f"{title}, `textssl predict`"] = [*python, "-m", "dgl_textssl", "predict", model, text]
+        (label,) = load_predictor(model, "cpu").predict([text.read_text()])
+        ways = {"load_predictor": ["-c", program], "textssl predict": ["-m", "dgl_textssl", "predict"]}
+        for way, arguments in ways.items():
+            command = commands[f"{title}, `{way}`"] = [*python, *arguments, model, text]
+            if label not in re.findall(r"[\w?-]+", launch(*command)[2].decode()):
+                raise SystemExit(f"In the runtime install, {way} does not answer {label} with {model}.")
     commands["`import torch`"] = [sys.executable, "-c", "import torch"]
     rounds = [[launch(*command)[:2] for command in commands.values()] for _ in range(REPEATS)]
     medians = zip(commands, np.median(rounds, axis=0).tolist(), strict=True)
     return [{"title": title, "seconds": seconds, "megabytes": megabytes} for title, (seconds, megabytes) in medians]
+
+
+def _is_current(runtime: Path) -> bool:
+    """Whether the environment holds this checkout's Python files."""
+    installed = next(runtime.glob("lib/python*/site-packages"), runtime)
+    names = [str(file.relative_to(records.ROOT)) for file in records.ROOT.glob("dgl_textssl/**/*.py")]
+    return filecmp.cmpfiles(records.ROOT, installed, names, shallow=False)[0] == names
 
 
 def trained(folder: Path) -> dict[str, Path]:
@@ -233,12 +246,12 @@ def table(record: dict[str, Any]) -> str:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench predict", description=__doc__)
     parser.add_argument("--models", type=Path, help="a folder that keeps the trained models for the next run")
-    parser.add_argument("--runtime", type=Path, help="an environment from scripts/check-runtime, in place of a new one")
+    parser.add_argument("--runtime", type=Path, help="a folder that keeps the runtime install until the code changes")
     args = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         models, runtime = trained(args.models or folder), args.runtime or folder / "runtime"
-        if not runtime.exists():
+        if not _is_current(runtime):
             subprocess.run([records.ROOT / "scripts" / "check-runtime", runtime], check=True)
         torch.set_num_threads(1)
         with threadpool_limits(1), mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):
