@@ -9,7 +9,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any
 
 from .stop_words import STOP_WORDS
 from .words import TEXT_VERSION
@@ -67,10 +66,6 @@ class SentenceSplitter:
         self.version = version
         self.abbreviations = ABBREVIATIONS.union(abbreviations)
         self.starters = STARTERS.union(starters)
-        self._kinds: dict[str, int] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kinds": {}}  # those are words of the texts that were split
 
     def bounds(self, text: str) -> Iterator[tuple[int, int]]:
         """The start and end of each sentence. Together they cover the text; some hold no word."""
@@ -86,11 +81,7 @@ class SentenceSplitter:
         """Whether the full stop or ellipsis at ``start``, whose closing quotes reach ``end``, ends a sentence."""
         before = text[start - 32 if start > 32 else 0 : start].rsplit(None, 1)
         token = before[-1] if before else ""
-        kind = _ABBREVIATION if text[start] == "…" else self._kinds.get(token)
-        if kind is None:
-            if len(self._kinds) >= 20_000:
-                self._kinds.clear()
-            kind = self._kinds[token] = self._kind(token)
+        kind = _ABBREVIATION if text[start] == "…" else self._kind(token)
         if kind == _WORD and text[end + 1 : end + 2] != ".":
             return True
         following = _NEXT.match(text, end)[1]  # type: ignore[index]
