@@ -8,8 +8,14 @@ import sys
 from importlib import import_module, metadata, util
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .errors import UnavailableError
+
+if TYPE_CHECKING:
+    from dgl import DGLGraph
+else:
+    DGLGraph = "dgl.DGLGraph"  # for annotations, which must not import DGL
 
 
 def _folder(package: str) -> Path | None:

@@ -1,20 +1,13 @@
 """A text as a DGL heterograph."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 
-from .._dgl import require_dgl
+from .._dgl import DGLGraph, require_dgl
 from ..errors import InputError
 from ..text import Tokenizer
 from .packed import WINDOW, PackedCorpus, pack
 from .tokens import Tokens
-
-if TYPE_CHECKING:
-    from dgl import DGLGraph
 
 
 def heterograph(corpus: PackedCorpus, rows: np.ndarray) -> DGLGraph:

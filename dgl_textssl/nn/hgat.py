@@ -1,19 +1,15 @@
 """Heterogeneous graph convolution with type-level and node-level attention (Hu et al., EMNLP 2019)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .._dgl import DGLGraph
 from ..errors import InputError
 from .hgat_edges import Neighbourhoods, node_counts, targets_come_first
-
-if TYPE_CHECKING:
-    from dgl import DGLGraph
 
 
 def weighted_sums(table: Tensor, index: Tensor, ptr: Tensor, weight: Tensor) -> Tensor:

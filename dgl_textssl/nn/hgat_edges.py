@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._dgl import DGLGraph
 from ..errors import InputError
 from .schema import edge_ends
-
-if TYPE_CHECKING:
-    from dgl import DGLGraph
 
 
 def node_counts(graph: DGLGraph, types: Sequence[str]) -> tuple[list[int], list[int]]:

@@ -1,18 +1,13 @@
 """A learned structure in the form that DGL's own convolutions accept."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 
+from .._dgl import DGLGraph
 from ..errors import InputError
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
 from .schema import EdgeTable, Schema, interleave, node_offsets
-
-if TYPE_CHECKING:
-    from dgl import DGLGraph
 
 
 def to_homogeneous(

@@ -6,18 +6,16 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from .._dgl import DGLGraph
 from .._tensors import is_exporting, read_together
 from ..errors import InputError
 from ..ops.arguments import describe
 from .structure import Edges, Sources, Structure, are_weights
-
-if TYPE_CHECKING:
-    from dgl import DGLGraph
 
 Graph: TypeAlias = "DGLGraph | Structure"
 Features = Tensor | Mapping[str, Tensor]

@@ -51,18 +51,14 @@ def select_topk(
     key_ptr : Tensor, optional
         ``[B + 1]`` offsets that make key ``[M, d]`` a second set of nodes. Graph b's queries choose among graph b's
         keys, ``index`` and the edges' ``src`` count keys, and ``group`` is a pair: the queries' and the keys'.
-    group : Tensor, optional
-        ``[N]`` integers, such as sentence numbers, compared within a graph. By default each node is its own group.
-    edges : (Tensor, Tensor), optional
-        ``src`` and ``dst`` of the existing edges, in any order. An edge ``(-1, -1)`` is padding.
+    group, edges, backend
+        As for :func:`select_edges`. An edge ``(-1, -1)`` is padding.
     noise : float
         The scale of the Gumbel noise. With noise, a row is a sample without replacement from
         ``softmax(score / noise)``.
     seed : int or Tensor, optional
         ``[B]`` integers, one for each graph, or one int from which they are derived. By default they are drawn from
         the default generator of query's device. Without noise nothing is drawn.
-    backend : {"auto", "fused", "torch"}
-        ``"fused"`` raises where ``"auto"`` would fall back to ``"torch"``.
     search : {"exact", "approximate"}
         ``"approximate"`` cuts a large graph into overlapping k-means cells, and a node chooses within its own. The
         overlap is set to find 95% of the exact sources, with a warning if it falls well short. It waits for the GPU.
