@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from ..common.settings import LARGE_ENCODER, SMALL_ENCODER, Settings
 from .batches import Documents, documents_of
 from .finetune import RATE_TIMES_WIDTH, EncodedDocuments, EncoderAndNetwork, Windows, fastest_precision
 from .linear import LinearPath
+from .network import TextSSL
 from .predictor import TextSSLPredictor, build_network
 from .sentence_training import with_sentence_part
 from .static import StaticDocuments, why_not_static
@@ -35,11 +36,6 @@ from .static import StaticDocuments, why_not_static
 LARGE_ENCODER_WORDS = 250_000  # a CPU does not tune the large encoder on a corpus with more words
 FROZEN_HIDDEN = 256  # where the accurate preset leaves its encoder frozen, the network has more to learn
 FEW_TEXTS = 1000  # with fewer labelled ones, the network is held back
-
-
-class Prepared(NamedTuple):
-    tokenizer: Tokenizer
-    tokens: Tokens
 
 
 def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
@@ -96,21 +92,21 @@ def _steadier(request: Request, settings: Settings, data: Dataset) -> dict[str, 
     return {"weight_decay": min(0.01, 0.07 / len(data.classes)), "epochs": min(60, math.ceil(500 / math.sqrt(texts)))}
 
 
-def prepare(plan: Plan, data: Dataset) -> Prepared:
+def prepare(plan: Plan, data: Dataset) -> tuple[Tokenizer, Tokens]:
     tokenizer = fit_tokenizer(plan, data)
     with progress(plan, data, "Reading") as advance:
-        return Prepared(tokenizer, Tokens.of(texts_of(data.samples), tokenizer, advance))
+        return tokenizer, Tokens.of(texts_of(data.samples), tokenizer, advance)
 
 
-def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint | None) -> Trained:
-    settings, encoder, tokens = plan.settings, plan.encoder, prepared.tokens
+def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpoint: Checkpoint | None) -> Trained:
+    settings, encoder = plan.settings, plan.encoder
+    tokenizer, tokens = prepared
     with progress(plan, data, "Word vectors (once; later runs reuse them)") as advance:
         rows = documents_of(data.train, data.pairs)
         lexicon = Lexicon.fit(tokens, rows, plan.vectors, settings, plan.seed, advance, saved=not data.fold_number)
     with seeded(plan.device, plan.seed):
         network = build_network(settings, len(data.classes), lexicon, encoder, data.pairs)
-    fields = predictor_fields(plan, data)
-    fields |= {"tokenizer": prepared.tokenizer, "weights": weights_of(network)}
+    fields = predictor_fields(plan, data) | {"tokenizer": tokenizer, "weights": weights_of(network)}
     predictor = TextSSLPredictor(**fields, lexicon=lexicon, encoder=encoder)
     predictor.network = network
     if encoder is not None and not settings.finetune:
@@ -120,16 +116,21 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
     if data.classes.multilabel:  # most labels are absent, which the network need not spend its first epochs on
         share = (data.targets[data.train].sum(0) + 1) / (len(data.train) + 2)
         network.classify.bias.data.copy_(torch.from_numpy(share).logit())
-    if settings.finetune:
-        logits = {"graph": _finetune(plan, data, predictor, documents, tokens, checkpoint)}
+    schedule: dict[str, Any] = {"epochs": epochs_for(plan, data)}
+    if encoder is not None and settings.finetune:
+        task = _tuning_task(plan, data, predictor, documents, tokens)
+        schedule["encoder_learning_rate"] = settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
     else:
-        logits = {"graph": _train_network(plan, data, predictor, documents, checkpoint)}
+        task = _frozen_task(plan, data, network, documents)
+    optimise(plan, data, task, checkpoint, predictor.record, **schedule)
     predictor.weights = weights_of(network)
+    if encoder is not None and settings.finetune:
+        predictor.encoder = encoder.tuned(task.encoder)
+    logits = {"graph": task.logits(data.val).cpu().numpy()}
     if not settings.linear:
         return Trained(predictor, logits, {"graph": 1.0})
-    logits["linear"] = _fit_linear(
-        data, predictor, predictor.linear_tokens(tokens), stray_marks(tokens, rows, settings)
-    )
+    ignored = stray_marks(tokens, rows, settings)
+    logits["linear"] = _fit_linear(data, predictor, predictor.linear_tokens(tokens), ignored)
     return Trained(predictor, logits, {"graph": 1.0, "linear": 0.5} if data.pairs else {"graph": 0.7, "linear": 2.5})
 
 
@@ -172,28 +173,14 @@ def _task(plan: Plan, data: Dataset, model: nn.Module, documents: Documents, **o
     return Task(model, forward, logits, objective(plan, data), data.train, data.val, weight, **options)
 
 
-def _train_network(
-    plan: Plan, data: Dataset, predictor: TextSSLPredictor, documents: Documents, checkpoint: Checkpoint | None
-) -> np.ndarray:
-    """Return the logits of the validation texts."""
-    network = predictor.network
+def _frozen_task(plan: Plan, data: Dataset, network: TextSSL, documents: Documents) -> Task:
     if plan.encoder is not None:
         network.standardise_context(documents.context_sample(data.train))
     static = StaticDocuments(network, documents, plan.settings.reg_weight > 0) if _uses_static_step(plan) else None
-    task = _task(plan, data, network.to(plan.device), documents, static=static)
-    optimise(plan, data, task, checkpoint, predictor.record, epochs=epochs_for(plan, data))
-    return task.logits(data.val).cpu().numpy()
+    return _task(plan, data, network.to(plan.device), documents, static=static)
 
 
-def _finetune(
-    plan: Plan,
-    data: Dataset,
-    predictor: TextSSLPredictor,
-    documents: Documents,
-    tokens: Tokens,
-    checkpoint: Checkpoint | None,
-) -> np.ndarray:
-    """As ``_train_network``, and give ``predictor`` the tuned encoder."""
+def _tuning_task(plan: Plan, data: Dataset, predictor: TextSSLPredictor, documents: Documents, tokens: Tokens) -> Task:
     settings, encoder, epochs = plan.settings, plan.encoder, epochs_for(plan, data)
     assert encoder is not None
     with progress(plan, data, "Pieces") as advance:
@@ -203,11 +190,7 @@ def _finetune(
     predictor.network.standardise_context(live.context_sample(data.train))
     runs = max(settings.cv, 1) / distributed.size()  # the folds together learn from cv - 1 corpora
     announce(plan, data, "Fine-tuning", lambda: live.seconds_for(data.train, settings.precision) * epochs * runs)
-    task = _task(plan, data, model, live, encoder=model.encoder)
-    rate = settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
-    optimise(plan, data, task, checkpoint, predictor.record, epochs=epochs, encoder_learning_rate=rate)
-    predictor.encoder = encoder.tuned(model.encoder)
-    return task.logits(data.val).cpu().numpy()
+    return _task(plan, data, model, live, encoder=model.encoder)
 
 
 def _fit_linear(data: Dataset, predictor: TextSSLPredictor, tokens: Tokens, ignored: set[str]) -> np.ndarray:
