@@ -63,3 +63,9 @@ def test_the_curves_follow_the_history():
 def test_odd_histories_are_drawn(losses):
     page = report([], history=[{"loss": loss} for loss in losses])
     assert re.findall(r'<polyline points="([^"]+)"', page) and "nan" not in page.partition("<body>")[2]
+
+
+def test_the_graph_models_exact_matches_are_no_headline_beside_micro_f1():
+    figures = {"accuracy": 0.1, "micro_f1": 0.5, "graph_accuracy": 0.07}
+    assert scores.headlines(figures) == ["accuracy", "graph_accuracy"]
+    assert scores.headlines(figures | {"cut_offs": []}) == ["micro_f1", "accuracy"]
