@@ -71,9 +71,10 @@ def test_what_needs_the_full_install_names_it(arguments, purpose, tmp_path):
     assert f"error: {purpose} needs the full install" in done.stderr and "without TEXTSSL_INSTALL" in done.stderr
 
 
-def test_a_name_of_the_full_install_fails_as_an_import_does():
-    program = "try: from dgl_textssl import TextSSLClassifier\nexcept ImportError as error: print(error)"
-    assert python(WITHOUT_HEAVY + program).stdout.startswith("TextSSLClassifier needs the full install")
+@pytest.mark.parametrize("name", ["TextSSLClassifier", "SparseStructureLayer", "ops"])
+def test_a_name_of_the_full_install_fails_as_an_import_does(name):
+    program = f"try: from dgl_textssl import {name}\nexcept ImportError as error: print(error)"
+    assert f"{name} needs the full install" in python(WITHOUT_HEAVY + program).stdout
 
 
 def test_a_predictor_can_be_sent_to_another_process():
