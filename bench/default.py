@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -89,6 +90,11 @@ def _default(data: str, size: str, seed: int) -> Figures:
     return figures
 
 
+def _in_float32(data: str, size: str, seed: int) -> Figures:
+    with mock.patch.object(Encoder, "compact", lambda encoder: encoder):
+        return {"float32": _default(data, size, seed)["accuracy"]}
+
+
 def _rivals_table(cells: Cells) -> None:
     rows = [["Corpus", "Labels", *RIVALS.values(), "Default", "Lead", "Graph alone", "Runs with the sentence part"]]
     leads = []
@@ -116,13 +122,14 @@ TABLES = {
     "rivals": _rivals_table,
     "marks": partial(_table_of, {"exclaimed": 'Answers changed by "!", %', "stopped": "By a full stop, %"}),
     "familiarity": partial(_table_of, {"familiarity_auc": "AUC of familiarity, %", "confidence_auc": "Of confidence"}),
+    "bits": partial(_table_of, {"accuracy": "Accuracy with the encoder in 8 bits, %", "float32": "In float32"}),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench default", description=__doc__)
     add = parser.add_argument
-    add("--tables", nargs="+", default=list(TABLES), choices=TABLES, help="all come from the same runs")
+    add("--tables", nargs="+", default=list(TABLES)[:3], choices=TABLES, help="only bits needs further runs")
     add("--data", nargs="+", default=CORPORA, help="benchmarks' names, or files")
     add("--labels", nargs="+", default=SIZES, choices=SIZES, help="how many training texts")
     add("--seeds", type=int, default=3, help=f"for up to {SHORT_RUN} labels")
@@ -136,6 +143,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             run = {"data": name, "labels": size, "seed": seed}
             ours = ledger.recorded(run | {"model": "default"}, _default, data, size, seed)
             rivals = ledger.recorded(run | {"model": "rivals"}, _rivals, data, size, seed)
+            if ours and "bits" in args.tables:
+                ours |= ledger.recorded(run | {"model": "float32"}, _in_float32, data, size, seed) or {}
             if ours and rivals:
                 cells.setdefault((name, size), []).append(ours | rivals)
     for table in args.tables:

@@ -40,6 +40,14 @@ TABLES: dict[str, tuple[list[str], list[tuple[str, dict[str, Any], str]]]] = {
             ("inductive", PAPER, "inductive_accuracy"),
         ],
     ),
+    "tuning": (
+        ["mr", "agnews"],
+        [
+            ("HGAT, default", {}, "accuracy"),
+            ("with `--finetune`", {"finetune": True}, "accuracy"),
+            ("SetFit, on MiniLM", {"rival": "setfit", "encoder": SMALL_ENCODER}, "accuracy"),
+        ],
+    ),
     "accurate": (
         ["twitter", "mr"],
         [
@@ -69,7 +77,6 @@ TABLES: dict[str, tuple[list[str], list[tuple[str, dict[str, Any], str]]]] = {
             ("`--no-residual`", {"residual": False}, "accuracy"),
             ("`--encoder words`", {"encoder": "words"}, "accuracy"),
             ("`--vectors none`", {"vectors": "none"}, "accuracy"),
-            ("`--finetune`", {"finetune": True}, "accuracy"),
         ],
     ),
     "attention": (
