@@ -7,6 +7,7 @@ from typing import Any
 
 from ..data import Corpus, read_corpus
 from ..data.labels import listed
+from ..data.splits import duplicate_key
 from ..data.table import quoted
 from .common.advice import advice
 from .common.reading import DATA_HELP, add_reader_arguments, label_doubt, read_options
@@ -31,8 +32,6 @@ def _one_sentence_share(texts: list[str]) -> float:
 
 
 def _survey(corpus: Corpus) -> dict[str, Any]:
-    from ..data.splits import duplicate_key
-
     labels = list(map(listed, corpus.labels))
     counts = Counter(label for row in labels for label in row or ())
     copies = defaultdict(list)

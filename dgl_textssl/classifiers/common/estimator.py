@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.utils import TransformerTags
 from sklearn.utils.validation import check_is_fitted
 
 from ..._old_pickles import PREDICTOR_FIELDS, RECORD_FIELDS
@@ -36,10 +37,6 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     _explain: ClassVar[Callable[..., Explanation]]
     predictor_: Predictor
     split_: Split
-
-    def _keep_arguments(self, arguments: Mapping[str, Any]) -> None:
-        """Store a constructor's ``locals()`` unchanged, as scikit-learn asks."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     @classmethod
     def from_predictor(cls: type[Self], predictor: Predictor, device: Any = "auto") -> Self:
@@ -227,8 +224,6 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return kept | {"saved": (*predictor.state(), str(predictor.device), predictor.tokenizer.words)}
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import TransformerTags
-
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         tags.classifier_tags.multi_label = True

@@ -1,14 +1,13 @@
 """What ``explain`` returns, and the parts of it that do not depend on the kind of model."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ..._dgl import DGLGraph
 from ..._forks import cached_property
 from ...report.explanation import explanation_page
 from ...report.files import write_page
@@ -16,9 +15,6 @@ from ...report.markup import notebook_frame
 from .calibration import Parts
 from .predictor import Predictor
 from .samples import Sample
-
-if TYPE_CHECKING:
-    from dgl import DGLGraph
 
 MAX_EXPLAINED = 8  # classes: the predicted labels, then the likeliest others
 MAX_CONTRIBUTIONS = 200_000  # words times classes. Each class costs TextSSL a backward pass, so a long text gets fewer.

@@ -16,10 +16,6 @@ MAX_CLASSES = 10_000
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 
-def _plain(label: Any) -> Any:
-    return label.item() if isinstance(label, np.generic) else label
-
-
 def _composed(label: Any) -> Any:
     return unicodedata.normalize("NFC", label) if isinstance(label, str) else label
 
@@ -85,7 +81,7 @@ def as_labels(values: Any, count: int, classes: "Classes | None" = None) -> list
     exact, spellings = set(own), {_composed(label): label for label in own}
 
     def settled(label: Any) -> Any:
-        label = _plain(label)
+        label = label.item() if isinstance(label, np.generic) else label
         return label if not isinstance(label, str) or label in exact else spellings.setdefault(_composed(label), label)
 
     if (hasattr(values, "ndim") or classes is None or classes.form != "lists") and is_indicator(values):

@@ -1,6 +1,6 @@
 """Every setting, declared once: its meaning, its range, and its value for each model under each preset.
 
-To add one, declare it here with ``before=``, and add its argument to the estimator's constructor. Its flag, checks
+To add one, declare it here with ``before=``, and add it to the estimator's fields. Its flag, checks
 and saving follow from the declaration. ``rules.py`` says which setting needs which.
 """
 
@@ -13,7 +13,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from ...errors import InputError, ModelError
 
-PRESET_NAMES = {"textssl": ("default", "paper", "accurate"), "hgat": ("default", "paper", "accurate")}
+PRESET_NAMES = ("default", "paper", "accurate")
 SMALL_ENCODER, LARGE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
 HOLDOUT_SETTINGS = ("validation_fraction", "monitor", "patience")
 _ABSENT: Any = object()
@@ -288,7 +288,7 @@ def _preset(model: str, preset: str) -> dict[str, Any]:
     }
 
 
-PRESETS = {model: {preset: _preset(model, preset) for preset in names} for model, names in PRESET_NAMES.items()}
+PRESETS = {model: {preset: _preset(model, preset) for preset in PRESET_NAMES} for model in ("textssl", "hgat")}
 FOR_PAIRS = {name: setting.pairs for name, setting in SETTINGS.items() if setting.pairs is not _ABSENT}
 
 

@@ -1,9 +1,8 @@
 """HGAT as a scikit-learn classifier."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from .explain import explain
 from .predictor import HGATPredictor
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HGATClassifier(TextClassifier):
     """Classify short texts from a few labels, by a graph of all the texts with their topics and entities.
 
@@ -23,33 +23,14 @@ class HGATClassifier(TextClassifier):
 
     Parameters
     ----------
-    preset : {"default", "paper", "accurate"}
-        Gives a value to each setting that is left at None. ``textssl train --help`` and the guide
-        describe the settings; after ``fit`` they stand in ``settings_``.
+    preset, class_weight, tokenizer, device, random_state, verbose
+        As for :class:`TextSSLClassifier`, which also has the same attributes after ``fit``.
     entities : str or path
         ``"corpus"`` for the terms and phrases of the texts themselves, a file of annotations, ``"none"``,
         or ``"tagme"``, which sends the training texts to that web service.
     node_columns : list of str, optional
         Categorical columns that each become a node type. ``X`` is then a data frame or a list of dicts, with the
         text under ``"text"``. A value that is missing or was not seen in training gives no edge.
-    class_weight : None, "balanced" or dict
-        Weights the classes in the loss, for skewed corpora.
-    tokenizer : callable, optional
-        Turns one sentence into its words, in place of the built-in rules.
-    device : str
-        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
-    random_state : int, optional
-    verbose : bool
-        Show progress bars.
-
-    Attributes
-    ----------
-    classes_ : ndarray
-    history_ : list of dict
-        Each epoch's ``loss``, ``val_loss`` and ``val_accuracy``.
-    best_epoch_ : int
-    validation_scores_ : dict or None
-        What :meth:`evaluate` gave on the validation texts.
 
     Examples
     --------
@@ -64,48 +45,43 @@ class HGATClassifier(TextClassifier):
     predictor_class = HGATPredictor
     _explain = explain
 
-    def __init__(
-        self,
-        *,
-        preset: str = "default",
-        vectors: str | os.PathLike[str] | None = None,
-        encoder: str | None = None,
-        finetune: bool | None = None,
-        encoder_learning_rate: float | None = None,
-        carry_encoder: bool | None = None,
-        text_version: int | None = None,
-        entities: str | os.PathLike[str] | None = None,
-        epochs: int | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        decay: bool | None = None,
-        patience: int | None = None,
-        monitor: str | None = None,
-        validation_fraction: float | None = None,
-        cv: int | None = None,
-        label_smoothing: float | None = None,
-        precision: str | None = None,
-        hidden: int | None = None,
-        layers: int | None = None,
-        dropout: float | None = None,
-        attention: str | None = None,
-        attention_mix: float | None = None,
-        residual: bool | None = None,
-        topics: int | None = None,
-        top_topics: int | None = None,
-        entity_threshold: float | None = None,
-        min_rho: float | None = None,
-        tagme_language: str | None = None,
-        neighbours: int | None = None,
-        adaptive_neighbours: bool | None = None,
-        self_training: float | None = None,
-        stop_words: str | None = None,
-        min_count: int | None = None,
-        node_columns: Sequence[str] | None = None,
-        class_weight: str | Mapping[Any, float] | None = None,
-        tokenizer: Callable[[str], Iterable[str]] | None = None,
-        device: str | torch.device = "auto",
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._keep_arguments(locals())
+    preset: str = "default"
+    vectors: str | os.PathLike[str] | None = None
+    encoder: str | None = None
+    finetune: bool | None = None
+    encoder_learning_rate: float | None = None
+    carry_encoder: bool | None = None
+    text_version: int | None = None
+    entities: str | os.PathLike[str] | None = None
+    epochs: int | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    decay: bool | None = None
+    patience: int | None = None
+    monitor: str | None = None
+    validation_fraction: float | None = None
+    cv: int | None = None
+    label_smoothing: float | None = None
+    precision: str | None = None
+    hidden: int | None = None
+    layers: int | None = None
+    dropout: float | None = None
+    attention: str | None = None
+    attention_mix: float | None = None
+    residual: bool | None = None
+    topics: int | None = None
+    top_topics: int | None = None
+    entity_threshold: float | None = None
+    min_rho: float | None = None
+    tagme_language: str | None = None
+    neighbours: int | None = None
+    adaptive_neighbours: bool | None = None
+    self_training: float | None = None
+    stop_words: str | None = None
+    min_count: int | None = None
+    node_columns: Sequence[str] | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    tokenizer: Callable[[str], Iterable[str]] | None = None
+    device: str | torch.device = "auto"
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool = False

@@ -1,22 +1,17 @@
 """An HGAT prediction: what the text attends to, and what deleting each of its words changes."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from ..._dgl import require_dgl
+from ..._dgl import DGLGraph, require_dgl
 from ..common.explanation import Explanation, add_contributions, contribution, log_odds, prediction, without
 from ..common.samples import Sample
 from .graph import DOCUMENT
 from .predictor import HGATPredictor
-
-if TYPE_CHECKING:
-    from dgl import DGLGraph
 
 # Each deletion costs one prediction, so a long text's words are deleted several at a time.
 MAX_DELETIONS = 200

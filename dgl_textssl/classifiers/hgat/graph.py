@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._dgl import require_dgl
+from ..._dgl import DGLGraph, require_dgl
 from ...graphs.sparse import Csr
 
 if TYPE_CHECKING:
     import torch
-    from dgl import DGLGraph
     from scipy.sparse import csr_matrix
 
 DOCUMENT, TOPIC, ENTITY = "document", "topic", "entity"

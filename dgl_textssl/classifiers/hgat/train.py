@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -71,13 +71,6 @@ class GraphOnDevice:
         return MessageCache([table.cpu()[kept].numpy() for table in messages], self.edges.degree.cpu()[kept].numpy())
 
 
-class Prepared(NamedTuple):
-    """A tuned encoder has learned from labels, so with one each fold builds its own graph, and ``built`` is None."""
-
-    tokenizer: Tokenizer
-    built: Built | None
-
-
 def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
     if distributed.size() > 1:
         raise InputError("HGAT trains on one network in one process. Start it without torchrun.")
@@ -107,16 +100,20 @@ def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping
     return settings
 
 
-def prepare(plan: Plan, data: Dataset) -> Prepared:
+def prepare(plan: Plan, data: Dataset) -> tuple[Tokenizer, Built | None]:
+    """A tuned encoder has learned from labels, so with one each fold builds its own graph."""
     tokenizer, data = fit_tokenizer(plan, data), with_descriptions(data)[0]
-    return Prepared(tokenizer, None if plan.settings.finetune else build_graph(plan, data, tokenizer, plan.encoder))
+    return tokenizer, None if plan.settings.finetune else build_graph(plan, data, tokenizer, plan.encoder)
 
 
-def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint | None) -> Trained:
+def train(
+    plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Built | None], checkpoint: Checkpoint | None
+) -> Trained:
     settings, device = plan.settings, plan.device
     data, described = with_descriptions(data)
     taught = np.r_[data.train, described]
-    built = prepared.built or build_graph(plan, data, prepared.tokenizer, _tuned_encoder(plan, data))
+    tokenizer, built = prepared
+    built = built or build_graph(plan, data, tokenizer, _tuned_encoder(plan, data))
     if settings.adaptive_neighbours and _trust(data, built) < MIN_TRUST:
         built = built.without_neighbours()
     widths = {name: features.width for name, features in built.graph.features.items()}
@@ -163,7 +160,7 @@ def train(plan: Plan, data: Dataset, prepared: Prepared, checkpoint: Checkpoint 
         for name, matrix in linear.items():
             found += PRIORS[name] * dense[surveyed] @ matrix
         fields["survey"] = survey(data, surveyed, found)
-    predictor = HGATPredictor(**fields, tokenizer=prepared.tokenizer, weights=weights_of(network), reader=built.reader)
+    predictor = HGATPredictor(**fields, tokenizer=tokenizer, weights=weights_of(network), reader=built.reader)
     parts = {"graph": logits(data.val).numpy()} | {name: dense[data.val] @ matrix for name, matrix in linear.items()}
     return Trained(predictor, parts, {name: PRIORS[name] for name in parts})
 

@@ -5,16 +5,15 @@ A class's log-odds, less those of an empty text, are a fixed combination of the 
 The sentence part's share is split by leaving words out.
 """
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
 
+from ..._dgl import DGLGraph
 from ...errors import LimitError
 from ...graphs.document import heterograph
 from ...graphs.packed import PackedCorpus
@@ -25,9 +24,6 @@ from .batches import token_nodes
 from .network import Batch, TextSSL
 from .predictor import TextSSLPredictor
 from .sentence import CHARACTERS, SentencePart
-
-if TYPE_CHECKING:
-    from dgl import DGLGraph
 
 STEPS = 8  # with its edges fixed the network is linear along the path but for its gate, so few are needed
 PAIR_STEPS = 48  # the network for pairs also multiplies the two texts' features

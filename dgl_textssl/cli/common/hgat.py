@@ -1,10 +1,9 @@
 """What only HGAT takes from a file: categorical columns, ids, and the texts that have no label to learn from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ...classifiers.common.samples import Sample
 from ...data import Corpus
 from ...data.columns import flatten
 from ...data.names import bare
@@ -12,9 +11,6 @@ from ...data.table import quoted
 from ...errors import InputError
 from .reading import file_rows
 from .terminal import say
-
-if TYPE_CHECKING:
-    from ...classifiers.common.samples import Sample
 
 KEPT_OUT = 10  # one in this many labelled test texts stays out of the graph, for the inductive accuracy
 
@@ -43,8 +39,6 @@ def tell_missing(columns: Sequence[str], names: Sequence[str]) -> None:
 
 def with_columns(corpus: Corpus, columns: Sequence[str]) -> list[Sample]:
     """The texts with their cells in those of ``columns`` that the file has, and an id: its own or the row's number."""
-    from ...classifiers.common.samples import Sample
-
     cells: dict[str, Sequence[Any]] = {"id": corpus.row_numbers or range(len(corpus.texts))}
     cells |= {name: corpus.columns[own] for name, own in _matching(["id", *columns], corpus.columns).items()}
     rows = file_rows(corpus, range(len(corpus.texts)))
@@ -52,8 +46,6 @@ def with_columns(corpus: Corpus, columns: Sequence[str]) -> list[Sample]:
 
 
 def with_fields(text: str, fields: Mapping[str, Any], columns: Sequence[str]) -> Sample:
-    from ...classifiers.common.samples import Sample
-
     values = flatten(dict(fields))
     return Sample.of(text, {name: values[own] for name, own in _matching(columns, values).items()})
 

@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 def add_classifier_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", choices=list(PRESETS), default="textssl", help="hgat also learns from unlabelled short texts")
-    presets = list(dict.fromkeys(name for names in PRESET_NAMES.values() for name in names))
-    add("--preset", choices=presets, default="default", help="accurate is slow on a CPU; paper is as published")
+    add("--preset", choices=PRESET_NAMES, default="default", help="accurate is slow on a CPU; paper is as published")
     add("--seed", type=int, default=0)
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add(
