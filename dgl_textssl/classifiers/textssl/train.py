@@ -106,7 +106,8 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
         lexicon = Lexicon.fit(tokens, rows, plan.vectors, settings, plan.seed, advance, saved=not data.fold_number)
     with seeded(plan.device, plan.seed):
         network = build_network(settings, len(data.classes), lexicon, encoder, data.pairs)
-    fields = predictor_fields(plan, data) | {"tokenizer": tokenizer, "weights": weights_of(network)}
+    fields = predictor_fields(plan, data)
+    fields |= {"tokenizer": tokenizer, "weights": weights_of(network)}
     predictor = TextSSLPredictor(**fields, lexicon=lexicon, encoder=encoder)
     predictor.network = network
     if encoder is not None and not settings.finetune:
