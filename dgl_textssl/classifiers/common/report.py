@@ -11,6 +11,19 @@ from .labels import as_labels
 from .predictor import Predictor
 
 
+def _outcomes(
+    predictor: Predictor, texts: Sequence[Sequence[str]], labels: Any, rows: Sequence[int], chances: np.ndarray
+) -> list[Outcome]:
+    true = [row or () for row in as_labels(labels, len(texts), predictor.classes)]
+    decisions = predictor.calibration.decide(chances)
+    confidence = chances.max(1)
+    if predictor.classes.multilabel:
+        wrong = decisions != predictor.classes.encode(true)
+        confidence = (np.where(decisions, chances, 1 - chances) * wrong).max(1)
+    predicted = predictor.classes.sets(decisions)
+    return [Outcome(*row) for row in zip(texts, true, predicted, confidence.tolist(), rows, strict=True)]
+
+
 def report_page(
     predictor: Predictor,
     title: str,
@@ -28,14 +41,7 @@ def report_page(
     if scores:
         samples = predictor.samples(labelled[0])
         chances = predictor.predict_proba(samples) if probabilities is None else probabilities
-        true = [row or () for row in as_labels(labelled[1], len(samples), predictor.classes)]
-        decisions = predictor.calibration.decide(chances)
-        confidence = chances.max(1)
-        if predictor.classes.multilabel:
-            wrong = decisions != predictor.classes.encode(true)
-            confidence = (np.where(decisions, chances, 1 - chances) * wrong).max(1)
-        columns = [sample.texts for sample in samples], true, predictor.classes.sets(decisions), confidence.tolist()
-        outcomes = [Outcome(*row) for row in zip(*columns, rows, strict=True)]
+        outcomes = _outcomes(predictor, [sample.texts for sample in samples], labelled[1], rows, chances)
     return scores_page(
         title,
         subtitle,
