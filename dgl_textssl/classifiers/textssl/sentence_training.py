@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from ...data.splits import duplicate_key
 from ...text import Encoder, names_transformer
@@ -27,7 +27,7 @@ PRIORS = {"graph": 0.35, "linear": 0.5}  # of the other parts, beside this one
 AFFORDABLE = 1_500_000  # characters, which MiniLM encodes in about a minute on one core
 SAMPLE = 600_000  # characters, on which a larger corpus is tried first
 NEARLY_PERFECT = 0.97  # from this held-out score on, a larger corpus is not even tried
-LEAST_GAIN = 0.03  # the share of the held-out loss that the part must remove
+LEAST_GAIN = 0.03  # the share that the part must remove of the held-out loss, or add to what the others removed
 
 
 class Fitted(NamedTuple):
@@ -115,6 +115,13 @@ def _quality(data: Dataset, rows: np.ndarray, logits: Parts, priors: Mapping[str
     return float(loss), scores(data.classes.sets(targets), data.classes.sets(calibration.decide(chances)))["micro_f1"]
 
 
+def _loss_of_guessing(data: Dataset, rows: np.ndarray) -> float:
+    """The summed log loss of a model that knows only how common each class is."""
+    shares = np.average(one_hot(data.targets[rows], len(data.classes)), 0, data.weights_of(rows)).clip(0, 1)
+    absent = special.entr(1 - shares) if data.classes.multilabel else 0
+    return float((special.entr(shares) + absent).sum()) * len(rows)
+
+
 def _first(rows: np.ndarray, sizes: np.ndarray, characters: int) -> np.ndarray:
     return rows[np.cumsum(sizes[rows]) <= characters]
 
@@ -139,7 +146,8 @@ def with_sentence_part(plan: Plan, data: Dataset, trained: Trained) -> Trained:
         before, choice["without"] = _quality(data, rows, others, trained.priors)
         after, choice["with"] = _quality(data, rows, others | {"sentence": own}, priors)
         choice.update(texts=len(rows), loss_ratio=after / max(before, 1e-9))
-        return before - after > max(LEAST_GAIN * before, 1)
+        removed = _loss_of_guessing(data, rows) - before
+        return before - after > max(LEAST_GAIN * min(before, removed), 1)
 
     rng = np.random.default_rng(plan.seed)
     learned = rng.permutation(data.labelled)[:MOST_KEPT]

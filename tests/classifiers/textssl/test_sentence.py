@@ -56,6 +56,22 @@ def test_auto_keeps_the_part_only_where_it_gains(options, encoded):
     assert not any(name.startswith("sentence/") for name in model.predictor_.state()[1])
 
 
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize(
+    ("left", "gain", "used"),
+    [(0.3, 0.008, False), (0.3, 0.01, True), (0.7, 0.008, False), (0.7, 0.01, True), (0.99, 0.001, False)],
+)
+def test_a_gain_is_weighed_against_the_loss_or_what_the_others_removed(
+    left, gain, used, several, options, encoded, monkeypatch
+):
+    texts, labels = numbered(150)
+    guessing = 150 * (np.log(3) + several * 2 * np.log(1.5))
+    losses = iter([(left * guessing, 0.5), ((left - gain) * guessing, 0.5)])
+    monkeypatch.setattr(sentence_training, "_quality", lambda *_: next(losses))
+    model = TextSSLClassifier(**options).fit(texts, [[label] for label in labels] if several else labels)
+    assert model.predictor_.record.sentence_vectors["used"] == used
+
+
 @pytest.mark.parametrize(
     "change", [{"vectors": "none"}, {"sentence_vectors": False}, {"cv": 0, "validation_fraction": 0}]
 )
