@@ -183,7 +183,7 @@ def test_train_says_what_it_chose_and_when_it_trails_the_strongest_rival(
     assert scores["rivals"]["Sentence vectors + logistic regression"]["accuracy"] == 1 > scores["baseline"]["accuracy"]
     assert scores["sentence_vectors"]["used"]
     assert main(command) == 0 and "trails" not in capsys.readouterr().out
-    monkeypatch.setattr(sentence_training, "LEAST_GAIN", 1)
+    monkeypatch.setattr(sentence_training, "_quality", lambda *_: (60.0, 0.5))
     assert main(command) == 0
     out, err = capsys.readouterr()
     assert "Sentence vectors are left out" in err and "baseline: 100.00%" in out and "This model trails" in out
