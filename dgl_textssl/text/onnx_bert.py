@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 SCALES = ".scales"  # a matrix of int8 has a float for each row, under its own name and this
-_FUSED = {"BiasGelu", "MatMulIntegerToFloat", "MultiHeadAttention", "SkipLayerNormalization"}  # ONNX Runtime's own ops
+_FUSED = {"BiasGelu", "MatMulIntegerToFloat", "MultiHeadAttention"}  # ONNX Runtime's own ops
 _TYPES = {"float32": 1, "uint8": 2, "int8": 3}
 
 
@@ -92,8 +92,9 @@ def _products(graph: _Graph, rows: str, weights: Mapping[str, np.ndarray], names
     """
     if names[0] + SCALES not in weights:
         return [graph.op("MatMul", rows, weights[name].T.astype(np.float32)) for name in names]
-    largest = graph.op("ReduceMax", graph.op("Abs", rows), axes=[-1])
-    largest = graph.op("Max", largest, np.float32(1e-30))
+    highest = graph.op("ReduceMax", rows, axes=[-1])
+    lowest = graph.op("ReduceMin", rows, axes=[-1])
+    largest = graph.op("Max", highest, graph.op("Neg", lowest), np.float32(1e-30))
     step, zero = np.float32(1 / 127), np.uint8(128)
     codes = graph.op("QuantizeLinear", graph.op("Div", rows, largest), step, zero)
     products = [
@@ -114,8 +115,10 @@ def _layer(config: Mapping[str, Any], weights: Mapping[str, np.ndarray], number:
 
     def added_to(states: str, rows: str, name: str) -> str:
         (product,) = _products(graph, rows, weights, [f"{name}.dense.weight"])
-        parameters = *affine(f"{name}.LayerNorm"), vector(f"{name}.dense.bias")
-        return graph.op("SkipLayerNormalization", product, states, *parameters, epsilon=epsilon)
+        # ONNX Runtime 1.32 takes several times as long for the one op that fuses these three.
+        biased = graph.op("Add", product, vector(f"{name}.dense.bias"))
+        summed = graph.op("Add", biased, states)
+        return graph.op("LayerNormalization", summed, *affine(f"{name}.LayerNorm"), epsilon=epsilon)
 
     states = "input"
     if number == 0:
