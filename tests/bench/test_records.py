@@ -1,8 +1,13 @@
 import json
+import shutil
+import subprocess
 
 import pytest
 
 from bench import records, runs
+
+RELEASE = "4437619"
+each_file = pytest.mark.parametrize("path", sorted(records.RESULTS.iterdir()), ids=lambda path: path.name)
 
 
 @pytest.fixture
@@ -43,7 +48,24 @@ def test_the_digest_follows_the_source_and_not_the_results(tmp_path, monkeypatch
     assert digests[0] == digests[1] != digests[2]
 
 
-@pytest.mark.parametrize("path", sorted(records.RESULTS.iterdir()), ids=lambda path: path.name)
-def test_every_record_names_its_commit_and_its_machine(path):
+def records_in(path):
     texts = path.read_text().splitlines() if path.suffix == ".jsonl" else [path.read_text()]
-    assert all(record["commit"] != "unknown" and record["hardware"] for record in map(json.loads, texts))
+    return [json.loads(text) for text in texts]
+
+
+def in_history(commit):
+    command = ["git", "merge-base", "--is-ancestor", commit, "HEAD"]
+    return subprocess.run(command, cwd=records.ROOT, capture_output=True).returncode == 0
+
+
+@each_file
+def test_every_record_names_its_commit_and_its_machine(path):
+    assert all(record["commit"] != "unknown" and record["hardware"] for record in records_in(path))
+
+
+@each_file
+def test_every_records_commit_is_in_the_history(path):
+    if not shutil.which("git") or not in_history(RELEASE):
+        pytest.skip("This copy of the source has no history.")
+    commits = {record["commit"] for record in records_in(path)}
+    assert not [commit for commit in commits if not in_history(commit)], "commit the code, and then measure again"
