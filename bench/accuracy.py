@@ -30,8 +30,8 @@ TABLES: dict[str, list[Row]] = {
         ("TF-IDF + SVM", None, "accuracy"),
         ("Default", {}, "accuracy"),
         ("its graph model alone", {}, "graph_accuracy"),
-        ("its macro F1", {}, "macro_f1"),
-        ("its calibration error", {}, "calibration_error"),
+        ("Default's macro F1", {}, "macro_f1"),
+        ("Default's calibration error", {}, "calibration_error"),
     ],
     "paper": [("`--preset paper`", PAPER, "accuracy")],
     "graphs": [

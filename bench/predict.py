@@ -237,7 +237,7 @@ def table(record: dict[str, Any]) -> str:
     ]
     rest = (
         f"The runtime install takes {record['installed_megabytes']:.0f} MB. Texts become graphs at "
-        f"{figure(rate['native'])} a second, {times(rate['native'] / rate['python'])} the rate of the Python twin."
+        f"{figure(rate['native'])} a second, {times(rate['native'] / rate['python'])} the rate in pure Python."
     )
     head = ["From the start to one answer", "Seconds", "Ratio", "Peak MB"]
     return "\n\n".join([*map(_contest_table, record["contests"]), markdown(head, starts), rest])
