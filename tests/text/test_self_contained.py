@@ -136,11 +136,11 @@ def test_a_first_prediction_imports_nothing_that_a_fork_could_cut_short(own_bert
     fit(HGATClassifier, own_bert, carry_encoder=False).save(tmp_path / "hgat")
     code = """if True:
         import sys
-        from dgl_textssl._forks import no_fork
+        from dgl_textssl._forks import _running, no_fork
         from dgl_textssl.classifiers.loading import load_predictor
         class Watcher:
             def find_spec(name, path, target):
-                if not no_fork._is_owned():
+                if not (no_fork._is_owned() or _running):  # a fork waits for either
                     print(name)
         for folder in sys.argv[1:]:
             model = load_predictor(folder, "cpu")
