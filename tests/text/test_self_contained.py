@@ -140,7 +140,8 @@ def test_a_first_prediction_imports_nothing_that_a_fork_could_cut_short(own_bert
         from dgl_textssl.classifiers.loading import load_predictor
         class Watcher:
             def find_spec(name, path, target):
-                if not (no_fork._is_owned() or _running):  # a fork waits for either
+                awaited = name == "numpy._core" and _running  # a late import with NumPy 1, which a fork waits for
+                if not (no_fork._is_owned() or awaited):
                     print(name)
         for folder in sys.argv[1:]:
             model = load_predictor(folder, "cpu")
