@@ -23,29 +23,9 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 if(TEXTSSL_CPU)
-  pybind11_add_module(_cpu
-    csrc/cpu/backward.cpp
-    csrc/cpu/binding.cpp
-    csrc/cpu/dispatch.cpp
-    csrc/cpu/elementwise.cpp
-    csrc/cpu/features_binding.cpp
-    csrc/cpu/forward.cpp
-    csrc/cpu/graphs.cpp
-    csrc/cpu/messages.cpp
-    csrc/cpu/network.cpp
-    csrc/cpu/parallel.cpp
-    csrc/cpu/readout.cpp
-    csrc/cpu/samplers.cpp
-    csrc/cpu/serving.cpp
-    csrc/cpu/sorted.cpp
-    csrc/cpu/topk_backward.cpp
-    csrc/cpu/topk_forward.cpp
-    csrc/cpu/topk_tree.cpp
-    csrc/text/binding.cpp
-    csrc/text/graphs.cpp
-    csrc/text/sentences.cpp
-    csrc/text/terms.cpp
-  )
+  file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp csrc/text/*.cpp)
+  list(FILTER cpu_sources EXCLUDE REGEX "lanes\\.cpp$")
+  pybind11_add_module(_cpu ${cpu_sources})
 
   # Compiles the vectorised loops for one instruction set. dispatch.cpp chooses among them at run time.
   function(add_lanes name)
@@ -85,20 +65,8 @@ if(TEXTSSL_CUDA)
     set(CMAKE_CUDA_ARCHITECTURES "80-real;90")
   endif()
   enable_language(CUDA)
-  pybind11_add_module(_cuda
-    csrc/cuda/backward.cu
-    csrc/cuda/binding.cpp
-    csrc/cuda/elementwise.cu
-    csrc/cuda/forward.cu
-    csrc/cuda/index.cu
-    csrc/cuda/memory.cpp
-    csrc/cuda/messages.cu
-    csrc/cuda/readout.cu
-    csrc/cuda/sort.cu
-    csrc/cuda/tables.cu
-    csrc/cuda/topk_backward.cu
-    csrc/cuda/topk_forward.cu
-  )
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu csrc/cuda/*.cpp)
+  pybind11_add_module(_cuda ${cuda_sources})
   # A private, static CUDA runtime, so that torch's version of it does not matter.
   set_target_properties(_cuda PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)
   target_link_options(_cuda PRIVATE "LINKER:--exclude-libs,ALL")

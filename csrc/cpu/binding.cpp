@@ -5,8 +5,8 @@
 
 #include "../common/philox.h"
 #include "../common/tensors.h"
-#include "../common/topk_tensors.h"
 #include "passes.h"
+#include "topk_binding.h"
 
 namespace textssl::text {
 void bind(pybind11::module_& module);
@@ -48,18 +48,6 @@ void bound_backward(const py::tuple& py_batch, const py::tuple& py_picked, const
   backward(batch, picked, saved, upstream, settings, threads, gradients);
 }
 
-void bound_topk_forward(const py::tuple& batch, float noise, bool distance, const py::tuple& top, int threads) {
-  const topk::Forward call = topk::read_forward(batch, noise, distance, top);
-  py::gil_scoped_release unlocked;
-  topk_forward(call, threads);
-}
-
-void bound_topk_backward(const py::tuple& kept, bool distance, const py::tuple& gradients, int threads) {
-  const topk::Backward call = topk::read_backward(kept, distance, gradients);
-  py::gil_scoped_release unlocked;
-  topk_backward(call, threads);
-}
-
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const Lanes* const* set = supported_lanes(); *set; ++set) names.push_back((*set)->name);
@@ -86,8 +74,7 @@ PYBIND11_MODULE(_cpu, module) {
   py::register_local_exception<Refused>(module, "Refused");
   module.def("forward", bound_forward);
   module.def("backward", bound_backward);
-  module.def("topk_forward", bound_topk_forward);
-  module.def("topk_backward", bound_topk_backward);
+  bind_topk(module);
   module.def("instruction_sets", instruction_sets, "Those that this processor can run. The first is the default.");
   module.def("use_instruction_set", use_instruction_set);
   module.def("philox", [](const std::array<uint32_t, 4>& c, uint64_t seed) {

@@ -4,9 +4,8 @@
 
 #include "../common/features_binding.h"
 #include "../common/tensors.h"
-#include "../common/topk_tensors.h"
 #include "call.h"
-#include "topk.h"
+#include "topk_binding.h"
 
 // Python gives a Queue as a pair.
 template <>
@@ -71,30 +70,13 @@ void backward(Call& call, const py::tuple& picked, const py::tuple& upstream, co
   write_gradients(call);
 }
 
-void bound_topk_forward(const py::tuple& batch, float noise, bool distance, const py::tuple& top, py::handle valid,
-                        py::handle memory, Queue queue) {
-  const topk::Forward call = topk::read_forward(batch, noise, distance, top);
-  const Batch& sizes = call.batch;
-  const int64_t bytes = topk_forward_bytes(sizes.nodes, call.keys.count, sizes.graphs, sizes.edges, call.k);
-  topk_forward(call, data<bool>(valid, 1), data<char>(memory, bytes), queue);
-}
-
-void bound_topk_backward(const py::tuple& kept, bool distance, const py::tuple& gradients, py::handle memory,
-                         Queue queue) {
-  const topk::Backward call = topk::read_backward(kept, distance, gradients);
-  topk_backward(call, data<char>(memory, topk_backward_bytes(call.nodes, call.keys, call.width, call.k)), queue);
-}
-
 }  // namespace
 
 PYBIND11_MODULE(_cuda, module) {
   module.attr("ABI") = kAbi;
   module.def("probe", probe);
   bind_features(module);
-  module.def("topk_forward", bound_topk_forward);
-  module.def("topk_forward_bytes", topk_forward_bytes);
-  module.def("topk_backward", bound_topk_backward);
-  module.def("topk_backward_bytes", topk_backward_bytes);
+  bind_topk(module);
   py::class_<Call>(module, "Call", py::module_local())
       .def(py::init(&make_call))
       .def("forward_bytes", forward_bytes)

@@ -15,6 +15,15 @@ constexpr int kRowLanes = 8;
 
 TEXTSSL_DEVICE int64_t thread_number() { return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+// The block's bytes from launch_sharing.
+template <class T>
+TEXTSSL_DEVICE T* shared_memory() {
+#ifdef __CUDACC__
+  extern __shared__ uint4 launch_memory[];
+#endif
+  return reinterpret_cast<T*>(launch_memory);
+}
+
 // Tiles of one warp diverge freely, so each names only its own lanes. All of a tile's lanes must make each call.
 template <int kLanes>
 struct Tile {

@@ -46,7 +46,7 @@ def emulate(simt_build, monkeypatch):
 
     def start(descending=False):
         module, state = simt_build
-        state.__init__(descending, 13000, True, 0, 0, 0, -1, -1)
+        state.reset(descending)
         monkeypatch.setattr(backends, "_cpu_kernel", simt.Emulated(module, at_end=not descending))
         return state
 

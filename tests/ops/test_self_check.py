@@ -224,7 +224,7 @@ def test_rounding_cannot_change_what_the_batches_select(cpu_module, monkeypatch,
             return [results[-2]]
         return [value for value in results if not value.is_floating_point()]
 
-    wanted, floats, generator = selected(), trials._Graphs.floats, torch.Generator().manual_seed(0)
+    wanted, floats, generator = selected(), trials.graphs.Graphs.floats, torch.Generator().manual_seed(0)
 
     def nudged(self, *shape):
         values = floats(self, *shape).detach()
@@ -233,7 +233,7 @@ def test_rounding_cannot_change_what_the_batches_select(cpu_module, monkeypatch,
         step = 2.0**-17 * torch.randint(-1, 2, size, generator=generator)
         return (values.double() * (1 + step) if family == "select_topk" else values + step).requires_grad_()
 
-    monkeypatch.setattr(trials._Graphs, "floats", nudged)
+    monkeypatch.setattr(trials.graphs.Graphs, "floats", nudged)
     if family == "select_topk":
         monkeypatch.setattr(backends, "choose", lambda *_: None)  # float64, in which the nudged scores are exact too
     for _ in range(4):

@@ -26,8 +26,15 @@ SANITIZE = ["-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-tr
 class State(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_int64)
-        for name in ("descending", "driver", "has_image", "failing_launch", "launches", "waits", "device", "stream")
+        for name in (
+            *("descending", "driver", "has_image", "failing_launch", "launches", "waits", "device", "stream"),
+            *("major", "shared_bytes"),
+        )
     )
+
+    def reset(self, descending=False):
+        """An H100 with nothing run on it yet."""
+        self.__init__(descending, 13000, True, 0, 0, 0, -1, -1, 9, 227 * 1024)
 
 
 def build(folder):
@@ -54,7 +61,9 @@ def build(folder):
 
 
 def _compile(*arguments):
-    subprocess.run(["c++", *map(str, arguments)], check=True)
+    subprocess.run(
+        [*os.environ.get("CMAKE_CXX_COMPILER_LAUNCHER", "").split(), "c++", *map(str, arguments)], check=True
+    )
 
 
 class Emulated(CudaKernel):

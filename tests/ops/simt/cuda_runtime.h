@@ -2,6 +2,7 @@
 // Each thread of a block is a fiber. See simt.cpp.
 #pragma once
 
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -21,6 +22,11 @@ struct dim3 {
 };
 
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+extern char* launch_memory;  // the block's dynamic shared memory
+
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
 
 enum cudaError_t {
   cudaSuccess,
@@ -29,10 +35,13 @@ enum cudaError_t {
   cudaErrorLaunchFailure
 };
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrMaxSharedMemoryPerBlockOptin };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 using cudaStream_t = struct Stream*;
 struct cudaFuncAttributes {};
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
   cudaStream_t stream;
 };
 
@@ -73,6 +82,11 @@ T atomicMax(T* at, T value) {
 }
 
 template <class T>
+T atomicOr(T* at, T value) {
+  return std::exchange(*at, *at | value);
+}
+
+template <class T>
 T atomicCAS(T* at, T expected, T value) {
   return std::exchange(*at, *at == expected ? value : *at);
 }
@@ -80,6 +94,9 @@ T atomicCAS(T* at, T expected, T value) {
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
+inline int __ffsll(uint64_t bits) { return __builtin_ffsll(bits); }
+#define __expf expf
 inline unsigned __ballot_sync(unsigned mask, int flag) {
   return simt::meet(simt::kBallot, mask, flag != 0, simt::lane());
 }
@@ -107,12 +124,18 @@ cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stre
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaDriverGetVersion(int* version);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int device);
 cudaError_t cudaGetLastError();
 const char* cudaGetErrorString(cudaError_t status);
 
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
   return simt::load_kernel();
+}
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel*, cudaFuncAttribute, int) {
+  return cudaSuccess;
 }
 
 template <class... Params, class... Args>

@@ -2,6 +2,7 @@
 // lanes and warps drift as far apart as CUDA allows. A missing barrier then shows in one lane order or the other.
 // A collective that the named lanes do not all reach alike fails the launch.
 #include <setjmp.h>
+#include <sys/mman.h>
 #include <ucontext.h>
 
 #include <memory>
@@ -10,10 +11,11 @@
 #include "cuda_runtime.h"
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
+char* launch_memory;
 
 // What tests set and read through ctypes: `State` in __init__.py.
 struct State {
-  int64_t descending, driver, has_image, failing_launch, launches, waits, device, stream;
+  int64_t descending, driver, has_image, failing_launch, launches, waits, device, stream, major, shared_bytes;
 };
 extern "C" {
 __attribute__((visibility("default"))) State simt_state;
@@ -136,19 +138,30 @@ uint64_t meet(Collective kind, unsigned mask, uint64_t value, int from) {
   return self.result;
 }
 
+// A block's dynamic shared memory ends at a page that cannot be accessed.
+char* end_of_shared_memory() {
+  constexpr size_t kRoom = 1 << 18;
+  static char* const first = static_cast<char*>(mmap(nullptr, 2 * kRoom, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  static const int failed = mprotect(first, kRoom, PROT_READ | PROT_WRITE);
+  return failed ? nullptr : first + kRoom;
+}
+
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& kernel) {
   const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
   if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > kMaxThreads || threads % 32 != 0) {
     return cudaErrorInvalidConfiguration;
   }
+  if (static_cast<int64_t>(config.dynamicSmemBytes) > simt_state.shared_bytes) return cudaErrorInvalidConfiguration;
   if (++simt_state.launches == simt_state.failing_launch) return cudaErrorLaunchFailure;
   if (!is_same_stream(config.stream)) return cudaErrorInvalidConfiguration;
   current_kernel = &kernel;
   blockDim = config.blockDim;
   gridDim = config.gridDim;
   misused = false;
+  launch_memory = end_of_shared_memory() - (config.dynamicSmemBytes + 15) / 16 * 16;
   for (unsigned index = 0; index < blocks; ++index) {
     blockIdx.x = in_order(index, blocks);
+    memset(launch_memory, 0xFF, config.dynamicSmemBytes);
     if (run_block()) continue;
     for (Fiber& fiber : fibers) fiber.stack.reset();
     return cudaErrorLaunchFailure;
@@ -211,6 +224,11 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaDriverGetVersion(int* version) {
   *version = static_cast<int>(simt_state.driver);
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
+  *value = static_cast<int>(which == cudaDevAttrComputeCapabilityMajor ? simt_state.major : simt_state.shared_bytes);
   return cudaSuccess;
 }
 

@@ -1,0 +1,33 @@
+"""The trial of the top-k kernels."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..topk import select_best, select_nearest
+from .graphs import SMALL, WIDTH, Graphs, Results
+
+SPLIT = (1100,)  # top-k shares the columns of so large a graph out between blocks
+
+
+def trial(device: torch.device, drops: bool) -> Results:
+    for sizes, k, noise in (SMALL, 3, 0.5), (SMALL, 20, 0.0), (SPLIT, 3, 0.0), (SPLIT, 17, 0.0):
+        graphs = Graphs(sizes, device)
+        width = WIDTH if sizes is SMALL else 4
+        query, key = graphs.floats(graphs.nodes, width), graphs.floats(graphs.nodes, width)
+        group = graphs.group if k == 3 else None
+        options: dict[str, Any] = {"group": group, "edges": (graphs.src, graphs.dst), "seed": graphs.seed}
+        top = select_best(query, key, graphs.ptr, k, noise=noise, raises=False, **options)
+        yield from graphs.results(top._asdict(), query=query, key=key)
+
+    graphs = Graphs(SMALL, device)
+    key_ptr = graphs.tensor(np.array([0, 9, 12, 12, 80]))
+    query, key = graphs.floats(graphs.nodes, 4), graphs.floats(82, 4)
+    row = graphs.tensor(np.arange(SMALL[0]))
+    groups = graphs.group, graphs.tensor(np.arange(82) % 4)
+    narrowed: dict[str, Any] = {"group": groups, "edges": (row % 9, row), "noise": 0.5, "seed": graphs.seed}
+    for k, options in (3, narrowed), (40, {}):  # backward gives a lane a second source beyond 32
+        top = select_nearest(query, key, graphs.ptr, k, key_ptr=key_ptr, raises=False, **options)
+        yield from graphs.results(top._asdict(), query=query, key=key)
+    yield "answer to a NaN", select_best(query * torch.nan, query, graphs.ptr, 3, raises=False).weight.isnan()
