@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .nn.selector import EdgeSelector
     from .nn.structure import Structure
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DocumentDataset",
     "EdgeSelector",

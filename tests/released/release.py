@@ -8,6 +8,7 @@ from unittest import mock
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "format-1"
 SECOND_RELEASE = FIXTURES.with_name("release-4437619")
+THIRD_RELEASE = FIXTURES.with_name("release-0983ad4")
 
 
 def recorded(name):

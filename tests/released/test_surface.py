@@ -10,12 +10,12 @@ import dgl_textssl
 from dgl_textssl import errors, ops
 from dgl_textssl.text.words import TEXT_VERSION
 from tests.released.layers import LAYERS
-from tests.released.release import FIXTURES, SECOND_RELEASE, recorded
+from tests.released.release import FIXTURES, SECOND_RELEASE, THIRD_RELEASE, recorded
 from tests.released.surface import arguments, parameters
 
 SURFACES = {
     folder.name: json.loads((folder / "surface.json").read_text(encoding="utf-8"))
-    for folder in (FIXTURES, SECOND_RELEASE)
+    for folder in (FIXTURES, SECOND_RELEASE, THIRD_RELEASE)
 }
 
 
