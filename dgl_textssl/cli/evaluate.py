@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import dgl_textssl
 
 from ..data import Corpus, read_corpus
@@ -13,8 +15,16 @@ from ..data.table import quoted
 from ..errors import InputError
 from ..report.files import check_page_path
 from .common import hgat
+from .common.classes import distinct
 from .common.outputs import check_not_input, write_report
-from .common.reading import DATA_HELP, add_model_arguments, add_reader_arguments, file_rows, read_options
+from .common.reading import (
+    DATA_HELP,
+    add_model_arguments,
+    add_reader_arguments,
+    file_rows,
+    placeholder_doubt,
+    read_options,
+)
 from .common.scores import comparison_lines, format_levels, format_scores, too_few_to_decide
 from .common.terminal import say
 
@@ -55,8 +65,11 @@ class _Test:
         if not self.model.multilabel_ and any(len(row) != 1 for row in self.written):
             raise InputError(f"some texts have several labels or none, but {folder} gives one; check --label-column")
         classes = self.model.classes_.tolist()
-        meaning = match_classes(sorted({label for row in self.written for label in row}), classes, args.exact_labels)
-        unknown = [label for label, name in meaning.items() if name not in classes]
+        self.meaning = meaning = match_classes(distinct(self.written), classes, args.exact_labels)
+        self.unknown = unknown = [label for label, name in meaning.items() if name not in classes]
+        if not (args.exact_labels or corpus.multilabel) and (doubt := placeholder_doubt(unknown)):
+            is_hidden = len(meaning) == 1
+            raise InputError(f"{args.data} has no labels to score on, only {quoted(unknown)}" if is_hidden else doubt)
         if args.against and len(unknown) == len(meaning):
             raise InputError(f"{folder} knows none of the file's labels, only {quoted(classes)}; check --label-column")
         if unknown:
@@ -75,6 +88,21 @@ class _Test:
             corpus.notes.append(f"{self.seen:,} of the {len(rows):,} texts were used in training, flattering {folder}")
 
 
+def _by_class(tests: tuple[_Test, _Test], answers: list[list[list[Any]]]) -> dict[str, Any]:
+    """For each of the file's labels: its texts, and each model's scores, which are None if it lacks that class."""
+    from ..classifiers.common.metrics import scores
+
+    found: dict[str, Any] = {label: {} for label in tests[0].meaning}
+    for side, test, given in zip(("now", "was"), tests, answers, strict=True):
+        classes = scores(test.true, given)["classes"]
+        for label, name in test.meaning.items():
+            own = dict(classes[name])
+            found[label] |= {"support": own.pop("support"), side: None if label in test.unknown else own}
+    for row in found.values():
+        row["difference"] = (row["now"]["f1"] if row["now"] else 0) - (row["was"]["f1"] if row["was"] else 0)
+    return found
+
+
 def _compare(test: _Test, other: _Test) -> dict[str, Any]:
     """A text is fixed if fewer of its labels are wrong or missing than with the other model, and broken if more are."""
     from ..classifiers.common.metrics import f1_difference
@@ -90,9 +118,17 @@ def _compare(test: _Test, other: _Test) -> dict[str, Any]:
         if ours != theirs:
             change = dict(zip(("row", "text", "label", "now", "was"), values, strict=True))
             changes["fixed" if ours < theirs else "broken"].append(change)
-    measure = "micro_f1" if test.model.multilabel_ or other.model.multilabel_ else "accuracy"
-    counts = {kind: len(rows) for kind, rows in changes.items()}
-    return {"measure": measure, **f1_difference(errors, sizes), **counts, "changes": changes}
+    unshared, shared = {*test.unknown, *other.unknown}, None
+    if unshared and (rows := [row for row, labels in enumerate(test.written) if unshared.isdisjoint(labels)]):
+        shared = {"documents": len(rows), **f1_difference(np.take(errors, rows, 1), np.take(sizes, rows, 1))}
+    return {
+        "measure": "micro_f1" if test.model.multilabel_ or other.model.multilabel_ else "accuracy",
+        **f1_difference(errors, sizes),
+        **{kind: len(listing) for kind, listing in changes.items()},
+        "shared": shared,
+        "classes": _by_class((test, other), answers),
+        "changes": changes,
+    }
 
 
 def run(args: argparse.Namespace) -> None:

@@ -19,7 +19,7 @@ from .common.training_data import training_data
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", metavar="DATA", help=DATA_HELP)
+    add("sources", nargs="+", metavar="DATA", help=f"{DATA_HELP}; several must have the same columns")
     add("--out", required=True, metavar="MODEL", help="the folder to save the model in")
     add(
         "--classes", metavar="FILE", help="a line for each class, NAME or NAME: DESCRIPTION, so that none needs a label"
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    args.data = ", ".join(args.sources)  # for messages
     is_pile = bool(args.classes or args.labels)
     args.model = args.model or ("hgat" if is_pile else "textssl")
     if args.classes and args.model != "hgat":
@@ -53,14 +54,14 @@ def run(args: argparse.Namespace) -> None:
     first = int(os.environ.get("RANK", 0)) == 0  # under torchrun, only this process writes or speaks
     if first and args.report is not None:
         check_page_path(args.report, args.overwrite, future_folder=Path(os.path.abspath(args.out)))
-        check_not_input(args.report, args.data)
+        for path in args.sources:
+            check_not_input(args.report, path)
     destination = Destination(Path(args.out), args.overwrite, args.resume, first)
     with destination.claimed() as checkpoint:
-        corpus = (
-            read_data(args, require_labels=not is_pile)
-            if first
-            else read_corpus(args.data, read_options(args), require_labels=not is_pile)
-        )
+        if first:
+            corpus = read_data(args, args.sources, require_labels=not is_pile)
+        else:
+            corpus = read_corpus(args.sources, read_options(args), require_labels=not is_pile)
         corpus = with_labels(corpus, args)
         corpus = in_classes(corpus, classes, args) if classes else corpus
         data = training_data(args, corpus)
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
         for line in advice(corpus, args) if first else ():
             say(line)
         classifier = new_classifier(args, data.node_columns)
-        source = None if args.data == "-" else Path(os.path.abspath(args.data)).name
+        source = ", ".join(Path(os.path.abspath(path)).name for path in args.sources if path != "-") or None
         training = destination.trained(checkpoint, classifier, texts, y, data.validation, corpus.layout, source)
         try:
             with training as outcome:
@@ -81,6 +82,6 @@ def run(args: argparse.Namespace) -> None:
                     say(f"This run had finished: its model is in {args.out}.")
                 else:
                     say(f"Saved epoch {model.best_epoch_} of {len(model.history_)} in {args.out}.")
-                show_scores(args, model, outcome.split, data)
+                show_scores(args, model, outcome.split, data, source or "standard input")
         except KeyboardInterrupt:
             raise KeyboardInterrupt("run the same command with --resume to go on") from None

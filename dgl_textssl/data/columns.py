@@ -12,20 +12,9 @@ from .formats.header import is_number, is_time, repeats
 from .multilabel import label_group
 from .predictions import input_names
 from .streams import check_length
-from .table import Row, cell_text, quoted, structured, whole_characters
+from .table import Row, cell_text, flatten, quoted, structured, whole_characters
 
 _STRUCTURE = re.compile(r"""\[?\{\s*["']|\[\[["'\d]|\((ROOT)? ?\(.*\) ?\)$""")  # objects, nested lists, parse trees
-
-
-def flatten(fields: dict[str, Any]) -> dict[str, Any]:
-    """A record's values by name, those of nested objects as ``outer.inner``."""
-    if dict not in map(type, fields.values()):
-        return fields
-    flat = {}
-    for name, value in fields.items():
-        inner = flatten(value) if isinstance(value, dict) else None
-        flat.update({name: value} if inner is None else {f"{name}.{key}": item for key, item in inner.items()})
-    return flat
 
 
 def refuse_structure(place: str, name: str, cell: Any, is_label: bool) -> None:
@@ -114,7 +103,8 @@ class Columns:
 
         def merit(name: str) -> tuple[int, float]:
             rank = names.rank(name, names.TEXT)
-            if rank == 0:
+            is_list = names.bare(name) in names.EXAMPLES and any(isinstance(row.get(name), list) for row in self._rows)
+            if rank == 0 or is_list:
                 return 3, prose[name]
             if rank is not None and prose[name] >= most / 4:
                 return 2, prose[name]
@@ -125,6 +115,15 @@ class Columns:
         if len(self.names) > 1 and merit(best)[0] < 2 and not (merit(best)[0] and is_written):
             raise InputError(f"none of its columns ({quoted(self.names)}) looks like text; name one with --text-column")
         return best
+
+    def possible_texts(self, taken: Sequence[str]) -> list[str]:
+        """The columns that are named as texts, or that mostly hold more than one word."""
+
+        def is_possible(name: str) -> bool:
+            phrases = sum(" " in value or not value.isascii() for value in self._values[name])
+            return names.is_text(name) or (2 * phrases > len(self._values[name]) and not names.is_label(name))
+
+        return list(filter(is_possible, self._plain(taken)))
 
     def other_texts(self, text: str, taken: Sequence[str]) -> list[str]:
         """The columns beside ``text`` that hold writing too. A short value that repeats is a class."""

@@ -15,14 +15,27 @@ from typing import Any, NamedTuple
 from ..errors import InputError, LimitError
 from . import limits, names
 from .benchmarks import find_benchmark, without_label_leaks
-from .columns import Columns, flatten, refuse_structure, text_of
+from .columns import Columns, refuse_structure, text_of
 from .folders import read_folder
 from .formats import read_table
 from .formats.annotations import read_export
+from .formats.header import repeats
 from .labels import Label, hidden_splits, label_key, listed, settle_labels
 from .layout import Chooser
 from .multilabel import read_labels
-from .table import Layout, Notes, ReadOptions, Row, Table, blaming, cell_text, quoted, take_rows, whole_characters
+from .table import (
+    Layout,
+    Notes,
+    ReadOptions,
+    Row,
+    Table,
+    blaming,
+    cell_text,
+    flatten,
+    quoted,
+    take_rows,
+    whole_characters,
+)
 
 Source = str | os.PathLike[str]
 
@@ -103,6 +116,27 @@ def _all_rows(table: Table, notes: Notes) -> dict[int, Row]:
     return rows
 
 
+def _read_rows(sources: list[Source], options: ReadOptions, notes: Notes) -> tuple[dict[int, Row], Table]:
+    """The rows of all ``sources``, and the last table. Sources with names such as train and test are those splits."""
+    if len(set(map(os.path.realpath, sources))) < len(sources):
+        raise InputError("the same data is given twice; name each file once")
+    splits = [names.split_in(Path(source).name) for source in sources]
+    are_splits = "train" in splits and len(set(splits) - {None}) > 1
+    joined: list[Row] = []
+    first: set[str] = set()
+    for source, split in zip(sources, splits, strict=True):
+        with blaming(source), _open(source, options, notes, labelled=True) as table:
+            rows = _all_rows(table, notes)
+            if len(sources) == 1:
+                return rows, table
+            found = list(table.names or {name: None for row in rows.values() for name in row.fields})
+            if set(found) != (first := first or set(found)):
+                raise InputError(f"its columns ({quoted(found)}) are not the first file's; make them the same")
+        own = {"split": split or "train"} if are_splits else {}
+        joined += (Row(f"{source}, {place}", own | fields) for place, fields in rows.values())
+    return _all_rows(Table(iter(joined)), notes), table
+
+
 def _check_size(size: int) -> None:
     if size > limits.CORPUS_BYTES:
         raise LimitError(f"it needs more than the limit of {limits.CORPUS_BYTES // 2**30} GiB of memory; use a sample")
@@ -113,6 +147,26 @@ def _sample(rows: list[Row]) -> list[Row]:
     shapes = {tuple(rows[index].fields): index for index in reversed(range(len(rows)))}
     drawn = random.Random(0).sample(range(len(rows)), min(len(rows), 3 * limits.SAMPLE_ROWS))
     return [rows[index] for index in sorted({*drawn, *sorted(shapes.values())[: limits.SAMPLE_ROWS]})]
+
+
+def _one_example_a_row(rows: dict[int, Row], layout: Layout, split: str | None, notes: Notes) -> dict[int, Row]:
+    """Chatbots' files have a record for each class, with a list of its texts. Other lists are parts of one text."""
+    name = layout.text_columns[0]
+    if len(layout.text_columns) > 1 or not isinstance(flatten(next(iter(rows.values())).fields).get(name), list):
+        return rows
+    records = [Row(place, flatten(fields)) for place, fields in rows.values()]
+    labels = [[fields.get(key) for key in layout.label_columns] for _, fields in records]
+    keys = [cell_text([label, row.fields.get(split or "")]) for label, row in zip(labels, records, strict=True)]
+    lists = [cell if isinstance(cell := fields.get(name), list) else [cell] for _, fields in records]
+    is_named = names.bare(name) in names.EXAMPLES
+    are_phrases = is_named or any(" " in cell_text(text) for text in chain(*lists))
+    are_classes = not repeats(keys) and not any(isinstance(label, list) for label in chain(*labels))
+    if not (are_phrases and are_classes if layout.label_columns else is_named):
+        notes.add(f"Each list in {name!r} was joined into one text")
+        return rows
+    notes.add(f"Each entry of a list in {name!r} is a text")
+    pairs = zip(records, lists, strict=True)
+    return dict(enumerate(Row(place, fields | {name: text}) for (place, fields), texts in pairs for text in texts))
 
 
 class _Example(NamedTuple):
@@ -194,18 +248,24 @@ def _no_labels(columns: Columns) -> InputError:
 
 
 def read_corpus(
-    source: Source, options: ReadOptions = _DEFAULTS, *, require_labels: bool = True, keep_cells: bool = False
+    source: Source | list[Source],
+    options: ReadOptions = _DEFAULTS,
+    *,
+    require_labels: bool = True,
+    keep_cells: bool = False,
 ) -> Corpus:
-    """Read a file, a folder, standard input (``"-"``) or a benchmark (by its name) into memory.
+    """Read a file, a folder, standard input (``"-"``), a benchmark (by its name) or a list of these into memory.
 
     Raises ``InputError`` where the source is ambiguous, empty, or has no label although ``require_labels``.
     """
     notes = Notes()
-    with blaming(source), _open(source, options, notes, labelled=True) as table:
-        rows = _all_rows(table, notes)
+    sources = source if isinstance(source, list) else [source]
+    rows, table = _read_rows(sources, options, notes)
+    with blaming(", ".join(map(str, sources))):
         export = read_export(rows, notes)
         columns = Columns(table.names, _sample(list(rows.values())))
         layout, split = Chooser(columns, options, notes, export).choose(labelled=True)
+        rows = _one_example_a_row(rows, layout, split, notes)
         used = {*layout.text_columns, *layout.label_columns, layout.pair_column, split}
         others = [name for name in columns.names if name not in used]
         _check_size(8 * len(rows) * len(others))
@@ -214,13 +274,15 @@ def read_corpus(
             raise InputError(f"there is no text in {quoted(layout.text_columns)}; name the column with --text-column")
         cells = [[example.record.get(name) for name in layout.label_columns] for example in examples]
         labels, several = read_labels(cells, layout, [example.place for example in examples], notes)
+        if marks := set(map(label_key, options.unlabelled)):
+            labels = [None if set(map(label_key, listed(label) or [""])) <= marks else label for label in labels]
         if split and (hidden := hidden_splits(labels, [example.split for example in examples])):
             notes.add(f"Left unlabelled, since every label there is one placeholder: {quoted(sorted(hidden))}")
             labels = [None if each.split in hidden else label for each, label in zip(examples, labels, strict=True)]
         if require_labels and not any(labels):
             raise _no_labels(columns)
         if not (layout.label_columns or options.labels):
-            options.refuse("no labels were found", "label_separator", "exact_labels", "merge_rows")
+            options.refuse("no labels were found", "label_separator", "exact_labels", "merge_rows", "unlabelled")
         examples, labels = _merge_rows(examples, labels, layout.merge_rows, notes)
         several |= bool(export and export.multilabel and export.label_columns == list(layout.label_columns))
         labels, multilabel = settle_labels(labels, options.exact_labels, several, notes)
@@ -250,16 +312,21 @@ def read_corpus(
 class TextStream:
     """``batches`` gives lists of ``(text, fields)``, one for each row. A pair is a tuple, or None if half is empty."""
 
-    names: list[str]  # of the fields in the first rows
+    names: list[str]  # of the fields. A later row of a pipe may have more, and so may one with a surplus cell.
     batches: Iterator[list[tuple[Any, dict[str, Any]]]]
     notes: Notes
     delimiter: str
 
 
 @contextmanager
-def stream_texts(source: Source, options: ReadOptions = _DEFAULTS, batch_size: int = 512) -> Iterator[TextStream]:
-    """Read a source in constant memory. A batch ends early when a pipe has nothing more for now."""
-    options.refuse("labels are not read here", "exact_labels", "merge_rows")
+def stream_texts(
+    source: Source, options: ReadOptions = _DEFAULTS, batch_size: int = 512, all_names: bool = True
+) -> Iterator[TextStream]:
+    """Read a source in constant memory. A batch ends early when a pipe has nothing more for now.
+
+    For ``all_names``, a file that does not declare its fields, such as JSON, is read once more beforehand.
+    """
+    options.refuse("labels are not read here", "exact_labels", "merge_rows", "unlabelled")
     notes = Notes()
     with ExitStack() as stack:
         with blaming(source):
@@ -267,7 +334,10 @@ def stream_texts(source: Source, options: ReadOptions = _DEFAULTS, batch_size: i
             sample = take_rows(table.rows, table.stalled)
             columns = Columns(table.names, sample)
             layout, _ = Chooser(columns, options, notes).choose(labelled=False)
-        fields = list(dict.fromkeys(chain(table.names, *(row.fields for row in sample))))
+            fields = dict.fromkeys(chain(table.names, *(row.fields for row in sample)))
+            if all_names and not table.names and source != "-" and Path(source).expanduser().is_file():
+                with _open(source, options, Notes(), labelled=False) as again:
+                    fields |= {name: None for row in again.rows for name in row.fields}
         waiting = iter(sample)
 
         def pair(row: Row) -> tuple[Any, dict[str, Any]]:
@@ -285,4 +355,4 @@ def stream_texts(source: Source, options: ReadOptions = _DEFAULTS, batch_size: i
                 while batch := take_rows(rows, lambda: not length_hint(waiting) and table.stalled(), batch_size):
                     yield list(map(pair, batch))
 
-        yield TextStream(fields, batches(), notes, table.delimiter)
+        yield TextStream(list(fields), batches(), notes, table.delimiter)

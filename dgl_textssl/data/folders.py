@@ -91,7 +91,7 @@ class _Folder:
                     yield Row(f"{self._place(path)}, {place}", {**fields, "split": split})
 
 
-def _split_files(files: list[Path], splits: dict[Path, str]) -> dict[Path, str]:
+def _split_files(files: list[Path], splits: dict[Path, str], labelled: bool) -> dict[Path, str]:
     """The files that each hold a split, as ``train.csv``, ``train/part-1.parquet`` and ``news.train`` do."""
     parts = {path: split for path in files if (split := names.split_in(path.name))}
     parts |= {path: split for folder, split in splits.items() for path in _files(folder)}
@@ -99,7 +99,14 @@ def _split_files(files: list[Path], splits: dict[Path, str]) -> dict[Path, str]:
     if len({suffix(path.name) for path in tables}) > 1:
         raise InputError(f"it holds splits in several formats ({quoted([path.name for path in tables])}); keep one")
     lines = {path: parts[path] for path in files if path in parts and any(map(names.split_name, path.name.split(".")))}
-    return tables or (lines if len(lines) > 1 and "train" in lines.values() else {})
+    is_split = len(lines) > 1 and "train" in lines.values()
+    is_parallel = len(set(splits.values())) > 1 or (is_split and any(names.is_label(path.name) for path in parts))
+    if labelled and is_parallel and not tables:
+        raise InputError(
+            f"its splits hold plain files ({quoted([path.name for path in parts], 4)}), and texts are not matched with "
+            "a file of labels; save each split as a table of text and label, or give it a folder for each class"
+        )
+    return tables or (lines if is_split else {})
 
 
 def _refuse_table_options(options: ReadOptions) -> None:
@@ -121,7 +128,7 @@ def read_folder(root: Path, options: ReadOptions, notes: Notes, labelled: bool) 
         reader.skip([*files, *(folder for folder in folders if folder not in splits)], "and folders of no split")
         rows = (row for folder, split in splits.items() for row in reader.classes(folder, {"split": split}))
         return Table(rows, ("file", "text", "split", "label"))
-    if parts := _split_files(files, splits if len(splits) == len(folders) else {}):
+    if parts := _split_files(files, splits if 2 * len(splits) > len(folders) else {}, labelled):
         notes.add(f"Read as a file for each split: {quoted([path.name for path in parts])}")
         reader.skip([path for path in _files(root) if path not in parts], "of no split")
         return Table(reader.tables(parts))

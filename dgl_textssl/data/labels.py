@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..errors import LimitError
@@ -17,7 +17,8 @@ _ITEM = r"""(?:'[^'\n]*'|"[^"\n]*"|-?\d{1,18}(?:\.0*)?|[Tt]rue|[Ff]alse)"""
 _TUPLE = re.compile(r"""\(\s*(['"].*|(?:[01](?:\.0)?|True|False)(?:,\s*(?:[01](?:\.0)?|True|False))+)\s*\)""")
 _PREFIX = re.compile(r"^__label__(?=.)|^'(?=[-=+@][^']*$)")  # fastText's, and the guard against formulas in CSV
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # the full-width forms of ASCII
-_MISSING = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "-1", "\\n"}
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"}  # as R, Excel, pandas, SQL and Weka write it
+_DOUBTFUL = {"none", "-"}  # as often the name of a class
 
 
 def _clean(value: Any) -> str:
@@ -61,9 +62,17 @@ def _unpadded(key: str) -> str:
     return (key.lstrip("0") or "0") if key.isdecimal() else key
 
 
+def placeholders(classes: Iterable[Any]) -> list[Any]:
+    """The classes that seem to mark unlabelled texts. -1 does unless it is on a scale: up to 1, or down from -1."""
+    keys = {label: label_key(label) for label in classes}
+    numbers = {int(key) for key in keys.values() if re.fullmatch(r"-?\d{1,18}", key)}
+    is_scale = max(numbers, default=0) == 1 or min(numbers, default=0) < -1
+    return [label for label, key in keys.items() if key in _MISSING or (key == "-1" and not is_scale)]
+
+
 def _note_doubts(counts: Counter[str], notes: Notes) -> None:
-    if missing := [label for label in counts if label.casefold() in _MISSING]:
-        notes.add(f"Counted as a class: {quoted(missing)}; a row is unlabelled only if its label is empty")
+    if doubtful := [label for label in counts if label.casefold() in _DOUBTFUL]:
+        notes.add(f"Counted as a class: {quoted(doubtful)}; if such rows have no label, pass --unlabelled")
     cores = {label: _unpadded(re.sub(r"(?<=\D)[ _-]|[.!]$", "", label)) for label in counts}
     shared = Counter(cores.values())
     if alike := sorted(label for label, core in cores.items() if shared[core] > 1):
@@ -77,7 +86,8 @@ def hidden_splits(labels: Sequence[Label], splits: Sequence[str]) -> set[str]:
     """The splits whose one label is a placeholder that training lacks, as where a shared task hides its answers."""
     keys = {(split, label_key(label)) for label, split in zip(labels, splits, strict=True) if label is not None}
     sizes = Counter(split for split, _ in keys)
-    return {split for split, key in keys if sizes[split] == 1 and key in _MISSING and ("train", key) not in keys}
+    marks = {*_MISSING, *_DOUBTFUL, "-1"}
+    return {split for split, key in keys if sizes[split] == 1 and key in marks and ("train", key) not in keys}
 
 
 def settle_labels(labels: list[Label], exact: bool, several: bool, notes: Notes) -> tuple[list[Label], bool]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import InputError
+from . import names
 from .columns import Columns, ambiguous_labels
 from .formats.annotations import Export
 from .table import Layout, Notes, ReadOptions, quoted
@@ -30,10 +31,19 @@ class Chooser:
         else:
             found = {name: own for name in wanted if (own := self.columns.match(name)) and own not in taken}
         missing = [name for name in wanted if name not in found]
-        if missing and self.columns.names != ["text"]:
+        if missing and (self.columns.names != ["text"] or (role == "text" and len(wanted) > 1)):
             fate = "has another role here" if self.columns.match(missing[0]) in taken else "this file lacks"
             self.notes.add(f"The model's {role} came from {quoted(missing)}, which {fate}")
         return list(found.values())
+
+    def _check_sole(self, texts: Sequence[str], taken: Sequence[str]) -> None:
+        """Another column may stand in for the model's own text columns only if nothing else could."""
+        wanted = (self.options.remembered or Layout()).text_columns
+        if not wanted and names.is_text(texts[0]):  # the model was fitted on a list, which has no name
+            return
+        if len(found := list(dict.fromkeys([*texts, *self.columns.possible_texts(taken)]))) > 1:
+            fault = f"the model's text came from {quoted(wanted)}, but here it" if wanted else "the text"
+            raise InputError(f"{fault} could be in {quoted(found)}; choose with --text-column, and repeat it to join")
 
     def _pair(self, taken: Sequence[str]) -> list[str]:
         given, remembered = self.options.pair_column, self.options.remembered
@@ -63,11 +73,15 @@ class Chooser:
             labels = list(self.export.label_columns)
             if len(labels) > 1:
                 raise ambiguous_labels(labels)
+        guesses_text = False
         if not texts and columns.names:
-            texts = self._remembered(remembered.text_columns, "text", [*labels, *split, *pair])
+            taken = [*labels, *split, *pair]
+            texts = self._remembered(remembered.text_columns, "text", taken)
             hints["Text"] = ", as in training" if texts else ""
-        if guesses_text := not texts and bool(columns.names):
-            texts = [columns.text([*labels, *split, *pair])]
+            if guesses_text := not texts:
+                texts = [columns.text(taken)]
+            if options.remembered and (guesses_text or len(texts) < len(remembered.text_columns)):
+                self._check_sole(texts, [*taken, *remembered.label_columns])
         chosen = [*texts, *pair, *labels, *split]
         if twice := [name for name in chosen if chosen.count(name) > 1]:
             raise InputError(

@@ -41,6 +41,7 @@ LABEL = [
         "sentiment intent topic topics tag tags polarity emotion genre thema tema thème тема тональность"
     ),
 ]
+EXAMPLES = _names("examples patterns utterances samples phrases training_phrases questions")  # of one class
 OTHER = _names("title subject headline summary type rating score stars date name titel titre título заголовок 标题")
 ID = _names("id ids idx index uid uuid guid key no nr number row unnamed0 file filename path url")
 SPLIT = _names("split splits set subset partition fold dataset usage")

@@ -20,6 +20,8 @@ from .table import Notes
 _CHUNK = 2**16
 _PATIENCE = 0.05  # seconds of silence after which a pipe counts as stalled
 _HEAD = 2**20  # bytes by which a file's encoding is told; a live pipe is not kept waiting for more than a chunk
+_CONFIDENCE = 0.05  # chardet's, below which its answer is more often damaged UTF-8 than a legacy encoding
+_ASCII_RUN = re.compile(rb"([\t-\r -~]{16})[\t-\r -~]+([\t-\r -~]{16})")  # its middle would only sway chardet
 
 
 class NotTextError(InputError):
@@ -113,18 +115,16 @@ def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
     """The text in chunks, with every line end as ``\\n``. It is UTF-8 unless the user or chardet says otherwise."""
     from chardet import EncodingEra, detect  # charset-normalizer takes much Western text for Windows-1250
 
-    era = EncodingEra.MODERN_WEB
-    found = encoding or detect(content.head, encoding_era=era, max_bytes=_HEAD, compat_names=False)["encoding"]
+    head = content.head if content.head.isascii() else _ASCII_RUN.sub(rb"\1 \2", content.head)
+    guess = detect(head, encoding_era=EncodingEra.MODERN_WEB, max_bytes=_HEAD, compat_names=False)
+    found = encoding or (guess["encoding"] if guess["confidence"] >= _CONFIDENCE else "utf-8")
     try:
-        start = content.head.decode(found or "utf-8", "ignore")
+        is_ascii = head.decode(found or "utf-8", "ignore").encode(errors="replace") == head and head.isascii()
     except (LookupError, ValueError):
         raise InputError(f"--encoding {encoding} is unknown; use a name such as utf-8, cp1252 or gb18030") from None
-    is_ascii = content.head.isascii() and len(start) == len(content.head)  # chardet names a code page for controls
     encoding = notes.encoding = encoding or (found if found and not is_ascii else "utf-8")
-    if not is_ascii:  # the middle words are shown, since the first may be the one stray line, which looks right
-        words = [] if encoding.startswith("utf") else re.findall(r"[!-~]{0,9}[^\0-~].{0,20}", start)
-        example = words and f", as in {words[len(words) // 2].strip()!r}; if that looks wrong, pass --encoding"
-        notes.add(f"Encoding: {encoding}{example or ''}")
+    if not is_ascii:
+        notes.add(f"Encoding: {encoding}")
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     line = 1
     for chunk in chain(iter(content.read, b""), [b""]):
@@ -135,7 +135,8 @@ def decode(content: Bytes, encoding: str | None, notes: Notes) -> Iterator[str]:
                 raise NotTextError("it is not text; save it as CSV, or name its encoding with --encoding") from None
             line += chunk.count(b"\n", 0, getattr(error, "start", 0))
             raise InputError(
-                f"line {line} is not valid {encoding}; correct it, or name the file's encoding, as in --encoding cp1252"
+                f"line {line} is not valid {encoding}; correct it, save the file as UTF-8, "
+                "or name its encoding, as in --encoding cp1252"
             ) from None
         line += text.count("\n")
         yield text
@@ -153,10 +154,9 @@ def read_text(stream: Any, encoding: str | None, notes: Notes) -> str:
 class Lines(Iterator[str]):
     """An iterator of lines, each with its ``\\n``, that can look ahead and take lines back."""
 
-    def __init__(self, content: Bytes, encoding: str | None, notes: Notes) -> None:
+    def __init__(self, chunks: Iterable[str], live: Bytes | None = None) -> None:
         self.number = 0  # of the last line handed out
-        self._content = content
-        self._chunks = decode(content, encoding, notes)
+        self._chunks, self._live = iter(chunks), live
         self._pieces: deque[str] = deque()  # lines, or parts of them where a chunk ended
 
     def _fill(self) -> bool:
@@ -215,8 +215,8 @@ class Lines(Iterator[str]):
 
     def stalled(self, blank_counts: bool = True) -> bool:
         """Whether a live pipe has no further whole line for now."""
-        while self._content.live and not any(p[-1] == "\n" and (blank_counts or p.strip()) for p in self._pieces):
-            if self._content.stalled():
+        while self._live and not any(p[-1] == "\n" and (blank_counts or p.strip()) for p in self._pieces):
+            if self._live.stalled():
                 return True
             if len(self._pieces) > limits.SAMPLE_ROWS or not self._fill():
                 break

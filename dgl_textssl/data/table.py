@@ -14,7 +14,7 @@ from ..errors import InputError, TextSSLError, UnavailableError
 from .limits import SAMPLE_CHARACTERS, SAMPLE_ROWS
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_FORMAT_OPTIONS = ("encoding", "delimiter", "quote", "header", "header_rows", "sheet")
+_FORMAT_OPTIONS = ("encoding", "delimiter", "quote", "header", "header_rows", "sheet", "records")
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class ReadOptions:
     pair_column: str | None = None
     header_rows: int | None = None
     merge_rows: bool = False
+    records: str | None = None
+    unlabelled: Sequence[str] = ()
     labels: Sequence[str] = ()  # further files of labels, to which the options on labels apply too
     remembered: Layout | None = None
     known_classes: Sequence[str] = ()  # no flag either: that model's classes
@@ -62,7 +64,7 @@ class ReadOptions:
     def refuse(self, reason: str, *options: str) -> None:
         """Stop if any of ``options`` was given, since nothing would honour it."""
         for option in options:
-            if (value := getattr(self, option)) != getattr(ReadOptions, option):
+            if (value := getattr(self, option)) not in (getattr(ReadOptions, option), []):
                 flag = ("--no-" if value is False else "--") + option.replace("_", "-")
                 raise InputError(f"{flag} does not apply, since {reason}; leave it out")
 
@@ -130,6 +132,17 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def flatten(fields: dict[str, Any]) -> dict[str, Any]:
+    """A record's values by name, those of nested objects as ``outer.inner``."""
+    if dict not in map(type, fields.values()):
+        return fields
+    flat = {}
+    for name, value in fields.items():
+        inner = flatten(value) if isinstance(value, dict) else None
+        flat.update({name: value} if inner is None else {f"{name}.{key}": item for key, item in inner.items()})
+    return flat
 
 
 def whole_characters(text: str) -> str:

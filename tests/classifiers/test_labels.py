@@ -123,3 +123,8 @@ def test_validation_labels_that_training_lacks_are_named():
     ):
         with pytest.raises(InputError, match=message):
             model.fit(texts, y, validation=(texts, other))
+
+
+def test_scores_are_no_classes():
+    with pytest.raises(ValueError, match="continuous"):
+        TextSSLClassifier(vectors="none").fit(["oil", "tea", "ship"], np.array([4.22, 3.0, 2.1]))

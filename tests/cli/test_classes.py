@@ -63,7 +63,7 @@ def test_the_loop_survives_a_spreadsheet():
     assert Path("first.csv").read_bytes().startswith(b"\xef\xbb\xbf")  # or Excel would garble it
     assert all(row == [f"r{int(row[2]) - 1}", "'" + TEXTS[int(row[2]) - 1], row[2], ""] for row in rows)
     filled = [[*row[:3], CLASSES[(int(row[2]) - 1) % 3].upper() + " "] for row in rows[:10]]
-    filled[0][1] = filled[0][1].replace(" ", "?")  # as an encoding that lacks a character leaves it
+    filled[0][1] = filled[0][1].replace(" ", "  ")
     write("first.csv", [header, *sorted(filled + rows[10:])], "utf-8-sig", delimiter=";")
 
     assert main([*suggest, "--rows", "500", "--labels", "first.csv", "--out", "second.csv"]) == 0
@@ -115,7 +115,12 @@ def labels_after(pile, filled, merge_rows=False):
     write("pile.csv", pile)
     write("filled.csv", filled)
     args = Namespace(
-        data="pile.csv", labels=["filled.csv"], label_separator=None, exact_labels=False, merge_rows=merge_rows
+        data="pile.csv",
+        labels=["filled.csv"],
+        label_separator=None,
+        exact_labels=False,
+        merge_rows=merge_rows,
+        unlabelled=[],
     )
     return with_labels(read_corpus("pile.csv", require_labels=False), args).labels
 
@@ -132,11 +137,31 @@ def test_a_guarded_text_is_found_without_its_row():
     ]
 
 
-def test_a_row_number_does_not_vouch_for_another_text_in_any_script():
-    pile, header = [["id", "text"], [1, "где посылка"], [2, "верните деньги"]], ["text", "row", "label"]
-    assert labels_after(pile, [header, ["??????? ??????", 2, "billing"]]) == [None, "billing"]
-    with pytest.raises(InputError, match="is no training text"):
-        labels_after(pile, [header, ["забыл пароль", 2, "account"]])
+@pytest.mark.parametrize(
+    ("cell", "row", "found"),
+    [
+        ("??????? ??????", 2, True),
+        ("Caf? ?? shut", 5, True),
+        ("забыл пароль", 2, False),
+        ("??? ???????", 2, False),  # the pile was sorted
+        ("????? Sent from my phone", 3, False),  # it could be the next row too
+        ("密码忘记了 Sent from my phone", 3, False),
+    ],
+)
+def test_a_row_counts_only_where_what_is_left_matches_it_alone(cell, row, found):
+    texts = [
+        "где посылка",
+        "верните деньги",
+        "包裹还没到 Sent from my phone",
+        "请给我退款 Sent from my phone",
+        "Café 😀 shut",
+    ]
+    files = [["id", "text"], *enumerate(texts)], [["text", "row", "label"], [cell, row, "billing"]]
+    if found:
+        assert labels_after(*files) == ["billing" if number == row else None for number in range(1, 6)]
+    else:
+        with pytest.raises(InputError, match="is no training text"):
+            labels_after(*files)
 
 
 def test_two_labels_for_one_text_are_refused_unless_rows_are_merged():
@@ -169,6 +194,15 @@ def test_labels_in_the_test_split_alone_give_a_score_without_rivals(capsys):
         ("c.txt", "Name: Description\ncafé: coffee, tea\nlaw"),
         ("c.txt", "Classes\ncafé: coffee, tea\nlaw"),
         ("c.csv", "café;coffee, tea\nlaw;\n"),
+        ("c.csv", 'intent,description\ncafé,"coffee, tea"\nlaw,\n'),
+        ("c.txt", 'team,description\ncafé,"coffee, tea"\nlaw\n'),
+        ("c.csv", 'id,name\n1,"café: coffee, tea"\n2,law\n'),
+        ("c.csv", 'label,name,meaning\n0,café,"coffee, tea"\n1,law,\n'),
+        ("c.md", "| Topic | Description |\n|---|---|\n| café | coffee, tea |\n| law | |\n"),
+        ("c.txt", "Our teams:\n- **café**: coffee, tea\n- law\n"),
+        ("c.txt", "• café: coffee, tea\n• law\n"),
+        ("c.txt", "Intents:\n1. café: coffee, tea\n2) law\n"),
+        ("c.txt", "0 café: coffee, tea\n1 law\n"),
     ],
 )
 def test_the_list_of_classes_as_people_save_it(name, content):
@@ -182,6 +216,7 @@ def test_the_list_of_classes_as_people_save_it(name, content):
         ("law\nLaw: courts\n", "'Law' comes twice"),
         ("law\n: tea\n", "has no name"),
         ("law, tea\n", "at least two"),
+        ("0,law\n1,tea\n", "ids or classes"),
         ('[\n"law",\n"tea"\n]', "has no name"),
     ],
 )
@@ -189,3 +224,11 @@ def test_a_faulty_list_is_refused(content, message):
     Path("c.txt").write_text(content)
     with pytest.raises(InputError, match=message):
         read_classes("c.txt")
+
+
+@pytest.mark.parametrize(
+    "names", [["1 star", "2 stars", "3 stars"], ["0", "1"], ["-1", "+1"], ["1.1", "1.2"], ["question", "name"]]
+)
+def test_names_that_resemble_bullets_or_a_header_stay(names):
+    Path("c.txt").write_text("".join(f"{name}: some words\n" for name in names))
+    assert list(read_classes("c.txt")) == names

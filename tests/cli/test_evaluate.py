@@ -71,6 +71,8 @@ def test_labels_take_the_models_shape(evaluate, monkeypatch):
         ("text,label\none,\"['oil', 'tea']\"\n", "model gives one"),
         ("text,label,split\none,oil,train\ntwo,,test\n", "test split has no labels"),
         ("text\none\n", "no labels"),
+        ("text,label\none,-1\ntwo,-1\n", "has no labels to score on"),
+        ("text,label\none,oil\ntwo,NA\n", "--unlabelled NA"),
     ],
 )
 def test_refusals_are_one_line(evaluate, monkeypatch, content, cause):
@@ -125,9 +127,27 @@ def test_each_model_reads_its_own_column_and_spells_its_own_classes(against):
     assert "Labels that old does not know, counted as errors: 'ship'" in err
     out = against(*arguments)[1]
     assert "Fixed: 12" in out and ["oil", "21", "'tea'", "'TEA'", "'oil'"] in map(str.split, out.splitlines())
-    assert out.endswith("old: +52.38 points, with a 95% interval of +21.23 to +74.42. model is better.\n")
+    assert "old: +52.38 points, with a 95% interval of +21.23 to +74.42. model is better.\n" in out
     assert against(arguments[1], arguments[0], arguments[2])[1].endswith("old is better.\n")
     assert against(arguments[0], *arguments[::2])[1].endswith("cannot tell them apart.\n")
+
+
+def test_a_gain_from_a_new_class_does_not_hide_the_old_ones_fall(against):
+    rows = ["ship,oil,ship"] * 6 + ["ship,oil,oil"] * 2 + ["oil,oil,oil"] * 2 + ["tea,tea,tea"] * 2
+    arguments = reading("title"), reading("body", classes=("oil", "tea")), "\n".join(["title,body,label", *rows])
+    found = json.loads(against(*arguments, "--json")[1])["against"]
+    assert found["difference"] == pytest.approx(4 / 12)
+    assert (found["shared"]["documents"], found["shared"]["difference"]) == (6, pytest.approx(-2 / 6))
+    assert found["classes"]["ship"]["was"] is None and found["classes"]["tea"]["difference"] == 0
+    assert found["classes"]["oil"] == {
+        "support": 4,
+        "now": {"precision": 1, "recall": 0.5, "f1": pytest.approx(2 / 3)},
+        "was": {"precision": 0.4, "recall": 1, "f1": pytest.approx(4 / 7)},
+        "difference": pytest.approx(2 / 3 - 4 / 7),
+    }
+    out = against(*arguments)[1]
+    assert ["ship", "6", "no", "class", "85.7", "+85.7"] in map(str.split, out.splitlines())
+    assert "On the 6 texts of the classes that both models know: -33.33 points" in out
 
 
 def test_several_labels_are_compared_by_micro_f1(against):

@@ -241,3 +241,19 @@ def test_a_model_fitted_on_a_label_matrix_predicts_column_numbers(tmp_path, caps
     TextSSLClassifier(**QUICK).fit(texts, np.eye(3)[np.arange(len(labels)) % 3]).save(tmp_path / "model")
     assert main(["predict", str(tmp_path / "model"), write(tmp_path / "new.jsonl", size=3), "--format", "jsonl"]) == 0
     assert [json.loads(line)["label"] for line in capsys.readouterr().out.splitlines()] == [[0], [1], [2]]
+
+
+def test_several_files_with_a_placeholder_and_test_texts_that_were_in_training(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{words} {n},{label}" for n in range(6) for words, label in (("oil rose", "a"), ("tea fell", "b"))]
+    (tmp_path / "train.csv").write_text("\n".join(["text,label", *rows, "who knows,NA"]))
+    (tmp_path / "test.csv").write_text("\n".join(["text,label", *rows[:3], "tea is new,b"]))
+    command = ["train", "train.csv", "test.csv", "--out", "m", "--vectors", "none", "--epochs", "1", "--cv", "0"]
+    assert main(command) == 1
+    assert "pass --unlabelled NA if so, or --exact-labels" in capsys.readouterr().err
+    assert main([*command, "--unlabelled", "NA", "--report", "page.html"]) == 0
+    assert "Training used 3 of these 4 texts" in capsys.readouterr().out
+    assert "Training used 3 of them" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert main([*command, "--unlabelled", "NA", "--resume", "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert (scores["seen_in_training"], list(scores["classes"])) == (3, ["a", "b"])

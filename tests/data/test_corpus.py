@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dgl_textssl.data import limits, read_corpus
-from dgl_textssl.data.labels import match_classes
+from dgl_textssl.data.labels import match_classes, placeholders
 from dgl_textssl.errors import InputError, LimitError
 from tests.data.files import ROWS, SIMPLE, noted, pairs, read, save, table
 
@@ -254,3 +254,23 @@ def test_labels_find_a_models_classes():
         "True": True,
     }
     assert match_classes(["SPAM"], ["spam"], exact=True) == {"SPAM": "SPAM"}
+
+
+@pytest.mark.parametrize(
+    ("classes", "found"),
+    [
+        (["a", "b", "NA"], ["NA"]),
+        (["a", "b", "-1"], ["-1"]),
+        ([-1.0, 0.0, 1.0, 2.0], [-1.0]),
+        ([-1, 1], []),
+        ([-1, 0, 1], []),
+        ([-2, -1, 0, 1, 2], []),
+        (["None", "a"], []),
+    ],
+)
+def test_placeholders(classes, found):
+    assert placeholders(classes) == found
+
+
+def test_a_flag_makes_a_label_none(tmp_path):
+    assert read(tmp_path, labelled(["a", "NA", "-1.0"]), unlabelled=["na", "-1"]).labels == ["a", None, None]

@@ -1,7 +1,11 @@
+import contextlib
 import csv
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from dgl_textssl.data import stream_texts
 from dgl_textssl.errors import InputError, LimitError
 from tests.data.files import ROWS, SIMPLE, noted, pairs, read, save, streamed, table
 
@@ -85,9 +89,12 @@ def test_every_text_may_spill(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["{0},{1}\n", "{1},{0}\n", "T-{2},{0},{1}\n", "{2},{1},{0}\n"])
-def test_every_text_spills_unevenly_and_there_is_no_header(tmp_path, layout):
+def test_uneven_rows_that_all_spill_need_a_header(tmp_path, layout):
     rows = [(f"Order {n} is late" + f", by {n} days" * (1 + n % 3), "ab"[n % 2]) for n in range(12)]
-    assert pairs(read(tmp_path, "".join(layout.format(*row, n) for n, row in enumerate(rows)))) == rows
+    content = "".join(layout.format(*row, n) for n, row in enumerate(rows))
+    with pytest.raises(InputError, match="add a header"):
+        read(tmp_path, content)
+    assert pairs(read(tmp_path, layout.replace("T-", "").format("text", "label", "id") + content)) == rows
 
 
 def test_a_first_row_that_spills_is_no_header(tmp_path):
@@ -120,7 +127,15 @@ def test_half_a_text_never_becomes_a_label(tmp_path):
 def test_a_remark_beside_a_row_is_not_its_label(tmp_path):
     corpus = read(tmp_path, table(ROWS) + "Refund me,billing,check this\n")
     assert pairs(corpus)[-1] == ("Refund me", "billing")
-    assert noted(corpus, "ignored: 1 (first: line 9)")
+    assert corpus.columns == {"column 3": [""] * 6 + ["check this"]}
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "b", " c d", "URGENT", ""]), min_size=1, max_size=5), max_size=5))
+def test_no_cell_is_dropped(tmp_path_factory, rows):
+    path = save(tmp_path_factory.getbasetemp(), unquoted([("one", "a"), ("two", "b"), *rows], "text,label\n"))
+    with contextlib.suppress(InputError), stream_texts(path) as stream:
+        kept = "".join(cell for batch in stream.batches for _, fields in batch for cell in fields.values())
+        assert kept.replace(",", "") == "oneatwob" + "".join(map("".join, rows))
 
 
 @pytest.mark.parametrize("mark", ",\t")
@@ -129,8 +144,6 @@ def test_a_remark_beside_a_row_is_not_its_label(tmp_path):
     "strays",
     [
         ['"Never closed', "plain", "plain too"],
-        ['"Opened here', "plain", 'a screen of 15"'],
-        ['"Opened here', 'a screen of 15"', "plain"],
         ['"Great" they said', 'a 5" nail', '"Opened'],
         ['"Opened', '"Opened again', '"And again'],
     ],
@@ -161,10 +174,29 @@ def test_a_text_longer_than_the_sample_is_not_cut_into_rows(tmp_path, line):
     assert pairs(read(tmp_path, table(rows))) == rows
 
 
-@pytest.mark.parametrize("header", ["text,label\n", ""])
-def test_stray_quotes_far_apart(tmp_path, header):
-    rows = [('"Opened', "a"), *((f"Text {n}", "ab"[n % 2]) for n in range(6000)), ('a screen of 15"', "b")]
-    assert pairs(read(tmp_path, unquoted(rows, header))) == rows
+@given(
+    st.lists(st.lists(st.sampled_from(["x,a", "y,b", "a,x", "b,y", "z"]), min_size=1, max_size=4), min_size=1),
+    st.sampled_from([1, -1]),
+    st.sampled_from(",\t"),
+)
+def test_a_strict_parse_is_never_overruled(tmp_path_factory, texts, order, mark):
+    rows = [("\n".join(lines).replace(",", mark), "ab"[n % 2]) for n, lines in enumerate([["one"], ["two"], *texts])]
+    content = table([row[::order] for row in rows], ("text", "label")[::order], delimiter=mark)
+    assert pairs(read(tmp_path_factory.getbasetemp(), content)) == rows
+
+
+@pytest.mark.parametrize(("early", "late"), [('"Great" they said', "plain"), ("plain", '"Great" they said')])
+def test_beside_a_stray_quote_joined_rows_need_the_flag(tmp_path, early, late):
+    rows = [(early, "a"), ("more", "b"), ('"Opened', "a"), ('a screen of 15"', "b"), (late, "a")]
+    with pytest.raises(InputError, match=r"has a stray quote.*from line 4 on.*--quote none"):
+        read(tmp_path, unquoted(rows, "text,label\n"))
+    assert pairs(read(tmp_path, unquoted(rows, "text,label\n"), quote="none")) == rows
+
+
+@pytest.mark.parametrize("cell", ['"Dear team\nhe said "no"\nBye",a\n', '"Dear team\ncut sho'])
+def test_a_broken_cell_of_several_lines_is_not_cut_into_rows(tmp_path, cell):
+    with pytest.raises(InputError, match="quote at line 9 is not closed"):
+        read(tmp_path, table(ROWS) + cell)
 
 
 def test_an_open_quote_at_the_length_limit(tmp_path, monkeypatch):
@@ -176,8 +208,9 @@ def test_an_open_quote_at_the_length_limit(tmp_path, monkeypatch):
 
 def test_quote_flag_settles_rows_inside_a_text(tmp_path):
     content = 'label,text\na,"one\nb,two"\nb,three\na,four\n'
-    assert len(read(tmp_path, content).texts) == len(read(tmp_path, content, quote="none").texts) == 4
-    assert read(tmp_path, content, quote="double").texts == ["one\nb,two", "three", "four"]
+    assert read(tmp_path, content, quote="none").texts == ['"one', 'two"', "three", "four"]
+    assert read(tmp_path, content).texts == ["one\nb,two", "three", "four"]
+    assert noted(read(tmp_path, content), "--quote none")
 
 
 def test_quotes_that_never_pair_take_bounded_time(tmp_path):
@@ -212,10 +245,13 @@ def test_header_flags(tmp_path):
     assert pairs(read(tmp_path, table(ROWS, None), header=True)) == ROWS[1:]
 
 
-def test_any_delimiter_can_be_given(tmp_path):
-    assert pairs(read(tmp_path, table(ROWS, delimiter="~"), delimiter="~")) == ROWS
-    with pytest.raises(InputError, match="one character"):
-        read(tmp_path, table(ROWS), delimiter="::")
+@pytest.mark.parametrize("mark", ["~", " ::: ", "||", "<SEP>"])
+def test_any_delimiter_can_be_given(tmp_path, mark):
+    rows = [*ROWS, (f"one{mark}two", "billing"), ('"Great" they said', "billing")]
+    content = table(ROWS, delimiter="~").replace("~", mark) + f'"one{mark}two"{mark}billing\n' + mark.join(rows[-1])
+    assert pairs(read(tmp_path, content, delimiter=mark)) == rows
+    with pytest.raises(InputError, match="the mark itself"):
+        read(tmp_path, content, delimiter="colon")
 
 
 @pytest.mark.parametrize("header", ["text\n", "Review\n", ""])

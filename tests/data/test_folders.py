@@ -18,16 +18,19 @@ def test_a_folder_for_each_class(tmp_path):
         "README.md": "About",
         "dev/1.txt": "\ufeffone, two\r\nthree",
         "dev/.DS_Store": b"\0\0\0",
-        "dev/old/2": "café".encode("cp1252"),
-        "test/3.txt.gz": gzip.compress("four".encode("utf-16")),
-        "test/scan.pdf": "%PDF-1.7",
-        "test/blob": bytes(range(256)) * 9,
+        "dev/old/2": "The café was shut".encode("cp1252"),
+        "ops/3.txt.gz": gzip.compress("four".encode("utf-16")),
+        "ops/scan.pdf": "%PDF-1.7",
+        "ops/blob": bytes(range(256)) * 9,
     }
     folder(tmp_path, files)
     (tmp_path / "dev" / "loop").symlink_to(tmp_path / "dev")
     corpus = read_corpus(tmp_path)
-    assert (pairs(corpus), corpus.splits) == ([("one, two\nthree", "dev"), ("café", "dev"), ("four", "test")], None)
-    assert corpus.columns == {"file": ["dev/1.txt", "dev/old/2", "test/3.txt.gz"]}
+    assert (pairs(corpus), corpus.splits) == (
+        [("one, two\nthree", "dev"), ("The café was shut", "dev"), ("four", "ops")],
+        None,
+    )
+    assert corpus.columns == {"file": ["dev/1.txt", "dev/old/2", "ops/3.txt.gz"]}
     assert noted(corpus, "not plain text, skipped: 2")
     assert noted(corpus, "skipped: 1 (first: README.md)")
 
@@ -67,3 +70,28 @@ def test_a_saved_model_is_no_class(tmp_path):
     assert pairs(read_corpus(folder(tmp_path, files))) == [("one", "a"), ("two", "b")]
     with pytest.raises(InputError, match="saved model, not data"):
         read_corpus(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train/seq.in", "train/label", "test/seq.in", "test/label"),
+        ("train/1.txt", "dev/1.txt", "scripts/run.sh"),
+        ("train.txt", "train.labels", "test.txt", "test.labels"),
+    ],
+)
+def test_splits_are_never_classes(tmp_path, names):
+    with pytest.raises(InputError, match="save each split as a table"):
+        read_corpus(folder(tmp_path, dict.fromkeys(names, "one\ntwo\n")))
+
+
+def test_several_files(tmp_path):
+    flipped = table([row[::-1] for row in ROWS[4:]], ("label", "text"), delimiter=";").encode("utf-16")
+    paths = [save(tmp_path, table(ROWS[:4]), "may.csv"), save(tmp_path, flipped, "june.csv")]
+    assert (pairs(read_corpus(paths)), read_corpus(paths).splits) == (ROWS, None)
+    with pytest.raises(InputError, match=r"july.jsonl: its columns \('body', 'label'\)"):
+        read_corpus([*paths, save(tmp_path, '{"body": "a", "label": "b"}', "july.jsonl")])
+    with pytest.raises(InputError, match="given twice"):
+        read_corpus([*paths, paths[0]])
+    named = [paths[0].rename(tmp_path / "train.csv"), paths[1].rename(tmp_path / "test.csv")]
+    assert read_corpus(named).splits == ["train"] * 4 + ["test"] * 2

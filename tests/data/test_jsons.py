@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dgl_textssl.data import limits
+from dgl_textssl.data import limits, stream_texts
 from dgl_textssl.errors import InputError, LimitError
 from tests.data.files import ROWS, pairs, read, save, streamed
 
@@ -22,6 +22,8 @@ FORMS = {
     "pretty array": "\ufeff" + json.dumps(RECORDS, indent=2, ensure_ascii=False),
     "joined arrays": lines([RECORDS[:2], RECORDS[2:]]),
     "wrapped": json.dumps({"version": "1", "data": RECORDS}, indent=1),
+    "nested beside metadata": json.dumps({"v": 2, "meta": {"name": "x"}, "assets": {"utterances": RECORDS}}),
+    "nested splits": json.dumps({"train": {"data": RECORDS[:4]}, "test": {"data": RECORDS[4:]}}),
     "columns": json.dumps(COLUMNS),
     "pandas columns": json.dumps({name: dict(enumerate(values)) for name, values in COLUMNS.items()}),
     "pandas index": json.dumps(dict(enumerate(RECORDS))),
@@ -109,3 +111,35 @@ def test_an_endless_value_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "JSON_CHARACTERS", 10**5)
     with pytest.raises(LimitError, match="one record a line"):
         read(tmp_path, '{"text": "' + "a" * 10**6, "d.jsonl")
+
+
+def test_a_flag_chooses_among_several_lists(tmp_path):
+    content = json.dumps({"tags": [{"name": "a"}], "bot": {"examples": RECORDS}})
+    with pytest.raises(InputError, match=r"'tags', 'bot.examples'\); choose with --records"):
+        read(tmp_path, content, "d.json")
+    assert pairs(read(tmp_path, content, records="examples")) == pairs(read(tmp_path, content, records="bot.examples"))
+    assert pairs(read(tmp_path, content, records="examples")) == ROWS
+    with pytest.raises(InputError, match="not one of its lists"):
+        read(tmp_path, content, records="bot")
+    with pytest.raises(InputError, match="--records does not apply"):
+        read(tmp_path, lines(RECORDS), records="bot")
+
+
+@pytest.mark.parametrize("key", ["patterns", "text"])
+def test_a_record_for_each_class_lists_its_texts(tmp_path, key):
+    classes = {label: [text for text, own in ROWS if own == label] for _, label in ROWS}
+    intents = [{"tag": tag, key: texts, "responses": [f"On {tag}, we say " * 99]} for tag, texts in classes.items()]
+    assert sorted(pairs(read(tmp_path, json.dumps({"intents": intents})))) == sorted(ROWS)
+    if key == "patterns":
+        assert len(read(tmp_path, json.dumps(intents), label_column="none").texts) == len(ROWS)
+
+
+@pytest.mark.parametrize("key", ["utterances", "text"])
+def test_the_parts_of_a_document_stay_one_text(tmp_path, key):
+    corpus = read(tmp_path, lines({key: ["Good day.", text], "label": label} for text, label in ROWS))
+    assert pairs(corpus) == [(f"Good day. {text}", label) for text, label in ROWS]
+
+
+def test_a_late_field_is_named_before_the_first_row(tmp_path):
+    with stream_texts(save(tmp_path, lines([{"text": "a"}] * 1400 + [{"text": "b", "customer": 7}]))) as stream:
+        assert stream.names == ["text", "customer"]

@@ -104,3 +104,15 @@ def test_benchmarks_of_pairs_and_of_emoticons(tmp_path, monkeypatch):
     assert read_corpus("sick").inputs == [("Got it :-) http://x", "A second")]
     assert read_corpus("sick", ReadOptions(pair_column="none")).second_texts is None
     assert read_corpus("twitter").texts == ["Got it   http://x"]
+
+
+@pytest.mark.parametrize(
+    ("trained", "header"),
+    [(["text"], ("msg", "notes")), (["subject", "body"], ("title", "body")), ([], ("msg", "notes"))],
+)
+def test_another_column_stands_in_only_if_it_is_the_only_candidate(tmp_path, trained, header):
+    rows = [(f"Charged twice {n}", text) for n, (text, _) in enumerate(ROWS)]
+    with pytest.raises(InputError, match="choose with --text-column"):
+        streamed(save(tmp_path, table(rows, header)), remembered=Layout(trained))
+    content = table([(n, "web", text) for n, (_, text) in enumerate(rows)], ("id", "channel", header[1]))
+    assert streamed(save(tmp_path, content), remembered=Layout(trained)) == [text for text, _ in ROWS]

@@ -40,15 +40,15 @@ def test_an_early_nul_says_nothing_of_the_encoding(tmp_path):
     assert read(tmp_path, "text,label\n" + "".join(f"{text},{label}\n" for text, label in rows)).texts[-1] == "The café"
 
 
-def test_a_guessed_encoding_is_shown_with_an_example(tmp_path):
-    assert noted(read(tmp_path, CLEAN.encode("cp1252")), "Encoding: cp1252, as in 'café; why?")
+@pytest.mark.parametrize("text", ["Die Größe stimmt nicht", "Где моя посылка", "包裹还没有到", "It’s the café’s fault"])
+def test_one_bad_byte_in_utf8_stops_with_its_line(tmp_path, text):
+    with pytest.raises(InputError, match="line 52 is not valid utf-8"):
+        read(tmp_path, table([(text, "a")] * 50).encode() + b"caf\xe9,b\n")
 
 
-def test_utf8_with_a_stray_line_shows_its_garbled_words(tmp_path):
-    content = table([("The café is closed", "billing")]).encode("cp1252") + table([ROWS[2]] * 20, None).encode()
-    assert noted(read(tmp_path, content), "€™s been a week.'; if that looks wrong, pass --encoding")
-    with pytest.raises(InputError, match="line 2 is not valid utf-8"):
-        read(tmp_path, content, encoding="utf-8")
+def test_a_legacy_encoding_may_start_late(tmp_path):
+    rows = [*[ROWS[4]] * 500, ("Где моя посылка", "shipping")]
+    assert pairs(read(tmp_path, table(rows).encode("cp1251"))) == rows
 
 
 def test_a_line_in_another_encoding_is_named(tmp_path):

@@ -127,6 +127,11 @@ def read_dataset(
     if weights is not None:
         labels = [label if weight else None for label, weight in zip(labels, weights, strict=True)]
     classes = Classes.of(y, [*labels, tuple(names)])
+    if scores := [label for label in classes.values.tolist() if isinstance(label, float) and not label.is_integer()]:
+        raise InputError(
+            f"Unknown label type: continuous. Labels such as {scores[0]} are scores, not classes. "
+            "Round them, or pass them as strings to make each a class."
+        )
     spellings = Counter(" ".join(label.split()) for label in classes.values.tolist() if isinstance(label, str))
     if alike := [label for label, count in spellings.items() if count > 1]:
         warnings.warn(f"Classes differ only in spaces: {quoted(alike)}. Strip the labels to merge them.", stacklevel=5)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...data.labels import placeholders
 from ...data.table import quoted
 from ...errors import InputError, LimitError
 from .samples import as_list, is_missing, unwrapped
@@ -208,3 +209,12 @@ class Classes:
             if weights.dtype.kind in "iuf" and np.isfinite(weights).all() and (weights > 0).all():
                 return weights.astype(np.float64)
         raise InputError(f"class_weight must be None, 'balanced' or {{class: positive number}}; got {class_weight!r}.")
+
+
+def refuse_placeholders(classes: Classes) -> None:
+    """Stop if a class is more likely a mark of unlabelled texts, as -1 is in scikit-learn."""
+    if not classes.multilabel and (found := placeholders(classes.values.tolist())):
+        raise InputError(
+            f"The label {found[0]!r} seems to mark unlabelled texts. "
+            "Replace it with None, or pass exact_labels=True to fit if it is a class."
+        )

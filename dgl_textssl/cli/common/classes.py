@@ -2,11 +2,10 @@
 
 import argparse
 import re
-import unicodedata
 from dataclasses import replace
 from typing import Any
 
-from ...data import Corpus, ReadOptions, stream_texts
+from ...data import Corpus, ReadOptions, names, stream_texts
 from ...data.formats import suffix
 from ...data.labels import label_key, listed, match_classes, settle_labels
 from ...data.splits import duplicate_key
@@ -18,22 +17,39 @@ from .training_data import rows_in
 
 LABELS_HELP = "a file that suggest wrote, with its labels filled in; repeat it for several"
 _PAST_LATIN = "\u0370"
-_TELLING = 10  # so many ASCII letters and digits tell two texts apart
-_NAME = r"(?i:names?|class(es| name)?|labels?|categor(y|ies))"
+_CELL = 32_000  # characters that a spreadsheet's cell is sure to hold
+_CLASS = re.compile(r"(?i)(class|label|category|intent|topic)?[ _]?names?|classes|intents")
+_DESCRIPTION = re.compile(r"(?i)descriptions?( \(.*\))?|definition|meaning|beschreibung|descripción")
+_BULLET = re.compile(r"\s*(?:[-*+–]\s|[•·]|\d+[.)、](?!\d)|\d+ [-–]?(?=\s*[^\W\d]))\s*")
 
 
-def _below_header(lines: list[str]) -> list[str]:
-    """Without any title and header, and with only the two columns that the header names."""
+def _below_header(lines: list[str]) -> list[str] | None:
+    """The lines below a header, with only their name and description. None if there is no header."""
     for number, line in enumerate(lines):
-        heads = [head.strip() for head in re.split("[:\t]", line)]
-        names = [i for i, head in enumerate(heads) if re.fullmatch(_NAME, head)]
-        descriptions = [i for i, head in enumerate(heads) if re.match(r"(?i)descriptions?\b", head)]
-        if names and descriptions and "\t" in line:
-            rows = (dict(enumerate(row.split("\t"))) for row in lines[number + 1 :])
-            return [f"{row.get(names[0], '')}\t{row.get(descriptions[0], '')}" for row in rows]
-        if names and (descriptions or (number == 0 and len(heads) == 1)):
-            return lines[number + 1 :]
-    return lines
+        mark = next((mark for mark in "\t|;,:" if mark in line), "\t")
+        heads = [head.strip(" *#") for head in line.split(mark)]
+        described = [at for at, head in enumerate(heads) if _DESCRIPTION.fullmatch(head)]
+        named = [at for at, head in enumerate(heads) if _CLASS.fullmatch(head)]
+        named += [at for at, head in enumerate(heads) if any(names.bare(head) in tier for tier in names.LABEL)]
+        others = [at for at, head in enumerate(heads) if head and at not in (*named, *described)]
+        if named and not (others or described) and len(named) == 1 and number == 0:
+            return lines[1:]
+        is_header = described or (named and all(names.is_id(heads[at]) or heads[at] == "code" for at in others))
+        if is_header and len(described + named + others) > 1 and (named or others):
+            name = (named or sorted(others, key=lambda at: names.is_id(heads[at])))[0]
+            rows = [
+                dict(enumerate(row.split(mark, len(heads) - 1))) for row in lines[number + 1 :] if row.strip("|-: ")
+            ]
+            return ["\t".join(row.get(at, "").strip('" ') for at in (name, *described[:1])) for row in rows]
+    return None
+
+
+def _without_bullets(lines: list[str]) -> list[str]:
+    """If the lines are a list with bullets or numbers, its entries. Any line above it is a title."""
+    start = next((number for number, line in enumerate(lines) if _BULLET.match(line)), 0)
+    entries = [line[match.end() :] for line in lines[start:] if (match := _BULLET.match(line))]
+    is_list = len(set(entries)) == len(lines) - start > 1  # unlike "2 stars" and "3 stars"
+    return entries if is_list and (start < 2 or lines[start - 1].endswith(":")) else lines
 
 
 def read_classes(path: str) -> dict[str, str]:
@@ -42,9 +58,13 @@ def read_classes(path: str) -> dict[str, str]:
     with stream_texts(path, ReadOptions(header=False, text_columns=["1"], input_format=form)) as stream:
         rows = ["\t".join(map(cell_text, cells.values())) for batch in stream.batches for _, cells in batch]
     lines = [re.sub('^"(.*)"$', r"\1", row.rstrip().replace("\n", " ")) for row in rows if row.strip()]
+    body = _below_header(lines)
+    if body is None and all(re.match(r"\d+[\t,]", line) for line in lines[-2:] or [""]):
+        raise InputError(f"{path}: its numbers may be ids or classes; add the header id,name or else name,description")
     classes: dict[str, tuple[str, str]] = {}
-    for line in filter(str.strip, _below_header(lines)):
+    for line in _without_bullets(list(filter(str.strip, lines if body is None else body))):
         # A name may hold a colon, as in "LOC:city: a town", and a space may be missing, as in "law:courts".
+        line = re.sub(r"^\s*(\*\*|`)(.+?)\1", r"\2", line)  # Markdown
         name, *rest = re.split(r":\s|:$|：|\t" if re.search(r":\s|:$|：|\t", line) else ":", line, maxsplit=1)
         name, description = name.strip(), " ".join("".join(rest).split())
         is_name = bool(name.strip("{["))  # as JSON starts
@@ -57,17 +77,22 @@ def read_classes(path: str) -> dict[str, str]:
     return dict(classes.values())
 
 
-def _key(text: str) -> str:
-    """The same for duplicates, and with or without the apostrophes that guard against formulas."""
-    return duplicate_key(re.sub("(?<![^;,\n])'+", "", text))
+def _unguarded(text: str) -> str:
+    """Without the apostrophes that guard against formulas."""
+    return re.sub("(?<![^;,\n])'+", "", text)
 
 
-def _may_be(cell: str, text: str) -> bool:
-    """Whether ``cell`` is what another encoding, the guards against formulas or a cut left of ``text``."""
-    cell, text = (unicodedata.normalize("NFC", each).lower() for each in (cell, text))
-    outline, own = (re.sub("[^a-z0-9]", "", each)[:1000] for each in (cell, text))
-    foreign = {letter for letter in cell if letter >= _PAST_LATIN and letter.isalpha()} - set(text)
-    return outline == own and (len(outline) >= _TELLING or not foreign)
+def _as_cell(text: str) -> str:
+    """A text as Excel counts it, in which a character past U+FFFF, such as an emoji, takes two places."""
+    return re.sub("[\U00010000-\U0010ffff]", r"\g<0>\g<0>", _unguarded(text))[:_CELL]
+
+
+def _is_left_of(cell: str, text: str) -> bool:
+    """Whether ``cell`` is ``text`` in place, but for lost characters and for accented letters that were changed."""
+    return len(cell) == len(text) and all(
+        saved == own or (not own.isascii() and (saved in "?\ufffd" or max(saved, own) < _PAST_LATIN))
+        for saved, own in zip(cell, text, strict=True)
+    )
 
 
 def _whole_texts(corpus: Corpus) -> list[str]:
@@ -83,14 +108,15 @@ def distinct(labels: list[Any]) -> list[str]:
 
 
 def with_labels(corpus: Corpus, args: argparse.Namespace) -> Corpus:
-    """With the labels of ``--labels``. A text is found by itself, or by its row if the spreadsheet has altered it."""
+    """With the labels of ``--labels``. A damaged text is found by its row, if it matches there and nowhere else."""
     if not args.labels:
         return corpus
     texts, labels, several = _whole_texts(corpus), list(corpus.labels), corpus.multilabel
     train = rows_in(corpus, "train", labelled=False)[::-1]
-    by_text = {_key(texts[i]): i for i in train}
+    by_text = {duplicate_key(_unguarded(texts[i])): i for i in train}
+    cells = {i: _as_cell(texts[i]) for i in train}
     by_row = dict(zip(map(str, file_rows(corpus, train)), train, strict=True))
-    flags = {name: getattr(args, name) for name in ("label_separator", "exact_labels", "merge_rows")}
+    flags = {name: getattr(args, name) for name in ("label_separator", "exact_labels", "merge_rows", "unlabelled")}
     flags |= {"text_columns": corpus.layout.text_columns, "pair_column": corpus.layout.pair_column or "none"}
     for path in args.labels:
         source = argparse.Namespace(data=path, label_column="label", split_column="none", **flags)
@@ -102,9 +128,11 @@ def with_labels(corpus: Corpus, args: argparse.Namespace) -> Corpus:
         for text, label, row in zip(_whole_texts(filled), filled.labels, rows, strict=True):
             if label is None:
                 continue
-            index = by_text.get(_key(text), by_row.get(label_key(row)))
-            if index is None or not _may_be(text, texts[index]):
-                raise InputError(f"{path}: {quoted([text])} is no training text of {args.data}; restore or remove it")
+            if (index := by_text.get(duplicate_key(_unguarded(text)))) is None:
+                index, cell = by_row.get(label_key(row)), _as_cell(text)
+                if index is None or {own for own in cells.values() if _is_left_of(cell, own)} != {cells[index]}:
+                    remedy = "restore or remove it, and save the file as xlsx or CSV UTF-8, which lose no characters"
+                    raise InputError(f"{path}: {quoted([text])} is no training text of {args.data}; {remedy}")
             old, new = distinct([labels[index]]), distinct([label])
             if old and set(map(label_key, old)) != set(map(label_key, new)):
                 fault = f"{quoted([text])} is labelled {quoted(new)}, but already has {quoted(old)}"

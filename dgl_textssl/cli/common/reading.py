@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields
@@ -10,6 +11,7 @@ from typing import Any
 from ...data import Corpus, ReadOptions, read_corpus
 from ...data.formats import FORMATS
 from ...data.formats.dialect import QUOTES
+from ...data.labels import placeholders
 from ...data.table import cell_text, quoted
 from ...errors import InputError
 from .terminal import say
@@ -39,14 +41,16 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split-column", metavar="COLUMN", help="the column that says train, val or test; 'none' ignores it")
     add("--label-separator", metavar="MARK", help="what stands between several labels in one cell")
     add("--merge-rows", action="store_true", help="make the rows of one text a single text with all their labels")
+    add("--unlabelled", action="append", default=[], metavar="LABEL", help="a label that means none, such as NA or -1")
     add("--exact-labels", action="store_true", help="make each label a class as it is written, and merge none")
     add("--input-format", choices=FORMATS, help="'lines' is one text a line, whatever it holds")
     add("--encoding", metavar="NAME", help="such as utf-8, cp1252 or gb18030")
-    add("--delimiter", metavar="MARK", help="one character, or comma, semicolon, tab, bar or space")
+    add("--delimiter", metavar="MARK", help="the mark itself, or comma, semicolon, tab, bar or space")
     add("--quote", choices=list(QUOTES), help="what encloses a cell")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--header-rows", type=int, metavar="N", help="how many rows the header takes; the first names the columns")
     add("--sheet", help="a workbook's sheet, by name or 1-based number")
+    add("--records", metavar="KEY", help="which list of a JSON object holds the records")
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,6 +69,13 @@ def read_options(args: argparse.Namespace, model: Any = None) -> ReadOptions:
     return ReadOptions(**flags, remembered=remembered, known_classes=classes)
 
 
+def placeholder_doubt(labels: Iterable[str]) -> str | None:
+    if not (found := placeholders(labels)):
+        return None
+    remedy = f"pass --unlabelled {shlex.quote(found[0])} if so, or --exact-labels if it is a class"
+    return f"The label {found[0]!r} seems to mean that a row has no label; {remedy}"
+
+
 def label_doubt(corpus: Corpus, args: argparse.Namespace) -> str | None:
     """Why the labels seem to be something else than one class each, unless the user has said that they are."""
     if args.exact_labels or corpus.multilabel:
@@ -80,12 +91,12 @@ def label_doubt(corpus: Corpus, args: argparse.Namespace) -> str | None:
     are_rare = 5 * sum(counts[label] == 1 for label in scores) > len(scores)  # unlike codes such as 2.1
     if len(scores) > 20 and (are_rare or re.search("(?i)score|similar|rating", corpus.label_column or "")):
         return f"Labels such as {quoted(scores[:3])} look like scores, not classes; round them, {otherwise}"
-    return None
+    return placeholder_doubt(counts)
 
 
-def read_data(args: argparse.Namespace, **options: bool) -> Corpus:
-    """Read ``args.data`` and tell the user what the reader chose."""
-    corpus = read_corpus(args.data, read_options(args), **options)
+def read_data(args: argparse.Namespace, sources: list[Any] | None = None, **options: bool) -> Corpus:
+    """Read ``sources`` or else ``args.data``, and tell the user what the reader chose."""
+    corpus = read_corpus(sources or args.data, read_options(args), **options)
     if doubt := label_doubt(corpus, args):
         raise InputError(doubt)
     for note in corpus.notes:

@@ -47,13 +47,30 @@ def format_levels(scores: dict[str, Any]) -> str:
     return format_table([["--min-confidence", "Answered", "Accuracy of the answers"], *level_rows(scores["coverage"])])
 
 
+def _format_class_changes(classes: dict[str, Any]) -> str:
+    """The classes in order of their change in F1, the worst first. Of very many, only those at both ends."""
+    rows = []
+    for label, row in sorted(classes.items(), key=lambda item: item[1]["difference"]):
+        figures = [f"{100 * row[side]['f1']:.1f}" if row[side] else "no class" for side in ("was", "now")]
+        rows.append([label, f"{row['support']:,}", *figures, f"{100 * row['difference']:+.1f}"])
+    if len(rows) > 3 * _CHANGES:
+        rows[2 * _CHANGES : -_CHANGES] = [["... --json lists all", "", "", "", ""]]
+    return format_table([["Class", "Texts", "F1 was", "F1 now", "Difference"], *rows])
+
+
 def comparison_lines(against: dict[str, Any], model: str, other: str) -> Iterator[str]:
+    def verdict(title: str, found: dict[str, Any]) -> str:
+        low, high = found["interval"]
+        better = f"{model if low > 0 else other} is better" if low * high > 0 else "These texts cannot tell them apart"
+        return printable(
+            f"{title}: {100 * found['difference']:+.2f} points, "
+            f"with a 95% interval of {100 * low:+.2f} to {100 * high:+.2f}. {better}."
+        )
+
     for kind, changes in against["changes"].items():
         rows = [[x["text"], x["row"], *(quoted(x[key]) for key in ("label", "was", "now"))] for x in changes[:_CHANGES]]
         yield format_table([[f"{kind.capitalize()}: {len(changes):,}", "Row", "Label", "Was", "Now"], *rows])
-    low, high = against["interval"]
-    verdict = f"{model if low > 0 else other} is better" if low * high > 0 else "These texts cannot tell them apart"
-    yield printable(
-        f"{TITLES[against['measure']]} against {other}: {100 * against['difference']:+.2f} points, "
-        f"with a 95% interval of {100 * low:+.2f} to {100 * high:+.2f}. {verdict}."
-    )
+    yield _format_class_changes(against["classes"])
+    yield verdict(f"{TITLES[against['measure']]} against {other}", against)
+    if shared := against["shared"]:
+        yield verdict(f"On the {shared['documents']:,} texts of the classes that both models know", shared)

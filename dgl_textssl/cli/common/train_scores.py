@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import hgat
@@ -47,6 +46,8 @@ def _print(name: str, scores: dict[str, Any], rivals: dict[str, dict[str, Any]],
         print(f"{name.capitalize()} micro F1: {scores['micro_f1']:.2%}")
     else:
         print(f"{name.capitalize()} accuracy: {scores['accuracy']:.2%}" + hgat.describe_accuracies(scores))
+    if seen := scores.get("seen_in_training"):
+        print(f"Training used {seen:,} of these {scores['documents']:,} texts, so the score flatters the model.")
     if (folded := scores.get("cross_validation")) and not multilabel:
         print(f"Cross-validation accuracy: {folded['accuracy']:.2%} ({format_interval(folded)})")
     strongest = max(rivals, key=lambda rival: rivals[rival]["micro_f1"], default=None)
@@ -58,7 +59,9 @@ def _print(name: str, scores: dict[str, Any], rivals: dict[str, dict[str, Any]],
         print(f"This model trails that baseline by {gap:.2f} points on these {scores['documents']:,} texts.")
 
 
-def show_scores(args: argparse.Namespace, classifier: TextClassifier, split: Split, data: TrainingData) -> None:
+def show_scores(
+    args: argparse.Namespace, classifier: TextClassifier, split: Split, data: TrainingData, source: str
+) -> None:
     corpus, scores = data.corpus, classifier.validation_scores_
     predictor: Any = classifier.predictor_
     if choice := describe_choice(predictor, data.given[0]):
@@ -67,6 +70,8 @@ def show_scores(args: argparse.Namespace, classifier: TextClassifier, split: Spl
         predictor.sentence = replace(predictor.sentence, cache=True)
     if rows := rows_in(corpus, "test"):
         name, scores = "test", classifier.evaluate(*data.labelled("test"))
+        if seen := int(predictor.was_trained_on(data.labelled("test")[0]).sum()):
+            scores["seen_in_training"] = seen
         if split.folds:
             scores["cross_validation"] = classifier.validation_scores_
         if args.model == "hgat":
@@ -94,7 +99,7 @@ def show_scores(args: argparse.Namespace, classifier: TextClassifier, split: Spl
     if scores:
         scores = scores | {"baseline_accuracy": baseline and baseline["micro_f1"]}
         scores["rival_accuracy"] = max((own["micro_f1"] for own in rivals.values()), default=None)
-        subtitle = f"{len(rows):,} {name} texts of {Path(args.data).name}"
+        subtitle = f"{len(rows):,} {name} texts of {source}"
         if name == "validation":
             subtitle += ", which also chose the epoch and weights"
         if name != "test" and split.probabilities is None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...errors import InputError
 from ..predictions import read_back
-from ..streams import Lines, open_bytes, seekable
+from ..streams import Lines, decode, open_bytes, seekable
 from ..table import Notes, ReadOptions, Table
 from .arff import is_arff, read_arff
 from .dialect import read_delimited
@@ -70,4 +70,5 @@ def read_table(stream: Any, name: str, options: ReadOptions, notes: Notes, stack
         return read_workbook(seekable(content, stack), options, notes, stack)
     if kind == "parquet":
         return read_parquet(seekable(content, stack), options)
-    return _read_text(Lines(content, options.encoding, notes), suffix(name), options, notes, labelled)
+    lines = Lines(decode(content, options.encoding, notes), content if content.live else None)
+    return _read_text(lines, suffix(name), options, notes, labelled)

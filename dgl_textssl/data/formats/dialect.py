@@ -10,7 +10,7 @@ from ...errors import InputError
 from .. import names
 from ..streams import Lines
 from ..table import Notes, ReadOptions, Table
-from .delimited import Dialect, Records, parse_sample
+from .delimited import Dialect, read_records
 from .grid import grid_table, reach
 from .header import Cells, find_start, named_header, repeats
 from .lines import read_lines, split_label, starts_with_labels
@@ -76,8 +76,8 @@ def _given_delimiter(lines: Lines, options: ReadOptions) -> str | None:
     if hint := re.match(r'"?sep=(.)"?[,; \t]*\n', lines.start(), re.IGNORECASE):  # Excel's own way to say it
         given = given or hint[1]
         next(lines)
-    if given is not None and (len(given) != 1 or given in "\"'\r\n\\\0"):
-        raise InputError(f"--delimiter must be one character or one of {', '.join(DELIMITERS)}, not {given!r}")
+    if given is not None and re.search("^[a-z]{2,}$|[\"'\r\n\\\\\0]", given):
+        raise InputError(f"--delimiter must be the mark itself or one of {', '.join(DELIMITERS)}, not {given!r}")
     return given
 
 
@@ -98,19 +98,20 @@ def read_delimited(lines: Lines, options: ReadOptions, notes: Notes, kind: str, 
     text = "".join(sample)
     declared = kind in ("csv", "tsv", "tab", "psv")
     marks = [given] if given else [mark for mark in DELIMITERS.values() if mark in text or mark == ","]
-    trials = {(each := _dialect(text, mark, options)): parse_sample(sample, each) for mark in marks}
-    grades = {each: _evidence(trials[each][0], each.delimiter, options, declared or labelled) for each in trials}
+    dialects = [_dialect(text, mark, options) for mark in marks]
+    trials = {each: [cells for _, cells in read_records(Lines(sample), each, Notes())] for each in dialects}
+    grades = {each: _evidence(trials[each], each.delimiter, options, declared or labelled) for each in trials}
     usual = "\t" if kind in ("tsv", "tab") else ","
     dialect = max(grades, key=lambda each: (grades[each], each.delimiter == usual and not grades[each][1]))
     evidence, _ = grades[dialect]
-    rows, sure = trials[dialect]
     is_named = len(sample) > 1 and names.bare(sample[0]) in ("text", *map(names.bare, options.column_names))
     unquote = options.quote or (not given and (declared or is_named or options.header or options.header_rows))
     texts: Iterator[tuple[str, str]] = ((f"line {lines.number}", line) for line in lines)
     if unquote:
-        texts = ((place, dialect.delimiter.join(row[: reach(row)])) for place, row in Records(lines, dialect, notes))
+        records = read_records(lines, dialect, notes)
+        texts = ((place, dialect.delimiter.join(row[: reach(row)])) for place, row in records)
     may_have_labels = labelled or (options.remembered and options.remembered.width == 2)
-    if (given == " " and _is_label_then_text(sample, rows, evidence, options)) or (
+    if (given == " " and _is_label_then_text(sample, trials[dialect], evidence, options)) or (
         may_have_labels and not (given or evidence) and starts_with_labels(sample)
     ):
         notes.add("Read as a label, a space and the text; --input-format lines keeps each line whole")
@@ -118,8 +119,8 @@ def read_delimited(lines: Lines, options: ReadOptions, notes: Notes, kind: str, 
     if given or evidence or (not is_named and (options.label_columns or set(options.text_columns) - {"1", "text"})):
         word = next((word for word, mark in DELIMITERS.items() if mark == dialect.delimiter), repr(dialect.delimiter))
         notes.add(f"Read as a table; delimiter: {word}" + ("; single quotes" if dialect.quote == "'" else ""))
-        records = Records(lines, dialect, notes, None if options.quote else sure)
-        return grid_table(iter(records), options, notes, dialect.delimiter, lambda: lines.stalled(blank_counts=False))
+        records = read_records(lines, dialect, notes, checked=not options.quote)
+        return grid_table(records, options, notes, dialect.delimiter, lambda: lines.stalled(blank_counts=False))
     if unquote:
         return grid_table(((place, [line]) for place, line in texts), options, notes, stalled=lines.stalled)
     return read_lines(lines, options, notes)

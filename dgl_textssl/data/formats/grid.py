@@ -17,26 +17,19 @@ def reach(cells: Sequence[Any]) -> int:
     return next((index + 1 for index in reversed(range(len(cells))) if cell_text(cells[index]).strip()), 0)
 
 
-def _around_text(rows: Sequence[Cells], most: int) -> int:
-    """The width of rows that are ids or classes, then one text, then perhaps a class. 0 if nothing but text shows."""
-    before = 0
-    while before < most and (repeats(cells := column(rows, before)) or not any(" " in cell for cell in cells)):
-        before += 1
-    after = 1 if repeats([row[reach(row) - 1] for row in rows]) else 0
-    return before + 1 + after if before or after else 0
-
-
 def _width(header: Cells | None, body: Sequence[Cells]) -> int:
-    """The number of real columns. Cells beyond them are parts of a text that held the delimiter."""
+    """The number of real columns. Cells beyond them are remarks, or parts of a text that held the delimiter."""
     rows = [row for row in body if any(row)]
     if header is not None:
         width, most = reach(header), len(header)
     else:
         width = min((cells for cells in map(reach, rows) if cells > 1), default=1)
-        length, count = Counter(map(len, rows)).most_common(1)[0]
-        if count < 0.9 * len(rows):  # ragged, and even the shortest row may hold a text that has spilled
-            return min(width, _around_text(rows, min(width, 8)) or width)
-        most = length
+        most, count = Counter(map(len, rows)).most_common(1)[0]
+        if count < 0.9 * len(rows):
+            shortest = zip(*(row[:width] for row in rows if reach(row) == width), strict=True)
+            if width > 2 and sum(not repeats(cells) and " " in "".join(cells) for cells in shortest) > 1:
+                raise InputError("its rows differ in their number of cells; add a header, or put the texts in quotes")
+            return width
     for index in range(width, min(most, limits.COLUMNS + 1)):
         cells = column(rows, index)
         if (repeats(cells) and len(cells) >= min(4, len(rows))) or (header is None and 2 * len(cells) > len(rows)):
@@ -64,41 +57,37 @@ def _has_row_numbers(header: Cells, body: Sequence[Cells]) -> bool:
 def _spill_joiner(
     header: Cells | None, body: Sequence[Cells], width: int, delimiter: str, notes: Notes
 ) -> Callable[[str, list[Any]], list[Any]]:
-    """A function that gives a row's surplus cells back to its text, if the cells after the text then make sense."""
+    """A function that gives a row's surplus cells back to its text, unless the row makes sense as it stands."""
     whole = [row for row in body if 0 < reach(row) <= width]
-    ends = [row[reach(row) - 1] for row in body if reach(row) > width]
     named = [at for at, name in enumerate((header or [])[:width]) if names.is_text(name)]
-    if named or len(whole) > 1:
-        text = max(named or range(width), key=lambda at: sum(len(c) + 9 * c.count(" ") for c in column(whole, at)))
-    else:  # every text has spilled, so only the rows' ends can be told apart
-        text = max(0, width - 2 if repeats(ends) else width - 1)
+    text = max(named or range(width), key=lambda at: sum(len(c) + 9 * c.count(" ") for c in column(whole or body, at)))
     unpadded = [row for row in whole if len(row) <= max(width, len(header or ()))]
     seen = [set(map(str.casefold, column(unpadded or whole, at))) for at in range(text + 1, width)]
-    last = {end for end, count in Counter(map(str.casefold, ends)).items() if count > 1}
 
     def fit(cells: Cells) -> int:
         return sum(cell.strip().casefold() in values for cell, values in zip(cells, seen, strict=False))
 
     def join(place: str, cells: list[Any]) -> list[Any]:
         shown, end = list(map(cell_text, cells)), reach(cells)
-        if end <= width:  # empty cells are padding, unless prose stands in the label's place: "Hello, world,"
-            if text == width - 1 or not shown[text + 1].startswith(" ") or fit(shown[text + 1 : width]):
+        is_prose = shown[text + 1].startswith(" ") and not fit(shown[text + 1 :])  # as in "Hello, world"
+        if end <= width:  # empty cells are padding, unless prose stands in the label's place
+            if not (is_prose and seen):
                 return cells[:width]
             end = max(len(cells) - len((header or [])[width:]), width)
         rest = text + 1 + end - width
-        spilled, after = shown[text + 1 : rest], shown[rest:end]
-        if fit(shown[text + 1 : width]) >= max(fit(after), 1):
-            notes.count("Rows whose cells beyond the last column were ignored", place)
-            return cells[:width]
-        has_words = any(cell.startswith(" ") or cell.count(" ") > 4 for cell in spilled)
-        is_prose = has_words and not any(fit([cell]) for cell in spilled)
-        if after and not (fit(after) or after[-1].strip().casefold() in last or (is_prose and after[-1][:1] != " ")):
+        after = shown[rest:end]
+        is_valid = (not delimiter or len(cells) <= len(header or ())) and not (is_prose or fit(after))
+        if is_valid or fit(shown[text + 1 :]) >= max(fit(after), 1):
+            notes.count("Rows with cells beyond the last column, kept under their column's number", place)
+            return cells[:end]
+        has_prose = any(cell.startswith(" ") for cell in shown[text + 1 : rest])
+        if after and not fit(after) and (not has_prose or after[-1].startswith(" ")):
             raise InputError(
                 f"{place} has {end} cells where the table has {width} columns; "
                 "put its text in double quotes, or pass the right --delimiter or --quote"
             )
         notes.count("Rows whose text spilled into further cells and was joined again", place)
-        return [*cells[:text], delimiter.join(shown[text:rest]), *cells[rest:end]]
+        return [*cells[:text], (delimiter or ",").join(shown[text:rest]), *cells[rest:end]]
 
     return join
 
@@ -107,10 +96,10 @@ def grid_table(
     grid: Iterator[tuple[str, list[Any]]],
     options: ReadOptions,
     notes: Notes,
-    delimiter: str = ",",
+    delimiter: str = "",
     stalled: Callable[[], bool] = lambda: False,
 ) -> Table:
-    """Name the cells of ``grid``'s ``(place, cells)`` pairs. A blank line has no cells at all."""
+    """Name the cells of ``grid``'s ``(place, cells)`` pairs. A blank line has none, and a sheet no ``delimiter``."""
     while (sample := take_rows(grid, stalled)) and not any(reach(cells) for _, cells in sample):
         pass  # nothing but empty rows so far
     if not sample:
@@ -157,6 +146,7 @@ def grid_table(
                 if 0 < len(cells) < width and reach(cells):
                     notes.count("Rows with fewer cells than the table has columns", place)
                 cells = join(place, cells) if len(cells) > width else cells + [""] * (width - len(cells))
-                yield Row(place, dict(zip(columns, cells, strict=True)))
+                keys = columns if len(cells) == width else _unique([*columns, *[""] * (len(cells) - width)])
+                yield Row(place, dict(zip(keys, cells, strict=True)))
 
-    return Table(rows(), columns, lambda: not length_hint(waiting) and stalled(), delimiter)
+    return Table(rows(), columns, lambda: not length_hint(waiting) and stalled(), delimiter or ",")

@@ -9,7 +9,7 @@ from typing import Any
 from ...errors import InputError, LimitError
 from .. import limits, names
 from ..streams import Lines
-from ..table import Notes, ReadOptions, Row, Table
+from ..table import Layout, Notes, ReadOptions, Row, Table, flatten, quoted
 from .grid import grid_table
 
 _GAP = re.compile(r"[\s,\ufeff\x1e\x1a\x00]*")
@@ -134,17 +134,33 @@ def _as_record(item: Any) -> dict[str, Any]:
     return item if isinstance(item, dict) else {"text": item}
 
 
+def _from_objects(whole: dict[str, dict[str, Any]]) -> list[Any] | None:
+    """The records of an object of objects, in the two ways that pandas writes one."""
+    values = list(whole.values())
+    if all(key.isdigit() for value in values for key in value):
+        keys = dict.fromkeys(chain.from_iterable(values))
+        return [{name: column[key] for name, column in whole.items() if key in column} for key in keys]
+    are_alike = len(values) > 1 and all(value.keys() == values[0].keys() for value in values)
+    is_keyed = are_alike and not all(map(names.split_name, whole))
+    return [{"id": key, **record} for key, record in whole.items()] if is_keyed else None
+
+
 def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
     """The records inside a file's only object, or None if that object is itself a record."""
-    texts = [key for key in whole if key in options.text_columns or names.rank(key, names.TEXT[:1]) == 0]
-    if "data" in whole and "annotations" in whole:  # a single task of Label Studio's
+    wanted = {*options.text_columns, *(options.remembered or Layout()).text_columns}
+    texts = [key for key in whole if key in wanted or names.rank(key, names.TEXT[:1]) == 0]
+    is_task = "data" in whole and "annotations" in whole  # a single one of Label Studio's
+    if not whole or is_task or any(isinstance(whole[key], str) for key in texts):
         return None
-    if not whole or any(isinstance(whole[key], str) for key in texts):
-        return None
-    values = list(whole.values())
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):  # pandas: orient="split"
         return [whole["columns"], *whole["data"]]
-    lists = {key: value for key, value in whole.items() if value and isinstance(value, list)}
+    values = list(whole.values())
+    if all(isinstance(value, dict) for value in values) and (records := _from_objects(whole)) is not None:
+        return records
+    if len(values) == 1 and isinstance(values[0], dict):
+        return _unwrap(values[0], options)
+    members = flatten(whole)
+    lists = {key: value for key, value in members.items() if value and isinstance(value, list)}
     are_columns = any(names.is_known(key) or names.is_text(key) or key in texts for key in lists)
     tables = {key: value for key, value in lists.items() if _are_records(value, may_be_lists=not are_columns)}
     splits = {key: names.split_in(key) for key in tables or lists}
@@ -152,29 +168,28 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
     if all(splits.values()) and (tables or (has_texts_by_split and not are_columns)):
         return [{**_as_record(item), "split": split} for key, split in splits.items() for item in lists[key]]
     if len(tables) > 1:
-        raise InputError(f"it holds several lists of records ({', '.join(tables)}); save the one to read by itself")
+        raise InputError(f"it holds several lists of records ({quoted(list(tables))}); choose with --records")
     if tables:
         records = next(iter(tables.values()))
-        has_text = any(isinstance(whole[key], str) and names.is_text(key) for key in whole)
-        return None if has_text and not any(map(names.is_text, _as_record(records[0]))) else records
-    if len(lists) == len(whole):
-        if not are_columns:
-            return [{"text": text, "label": label} for label, members in lists.items() for text in members]
-        if len(set(map(len, values))) > 1:
-            raise InputError(f"its lists ({', '.join(lists)}) differ in length; give each one entry a record")
-        return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
-    if all(isinstance(value, dict) for value in values):
-        if all(key.isdigit() for value in values for key in value):  # pandas: orient="columns"
-            rows: dict[str, dict[str, Any]] = {}
-            for name, column in whole.items():
-                for key, value in column.items():
-                    rows.setdefault(key, {})[name] = value
-            return list(rows.values())
-        if len(values) == 1 and (inner := _unwrap(values[0], options)):
-            return inner
-        if all(value.keys() == values[0].keys() for value in values) and len(values) > 1:
-            return [{"id": key, **record} for key, record in whole.items()]
-    return None
+        has_text = any(isinstance(value, str) and names.is_text(key) for key, value in members.items())
+        first = flatten(_as_record(records[0]))
+        return None if has_text and not any(names.is_text(key) or names.is_label(key) for key in first) else records
+    if lists.keys() != whole.keys():
+        return None
+    if not are_columns:
+        return [{"text": text, "label": label} for label, texts in lists.items() for text in texts]
+    if len(set(map(len, values))) > 1:
+        raise InputError(f"its lists ({', '.join(lists)}) differ in length; give each one entry a record")
+    return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
+
+
+def _chosen(value: Any, wanted: str) -> list[Any]:
+    """The records under the key ``wanted``, which may leave out the outer keys of ``outer.inner``."""
+    lists = {key: items for key, items in flatten(value).items() if isinstance(items, list)}
+    keys = [wanted] if wanted in lists else [key for key in lists if key.endswith(f".{wanted}")]
+    if len(keys) != 1:
+        raise InputError(f"--records {wanted!r} is not one of its lists, which are {quoted(list(lists), 20)}")
+    return lists[keys[0]]
 
 
 def read_json(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
@@ -184,13 +199,14 @@ def read_json(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
     if first is None:
         return Table(iter(()))
     place, value = first
-    if isinstance(value, dict) and place.startswith("line") and not values.stalled() and not values.peek():
+    is_whole = isinstance(value, dict) and place.startswith("line") and not values.stalled() and not values.peek()
+    if is_whole:
         _check_depth(place, value)
-        if (inner := _unwrap(value, options)) is not None:
+        if (inner := _chosen(value, options.records) if options.records else _unwrap(value, options)) is not None:
             records = ((f"record {number}", record) for number, record in enumerate(inner, 1))
             first = next(records, ("record 1", {}))
     kind = next((kind for kind in (dict, list, str) if isinstance(first[1], kind)), dict)
-    options.allow("JSON", "encoding", *(("header", "header_rows") if kind is list else ()))
+    options.allow("JSON", "encoding", *["records"] * is_whole, *["header", "header_rows"] * (kind is list))
 
     def checked() -> Iterator[tuple[str, Any]]:
         for place, value in chain([first], records):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..streams import Lines
 from ..table import Notes, ReadOptions, Row, Table
-from .delimited import Dialect, Records
+from .delimited import Dialect, read_records
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _OPENING_QUOTE = re.compile(r'^"(?=__label__[^\s"]+ )')  # doccano quotes a line as if it were a cell of CSV
@@ -35,7 +35,7 @@ def read_fasttext(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
     def rows() -> Iterator[Row]:
         texts: Iterator[tuple[str, str]] = ((f"line {lines.number}", line) for line in lines)
         if any(map(_OPENING_QUOTE.match, lines.sample())):
-            texts = ((place, ",".join(row)) for place, row in Records(lines, Dialect(",", '"', padded=False), notes))
+            texts = ((place, ",".join(row)) for place, row in read_records(lines, Dialect(",", '"'), notes))
         for place, line in texts:
             labels = [label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line)]
             text = _FASTTEXT_LABEL.sub("", line).partition(" __comment__")[0].strip()

@@ -96,7 +96,7 @@ def test_nothing_is_learned_from_a_given_validation_set(tmp_path):
     assert "zeppelin" not in (tmp_path / "model" / "model.json").read_text()
 
 
-@pytest.mark.parametrize("names", [[-1, 0, 7], [0.5, 1.0, 2.0], [True, False, False], [1, "1", "a"]], ids=str)
+@pytest.mark.parametrize("names", [[-1, 0, 7], [0.0, 1.0, 2.0], [True, False, False], [1, "1", "a"]], ids=str)
 def test_labels_come_back_as_they_went_in(names, tmp_path):
     labels = [names[i % 3] for i in range(len(TEXTS))]
     quick().fit(np.array(TEXTS), labels).save(tmp_path / "model")
