@@ -78,8 +78,8 @@ def show_scores(
             scores |= hgat.accuracies(classifier, corpus, data.samples, args.seed)
     else:
         name = "cross-validation" if split.folds else "validation"
-        source = rows_in(corpus, "val") or rows_in(corpus, "train", labelled=False)
-        rows = [source[i] for i in split.validation]
+        pool = rows_in(corpus, "val") or rows_in(corpus, "train", labelled=False)
+        rows = [pool[i] for i in split.validation]
     rivals = rival_scores(predictor, _baseline_splits(name, split, data)) if scores and args.baseline else {}
     baseline = rivals.get(SVM)
     survey = show_survey(getattr(predictor, "survey", []), data.given[0], args.json)
