@@ -23,7 +23,7 @@ graph = dgl.rand_graph(1600, 1600)
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.layer = SparseStructureLayer(4, 16, k=7, score_feats=16)
+        self.layer = SparseStructureLayer(4, 16, k=7, score_feats=16, noise=0.1)  # noise lets it try other sources
         self.conv = SAGEConv(16, 4, "mean")
 
     def forward(self, graph, feat, profile):

@@ -14,7 +14,9 @@ from ..errors import InputError
 
 def in_reentrant_checkpoint() -> bool:
     # Inside an autograd.Function, unlike under no_grad, forward-mode differentiation is off as well.
-    return not (torch.is_grad_enabled() or torch.is_inference_mode_enabled() or torch._C._is_fwd_grad_enabled())
+    if torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return False
+    return not (torch.is_inference_mode_enabled() or torch._C._is_fwd_grad_enabled())
 
 
 def refuse_gradient(weight: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from .._dgl import DGLGraph
 from ..errors import InputError
 from .schema import edge_ends
+from .structure import are_weights
 
 
 def node_counts(graph: DGLGraph, types: Sequence[str]) -> tuple[list[int], list[int]]:
@@ -69,7 +70,7 @@ class Neighbourhoods:
         for relation in filter(graph.num_edges, graph.canonical_etypes):
             src, dst = (ends.to(device, torch.int64) for ends in edge_ends(graph, relation))
             weight = given[relation].to(device).flatten() if relation in given else torch.ones_like(src).float()
-            if len(weight) != len(src) or not bool(((weight >= 0) & weight.isfinite()).all()):
+            if len(weight) != len(src) or not are_weights(weight.float()):
                 raise InputError(f"edge_weight for {relation} must hold {len(src)} finite numbers of at least 0.")
             parts.append((src + first_source[relation[0]], dst + first_target[relation[2]], weight))
         src, dst, weight = map(torch.cat, zip(*parts, strict=True))

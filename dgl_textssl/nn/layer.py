@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from .joint import JointConv
 from .schema import Features, Graph, Relation
-from .selector import NOISE, EdgeSelector
+from .selector import EdgeSelector
 from .structure import Structure
 
 
@@ -63,7 +63,7 @@ class SparseStructureLayer(nn.Module):
     k : int, optional
         The number of new in-edges for each node. Leave it out for the paper's sampler.
     noise : float
-        With ``k``, the scale of the Gumbel noise on the scores in training, which lets a node try other sources.
+        With ``k``, the scale of the Gumbel noise on the scores in training. At about 1, a node tries unlike sources.
     metric : {"cosine", "euclidean"}
         With ``k``, what a good match is. Choose ``"euclidean"`` for coordinates.
     search : {"exact", "approximate"}
@@ -130,7 +130,7 @@ class SparseStructureLayer(nn.Module):
         threshold: float = 0.5,
         *,
         k: int | None = None,
-        noise: float = NOISE,
+        noise: float = 0.1,
         metric: str = "cosine",
         search: str = "exact",
         gate: float | None = None,
@@ -214,7 +214,7 @@ class SparseStructureLayer(nn.Module):
         reg_loss : Tensor
             Eq. 12 as a mean over the static edges. Add a multiple of it to the loss, or ignore it. With ``k`` it is 0.
         """
-        if torch.compiler.is_dynamo_compiling():  # DGL graphs cannot be traced
+        if torch.compiler.is_dynamo_compiling() and not isinstance(graph, Structure):  # DGL graphs cannot be traced
             return torch.compiler.disable(self.forward)(graph, feat, seed, score_feat=score_feat, regularise=regularise)
         selector, conv = self.selector, self.conv
         scored, width = feat if score_feat is None else score_feat, selector.in_feats

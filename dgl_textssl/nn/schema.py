@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -173,11 +172,11 @@ class Schema:
             | {("valid", relation): are_weights(weight) for relation, weight in weights.items()}
         )
         graphs = len(found["nodes", node])
-        if any(sum(found["nodes", name]) != graph.num_nodes(name) for name in (learned[0], node)):
+        if not all(_divide(found["nodes", name], graph.num_nodes(name)) for name in (learned[0], node)):
             raise InputError("The graph's batch sizes do not add up to its nodes. Batch it again with dgl.batch.")
         for relation in counted:
             counts = found["edges", relation]
-            if len(counts) != graphs or sum(counts) != graph.num_edges(relation):
+            if len(counts) != graphs or not _divide(counts, graph.num_edges(relation)):
                 raise InputError("The graph's batch sizes do not fit its edges. Call set_batch_num_edges or dgl.batch.")
         for relation, weight in weights.items():
             if len(weight) != graph.num_edges(relation) or not all(found["valid", relation]):
@@ -263,7 +262,7 @@ class Schema:
             for field in names - tables[relation].data.keys():
                 tables[relation].data[field] = self.weights(graph, relation)
         src, dst, weight = structure.choices[-1].edges.to(graph.device)
-        _warn_of_lost_batch(graph, node)
+        _refuse_lost_batch(graph, node)
         if self.two_types:
             src = src - graph.num_nodes(node)
         ends, graph_ptr = (src.to(graph.idtype), dst.to(graph.idtype)), structure.graph_ptr.to(graph.device)
@@ -277,15 +276,20 @@ class Schema:
         return _heterograph(graph, tables)
 
 
-def _warn_of_lost_batch(graph: DGLGraph, node: str) -> None:
-    """PyG's ``to_dgl`` makes one graph of a batch, and keeps the batch vector as a node field."""
-    batch = graph.nodes[node].data.get("batch")
-    if batch is not None and batch.dim() == 1 and graph.batch_size == 1 and (batch != batch[:1]).any():
-        warnings.warn(
-            "The node field 'batch' names several graphs, but DGL sees one, as after PyG's to_dgl. Learned edges will "
-            "join those graphs. Use Structure.from_edge_index(edge_index, num_nodes, batch), or dgl.batch.",
-            RuntimeWarning,
-            stacklevel=2,
+def _divide(sizes: list[int], total: int) -> bool:
+    return sum(sizes) == total and min(sizes, default=0) >= 0
+
+
+def _refuse_lost_batch(graph: DGLGraph, node: str) -> None:
+    """PyG's ``to_dgl`` and many of DGL's transforms make one graph of a batch, and keep its node fields."""
+    batch, sizes = graph.nodes[node].data.get("batch"), graph.batch_num_nodes(node)
+    if batch is None or batch.numel() != len(batch):
+        return
+    if (batch != batch[node_offsets(graph, node)[:-1].repeat_interleave(sizes)]).any():
+        raise InputError(
+            "The node field 'batch' names several graphs where DGL sees one, so learned edges would join them. Call "
+            "dgl.batch after any transform, or use Structure.from_edge_index(edge_index, num_nodes, batch). If the "
+            "field means something else, rename it."
         )
 
 
@@ -305,7 +309,7 @@ class SchemaModule(nn.Module):
 
     @property
     def schema(self) -> Schema:
-        return Schema(*(getattr(self, field.name) for field in fields(Schema)))
+        return Schema(self.node_type, self.static_types, self.learned_type, self.group_field, self.weight_field)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_schema" in state:  # as the first release pickled the names

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -12,18 +13,19 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..ops.arguments import SEARCHES, read_choice
+from ..ops.arguments import MAX_NODES, SEARCHES, read_choice
 from ..ops.entropy import mean_entropy
+from ..ops.scores import attention_terms, directions
 from ..ops.threshold import MIN_TEMPERATURE, SKIP_FROM, edge_capacity, select_edges, select_padded
-from ..ops.topk import TopK, select_best, select_nearest
+from ..ops.topk import select_best
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
 from .schema import Features, Graph, Relation, Schema, SchemaModule
-from .structure import Choice, Edges, Structure
+from .standardise import standardised
+from .structure import Choice, Edges, Structure, under_autocast
 
-NOISE = 0.1
 # The settings that only one selector reads, with their defaults.
 SAMPLER_SETTINGS = {"threshold": 0.5, "negative_slope": 0.2, "sampler": "auto"}
-TOPK_SETTINGS = {"noise": NOISE, "metric": "cosine", "search": "exact", "gate": None}
+TOPK_SETTINGS = {"noise": 0.1, "metric": "cosine", "search": "exact", "gate": None}
 SALT_BITS = 64
 PATIENCE = 50  # training calls without a gradient, after which the selector warns
 
@@ -47,7 +49,7 @@ class EdgeSelector(SchemaModule):
     and g lets the network shut the new edges off.
 
     With ``metric="euclidean"``, minus the squared distance takes the cosine's place. Each graph's features are first
-    centred and scaled to a mean squared length of 1, so that their origin and their unit do not matter.
+    centred and scaled to a mean squared length of 1, outliers aside, so that their origin and unit do not matter.
 
     Without ``k``, it is the paper's sampler:
 
@@ -72,7 +74,6 @@ class EdgeSelector(SchemaModule):
 
     salt: Tensor
     skip_from: Tensor
-    _first_call = True
     _calls_without_gradient: int | None = 0  # None once a gradient has come
 
     def __init__(
@@ -82,7 +83,7 @@ class EdgeSelector(SchemaModule):
         threshold: float = 0.5,
         *,
         k: int | None = None,
-        noise: float = NOISE,
+        noise: float = 0.1,
         metric: str = "cosine",
         search: str = "exact",
         gate: float | None = None,
@@ -139,7 +140,9 @@ class EdgeSelector(SchemaModule):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _upgrade_buffers(state["_buffers"], "")
-        super().__setstate__({"k": None, **TOPK_SETTINGS, **state})
+        if state.setdefault("k", None) is None:  # these have no effect on the sampler, and must be at their defaults
+            state |= TOPK_SETTINGS
+        super().__setstate__(TOPK_SETTINGS | state)
 
     def extra_repr(self) -> str:
         names = ["threshold"] if self.k is None else ["k", *TOPK_SETTINGS]
@@ -149,7 +152,7 @@ class EdgeSelector(SchemaModule):
         self, graph: Graph, feat: Features, seed: int | Tensor | None = None, *, regularise: bool = True
     ) -> SelectorOutput:
         """Return the graph with its new edges, and the regulariser. The arguments are the layer's."""
-        if torch.compiler.is_dynamo_compiling():  # DGL graphs cannot be traced
+        if torch.compiler.is_dynamo_compiling() and not isinstance(graph, Structure):  # DGL graphs cannot be traced
             return torch.compiler.disable(self.forward)(graph, feat, seed, regularise=regularise)
         self._check_settings()  # they may have been set since the last call
         if hasattr(self, "attention") != (self.k is None):
@@ -157,12 +160,15 @@ class EdgeSelector(SchemaModule):
         if self.k is not None and self.gate is None and not hasattr(self, "log_gate"):
             raise InputError("This layer was built with a fixed gate. To learn the gate, build a new layer.")
         structure, feat = self.schema.read(graph, feat, self.in_feats, rewritten=True)
-        with torch.autocast(feat.device.type, enabled=False):
+        if torch.compiler.is_compiling():  # no shape may depend on a value
+            structure = replace(structure, padded=True)
+        mixed = under_autocast()
+        with torch.autocast(feat.device.type, enabled=False) if mixed else nullcontext():
             feat = feat if feat.dtype == torch.float64 else feat.float()
             if self.k is None:
-                choice, reg_loss = self._sample(structure, feat, seed, regularise)
+                choice, reg_loss = self._sample(structure, feat, seed, regularise, mixed)
             else:
-                choice, reg_loss = self._take_best(structure, feat, seed, self.k), feat.new_zeros(())
+                choice, reg_loss = self._take_best(structure, feat, seed, self.k, mixed), feat.new_zeros(())
         if self.training and not structure.padded and structure.num_nodes:
             self._expect_gradient(choice.edges.weight)
         return SelectorOutput(self.write(graph, structure.with_choice(choice)), reg_loss)
@@ -202,12 +208,13 @@ class EdgeSelector(SchemaModule):
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold must lie between 0 (every edge) and 1 (none); got {self.threshold}.")
         if not 0 <= self.noise < math.inf:
-            raise InputError(f"noise must be a finite number of 0 or more, such as {NOISE}; got {self.noise}.")
+            raise InputError(f"noise must be a finite number of 0 or more, such as 0.1; got {self.noise}.")
         read_choice("metric", self.metric, ("cosine", "euclidean"))
         gate = self.gate
         if gate is not None and (isinstance(gate, bool) or not isinstance(gate, Real) or not 0 <= gate < math.inf):
             raise InputError(f"gate must be a finite number of 0 or more, or None to learn it; got {gate!r}.")
         read_choice("search", self.search, SEARCHES)
+        read_choice("sampler", self.sampler, ("auto", "exhaustive", "skip"))
         if k is None and self.schema.two_types:
             raise InputError("The paper's sampler works within one node type. Give k to learn edges between two.")
         for name, default in (TOPK_SETTINGS if k is None else SAMPLER_SETTINGS).items():
@@ -216,56 +223,56 @@ class EdgeSelector(SchemaModule):
                     f"{name} has no effect {'without' if k is None else 'with'} k. Leave it at {default!r}."
                 )
 
-    def _take_best(self, structure: Structure, feat: Tensor, seed: Any, k: int) -> Choice:
-        scale = self.log_scale.to(feat.dtype).exp() / self.temperature
-        options: dict[str, Any] = {"group": structure.group, "seed": seed, "search": self.search}
-        if self.metric == "cosine":
-            query, key = _unit_rows(self._project(feat)).unbind(1)
-            query = query * scale
-            select: Callable[..., TopK] = select_best
-            if self._first_call and not structure.padded and (structure.num_nodes or 0) > k + 1:
-                self._first_call = False
-                _warn_if_parallel(key)
-        else:
-            query, key = self._project(_standardised(feat, structure)).unbind(1)
-            select = partial(select_nearest, scale=scale)
+    def _take_best(self, structure: Structure, feat: Tensor, seed: Any, k: int, mixed: bool) -> Choice:
+        query, key, distance = self._queries_and_keys(structure, feat)
+        options: dict[str, Any] = {"group": structure.group, "seed": seed, "search": self.search, "distance": distance}
         if (sources := structure.sources) is None:
             options["edges"] = structure.ends()
         else:
             key = key.index_select(0, sources.nodes)
             options |= {"key_ptr": sources.ptr, "edges": structure.ends_among(sources, len(feat))}
-        select = partial(select, query, key, structure.graph_ptr, k, **options)
-        # Unchecked, since the checked kernel answers a NaN with an assertion that ends the process's use of CUDA.
-        top = select(noise=self.noise if self.training else 0.0, backend=self.backend, raises=False)
-
+        select = partial(select_best, query, key, structure.graph_ptr, k, **options)
+        src, _, score = select(noise=self.noise if self.training else 0.0, backend=self.backend, raises=False)
+        dst = torch.arange(feat.shape[0], device=feat.device)[:, None].expand_as(src)
         if structure.padded:
-            dst = torch.arange(feat.shape[0], device=feat.device)[:, None].masked_fill(top.index < 0, -1)
-            src, dst, score = top.index.flatten(), dst.flatten(), top.weight.flatten()
-        else:
-            present = top.index + top.weight >= 0  # neither a missing source (-1) nor a failure (NaN)
-            dst, rank = present.nonzero(as_tuple=True)
-            if not len(dst) and top.weight.isnan().any():
+            dst = dst.masked_fill(src < 0, -1)
+        elif len(feat) and not (least := score.detach().min().item()) > 0:  # 0 for a missing source, NaN for a failure
+            if math.isnan(least) and not (mixed and _overflowed(query, key)):
                 select(backend="torch")  # raises on the host, and names the bad value
-            src, score = top.index[dst, rank], top.weight[dst, rank]
+            dst, rank = (src >= 0).nonzero(as_tuple=True)
+            src, score = src[dst, rank], score[dst, rank]
+        src, dst, score = src.flatten(), dst.flatten(), score.flatten()
         if sources is not None:
             src = nn.functional.pad(sources.nodes, (0, 1), value=-1)[src]  # -1 stays -1
         gate = self.log_gate.to(feat.dtype).exp() if self.gate is None else self.gate
         return Choice(Edges(src, dst, score * gate), score)
 
-    def _project(self, feat: Tensor) -> Tensor:
-        """``[N, 2, in_feats]``: each node as a query and as a key."""
-        weight, relation = self.weight.to(feat.dtype), self.relation.to(feat.dtype)
-        if weight.dim() == 1:
-            return feat[:, None] * (1 + torch.stack([weight + relation, weight]))
-        return (feat @ torch.cat([weight + relation, weight]).T).unflatten(1, (2, -1)) + feat[:, None]
+    def _queries_and_keys(self, structure: Structure, feat: Tensor) -> tuple[Tensor, Tensor, bool]:
+        """Also whether a score is minus their squared distance, in place of their dot product."""
+        maps = torch.stack([self.relation, self.weight]).to(feat.dtype)
+        full = maps.dim() == 3
+        if self.metric == "euclidean":
+            centred, shifted = standardised(feat, structure)
+            key = shifted + (shifted @ maps[1].T if full else shifted * maps[1])
+            query = key + (centred @ maps[0].T if full else centred * maps[0])
+            length = (self.log_scale.to(feat.dtype).exp() / self.temperature).sqrt()
+            return query * length, key * length, True
+        # For unit vectors cos = 1 - |query - key|^2 / 2, and the difference keeps the digits of a cosine near 1.
+        # The classifier's own graphs have no such features, and take the dot product as its twin in C++ does.
+        distance = structure.num_nodes is not None
+        mapped = nn.functional.linear(feat, maps.flatten(0, 1)).unflatten(1, (2, -1)) if full else feat[:, None] * maps
+        query, key = directions(feat, mapped, self.log_scale, (0.5 if distance else 1) / self.temperature, self.backend)
+        return query, key, distance
 
-    def _sample(self, structure: Structure, feat: Tensor, seed: Any, regularise: bool) -> tuple[Choice, Tensor]:
+    def _sample(
+        self, structure: Structure, feat: Tensor, seed: Any, regularise: bool, mixed: bool
+    ) -> tuple[Choice, Tensor]:
         if seed is None and not self.training:
-            seed = structure.content_seeds(len(feat), from_signs(self.salt))
-        # a . [W h_v || W h_j] = (a_1 W) h_v + (a_2 W) h_j: one [N, 2] product, with no W h in memory.
-        query, key = ((self.attention.to(feat.dtype) @ self.weight.to(feat.dtype)) @ feat.T).unbind()
+            seed = structure.content_seeds(feat.shape[0], from_signs(self.salt))
+        query, key = attention_terms(feat, self.attention, self.weight, self.backend)
+        skip_from = {"auto": self._skip_from, "skip": 0, "exhaustive": MAX_NODES}[self.sampler]
         # The op launches the skip sampler's kernels unless it is told that no graph is large enough for them.
-        small = structure.largest is not None and structure.largest < self._skip_from
+        small = structure.largest is not None and structure.largest < skip_from
         options: dict[str, Any] = {
             "group": structure.group,
             "edges": structure.ends(),
@@ -274,13 +281,18 @@ class EdgeSelector(SchemaModule):
             "negative_slope": self.negative_slope,
             "seed": seed,
             "backend": self.backend,
-            "skip_from": len(feat) + 1 if small else self._skip_from,
+            "skip_from": MAX_NODES if small else skip_from,
         }
         if structure.padded:
-            capacity = edge_capacity(len(feat), self.temperature, self.threshold)
+            capacity = edge_capacity(feat.shape[0], self.temperature, self.threshold)
             chosen = select_padded(query, key, structure.graph_ptr, capacity=capacity, **options)
         else:
-            chosen = select_edges(query, key, structure.graph_ptr, sampler=self.sampler, **options)
+            try:
+                chosen = select_edges(query, key, structure.graph_ptr, **options)
+            except InputError:
+                if not (mixed and _overflowed(query, key)):
+                    raise
+                chosen = select_padded(query, key, structure.graph_ptr, capacity=1, **options)  # a loop that weighs NaN
         if regularise:
             static = structure.static
             logit = chosen.edge_logit[: len(static.src)] if len(structure.learned.src) else chosen.edge_logit
@@ -302,35 +314,8 @@ class _StraightThrough(torch.autograd.Function):
         return grad
 
 
-def _unit_rows(vectors: Tensor) -> Tensor:
-    """Scale to length 1. A row of zeros gets no gradient, where ``normalize`` would give it one of 1e12."""
-    squares = vectors.square().sum(-1, keepdim=True)
-    return vectors * torch.threshold(squares, 0, torch.inf).rsqrt()
-
-
-def _standardised(feat: Tensor, structure: Structure) -> Tensor:
-    """Each graph's rows less their mean, over their root mean square distance from it."""
-    owner, slots = structure.owners(feat.shape[0]), structure.graph_ptr.shape[0] + 1
-    sizes = feat.new_zeros(slots).index_add(0, owner, feat.new_ones(owner.shape)).clamp(min=1)
-
-    def means(rows: Tensor) -> Tensor:
-        sums = rows.new_zeros(slots, rows.shape[1]).index_add(0, owner, rows)
-        return (sums / sizes[:, None]).index_select(0, owner)
-
-    feat = feat - means(feat.detach())
-    feat = feat - means(feat)  # far from the origin, the first mean is only rough
-    return feat * torch.threshold(means(feat.square().sum(1, keepdim=True)), 0, torch.inf).rsqrt()
-
-
-@torch.no_grad()
-def _warn_if_parallel(unit_rows: Tensor) -> None:
-    if unit_rows.var(0).sum().item() < 100 * torch.finfo(unit_rows.dtype).eps:
-        warnings.warn(
-            "All nodes' features point almost the same way, so rounding decides which have the highest cosine. "
-            "If they share a large offset, subtract their mean, or pass metric='euclidean'.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+def _overflowed(query: Tensor, key: Tensor) -> bool:
+    return not (query.isfinite().all() and key.isfinite().all())
 
 
 def to_signs(salt: Tensor) -> Tensor:

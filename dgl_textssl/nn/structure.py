@@ -11,9 +11,15 @@ from ..errors import InputError
 from ..ops.arguments import as_ids, describe, read_count, read_edges, read_per_node
 
 
+def under_autocast() -> bool:
+    """There an overflow must pass as NaN, so that ``GradScaler`` can skip the step."""
+    return torch._C._is_any_autocast_enabled()
+
+
 def are_weights(values: Tensor) -> Tensor:
-    """``[1]``: whether all the floats of a vector are finite and at least 0."""
-    return (values.clamp(0, torch.finfo(values.dtype).max) == values).all(0, keepdim=True)
+    """``[1]``: whether all the floats of a vector are at least 0 and, except under autocast, finite."""
+    bad = values < 0 if under_autocast() else values.clamp(0, torch.finfo(values.dtype).max) != values
+    return ~bad.any(0, keepdim=True)
 
 
 class Edges(NamedTuple):
@@ -130,9 +136,8 @@ class Structure:
             conditions["edge_index joins nodes of different graphs. Number the nodes through the batch."] = within
         _require(conditions)
         group = None if group is None else as_ids(read_per_node("group", group, nodes), device)
-        return cls(
-            graph_ptr, group, Edges(src, dst, weight), Edges.none(device), padded=is_exporting(), num_nodes=nodes
-        )
+        largest = None if is_exporting() or not nodes else int(graph_ptr.diff().max())
+        return cls(graph_ptr, group, Edges(src, dst, weight), Edges.none(device), largest, num_nodes=nodes)
 
     def to_edge_index(self) -> tuple[Tensor, Tensor]:
         """``edge_index`` and ``edge_weight``: the given edges in their order, then the learned ones.
@@ -210,7 +215,7 @@ def _require(conditions: dict[str, Tensor]) -> None:
     """Raise the first message whose booleans are not all true. An exported program checks them each time it runs."""
     if is_exporting():
         for message, holds in conditions.items():
-            torch._assert_async(holds.all(), message)
+            torch._assert_async(holds.all().cpu(), message)  # on a GPU, a failure would end the process's use of it
         return
     found = read_together({message: holds.all(0, keepdim=True) for message, holds in conditions.items()})
     for message, (value,) in found.items():

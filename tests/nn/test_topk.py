@@ -71,7 +71,7 @@ def test_evaluation_ignores_the_batch_and_the_nodes_order(sizes, k):
 
 
 def test_noise_acts_in_training_only_and_follows_the_seed():
-    graph, selector = plain(40), EdgeSelector(6, k=2)
+    graph, selector = plain(40), EdgeSelector(6, k=2, noise=0.1)
 
     def edges(seed=None):
         return pairs(selector(graph, features(graph), seed).graph, "inter")
@@ -208,16 +208,16 @@ def test_the_diagonal_scorer_is_the_full_one_with_diagonal_matrices():
     torch.testing.assert_close(got.edges["inter"].data["weight"], wanted.edges["inter"].data["weight"])
 
 
-def test_cosines_far_from_the_origin_are_warned_of():
-    with pytest.warns(RuntimeWarning, match="subtract their mean"):
-        EdgeSelector(6, k=2)(edgeless(20), torch.randn(20, 6) + 1000)
-
-
-def test_a_batch_that_pyg_made_into_one_graph_is_warned_of():
-    graph = edgeless(8)
-    graph.ndata["batch"] = torch.arange(8) // 4
-    with pytest.warns(RuntimeWarning, match="to_dgl"):
-        SparseStructureLayer(6, 4, k=2)(graph, features(graph))
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_batch_that_became_one_graph_is_refused(others):
+    whole, lost = edgeless(8), edgeless(8)
+    whole.ndata["batch"], lost.ndata["batch"] = torch.full((8,), 5), torch.arange(8) // 4
+    layer, feat = SparseStructureLayer(6, 4, k=2), torch.randn(8 + 8 * others, 6)
+    with pytest.raises(InputError, match="'batch' names several graphs"):
+        layer(dgl.batch([whole] * others + [lost]), feat)
+    graph = dgl.batch([edgeless(4)] * (2 + 2 * others))
+    graph.ndata["batch"] = torch.arange(len(feat)) // 4
+    assert layer(graph, feat).graph.num_edges("inter") == 2 * len(feat)
 
 
 @pytest.mark.parametrize("case", ["unused", "used", "frozen"])

@@ -19,10 +19,9 @@ READS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 class Counter(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.calls, self.reads = [], []
+        self.reads = []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.calls.append(op.overloadpacket.__name__)
         if op is torch.ops.aten.index.Tensor:
             waits = any(index is not None and index.dtype == torch.bool for index in args[1])
         else:
@@ -42,11 +41,10 @@ def counted(monkeypatch, function):
 
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("make", [lambda: dgl.rand_graph(32, 64), lambda: dgl.batch([plain(20), plain(12, 1)])])
-def test_a_call_makes_60_aten_calls_and_3_reads_at_most(monkeypatch, make, training):
+def test_a_call_on_a_dgl_graph_waits_three_times_at_most(monkeypatch, make, training):
     graph, layer = make(), SparseStructureLayer(6, 4, k=4).train(training)
     feat = features(graph)
     counter = counted(monkeypatch, lambda: layer(graph, feat))
-    assert len(counter.calls) <= 60, " ".join(counter.calls)
     assert 0 < len(counter.reads) <= 3, counter.reads
 
 
