@@ -13,6 +13,12 @@ constexpr int kAbi = 10;
 // Thrown for values that the op does not accept. The Python side finds the words.
 struct Refused : std::exception {};
 
+// The twin of selection_cut in dgl_textssl/ops/threshold/problem.py.
+inline float selection_cut(double temperature, double threshold) {
+  if (threshold == 0 || threshold == 1) return threshold == 0 ? 0.0f : INFINITY;
+  return static_cast<float>(exp(fmin(fmax(temperature * log(threshold / (1 - threshold)), -60.0), 60.0)));
+}
+
 struct Settings {
   float temperature, cut, slope;
   int64_t skip_from;
@@ -62,10 +68,12 @@ struct Picked {
   }
 };
 
+// What every back end's saved memory begins with.
 struct Status {
-  int64_t valid, new_edges;
+  int64_t failed, new_edges;
 };
 
+// The CPU's saved memory. cuda/call.h has the GPU's.
 struct Saved {
   float *top, *total, *share;
   int64_t *row_ptr, *order;

@@ -11,26 +11,33 @@ namespace textssl {
 
 namespace py = pybind11;
 
-// A call reads some thirty attributes, so their names are made once.
-inline int64_t length(py::handle tensor) {
-  static const py::handle numel = PyUnicode_InternFromString("numel");
-  return tensor.attr(numel)().cast<int64_t>();
+// A call reads some thirty attributes, so their names are made once, and methods are called without binding them.
+inline int64_t integer(PyObject* result) {
+  if (!result) throw py::error_already_set();
+  return PyLong_AsLongLong(py::reinterpret_steal<py::object>(result).ptr());
 }
 
-// The address of a contiguous tensor that must hold `count` values of T.
+inline int64_t length(py::handle tensor) {
+  static PyObject* const numel = PyUnicode_InternFromString("numel");
+  return integer(PyObject_CallMethodNoArgs(tensor.ptr(), numel));
+}
+
+// The address of a contiguous tensor that must hold `count` values of T, or with `or_more` at least so many.
 template <class T>
-T* data(py::handle tensor, int64_t count) {
-  static const py::handle nbytes = PyUnicode_InternFromString("nbytes");
-  static const py::handle data_ptr = PyUnicode_InternFromString("data_ptr");
-  if (tensor.attr(nbytes).cast<int64_t>() != count * static_cast<int64_t>(sizeof(T))) {
+T* data(py::handle tensor, int64_t count, bool or_more = false) {
+  static PyObject* const nbytes = PyUnicode_InternFromString("nbytes");
+  static PyObject* const data_ptr = PyUnicode_InternFromString("data_ptr");
+  const int64_t spare = integer(PyObject_GetAttr(tensor.ptr(), nbytes)) - count * static_cast<int64_t>(sizeof(T));
+  if (spare < 0 || (spare > 0 && !or_more)) {
     throw std::invalid_argument("a tensor of the wrong size or type reached the kernel");
   }
-  return reinterpret_cast<T*>(tensor.attr(data_ptr)().cast<uintptr_t>());
+  return reinterpret_cast<T*>(integer(PyObject_CallMethodNoArgs(tensor.ptr(), data_ptr)));
 }
 
-inline Settings read_settings(py::handle from) {
-  return {from.attr("temperature").cast<float>(), from.attr("cut").cast<float>(), from.attr("slope").cast<float>(),
-          from.attr("skip_from").cast<int64_t>(), !from.attr("capacity").is_none()};
+inline Settings read_settings(const py::tuple& from) {
+  const double temperature = from[0].cast<double>();
+  return {static_cast<float>(temperature), selection_cut(temperature, from[1].cast<double>()), from[2].cast<float>(),
+          from[3].cast<int64_t>(), !from[5].is_none()};
 }
 
 inline Seeds read_seeds(py::handle from, int64_t graphs) {
@@ -55,18 +62,6 @@ inline Picked read_picked(const py::tuple& from) {
   const int64_t count = length(from[0]);
   return {count, data<int64_t>(from[0], count), data<int64_t>(from[1], count), data<float>(from[2], count),
           data<float>(from[3], count)};
-}
-
-inline Saved read_saved(const py::tuple& from, const Batch& batch) {
-  float* rows = data<float>(from[0], 3 * batch.nodes);
-  return {rows,
-          rows + batch.nodes,
-          rows + 2 * batch.nodes,
-          data<int64_t>(from[1], batch.nodes + 1),
-          data<int64_t>(from[2], batch.edges),
-          data<float>(from[3], batch.edges),
-          data<uint8_t>(from[4], batch.edges),
-          data<Status>(from[5], 1)};
 }
 
 inline Upstream read_upstream(const py::tuple& from, const Batch& batch, const Picked& picked) {

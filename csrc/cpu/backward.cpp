@@ -67,7 +67,7 @@ void add_edge_grads(const Graph graph, const Batch& batch, const Picked& picked,
 
 void backward(const Batch& batch, const Picked& picked, const Saved& saved, const Upstream& upstream,
               const Settings& settings, int threads, const Gradients& gradients) {
-  if (!saved.status->valid) {
+  if (saved.status->failed) {
     for (float* grad : {gradients.query, gradients.key}) std::fill_n(grad, batch.nodes, NAN);
     return;
   }

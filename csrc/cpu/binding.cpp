@@ -15,9 +15,19 @@ void bind(pybind11::module_& module);
 namespace textssl::cpu {
 namespace {
 
+// The fields follow each other by falling alignment.
+Saved read_saved(py::handle memory, const Batch& batch) {
+  const int64_t nodes = batch.nodes, edges = batch.edges;
+  auto* status = reinterpret_cast<Status*>(data<char>(memory, sizeof(Status) + 8 + 20 * nodes + 13 * edges, true));
+  int64_t *row_ptr = reinterpret_cast<int64_t*>(status + 1), *order = row_ptr + nodes + 1;
+  float *rows = reinterpret_cast<float*>(order + edges), *score = rows + 3 * nodes;
+  return {rows,  rows + nodes, rows + 2 * nodes, row_ptr, order, score, reinterpret_cast<uint8_t*>(score + edges),
+          status};
+}
+
 // allocate(count) returns the Picked to fill, with room for at least that many edges.
-py::tuple bound_forward(const py::tuple& py_batch, py::handle py_seed, py::handle py_settings, int threads,
-                        py::handle py_edge_logit, const py::tuple& py_saved, const py::function& allocate) {
+py::tuple bound_forward(const py::tuple& py_batch, py::handle py_seed, const py::tuple& py_settings, int threads,
+                        py::handle py_edge_logit, py::handle py_saved, const py::function& allocate) {
   const Batch batch = read_batch(py_batch);
   const Settings settings = read_settings(py_settings);
   const Saved saved = read_saved(py_saved, batch);
@@ -32,12 +42,13 @@ py::tuple bound_forward(const py::tuple& py_batch, py::handle py_seed, py::handl
   const Picked picked = read_picked(result);
   if (picked.count < selection.count()) throw std::invalid_argument("allocate returned the wrong size");
   selection.write(picked);
-  *saved.status = {true, selection.count()};
+  *saved.status = {false, selection.count()};
   return result;
 }
 
-void bound_backward(const py::tuple& py_batch, const py::tuple& py_picked, const py::tuple& py_saved,
-                    const py::tuple& py_upstream, py::handle py_settings, int threads, const py::tuple& py_gradients) {
+void bound_backward(const py::tuple& py_batch, const py::tuple& py_picked, py::handle py_saved,
+                    const py::tuple& py_upstream, const py::tuple& py_settings, int threads,
+                    const py::tuple& py_gradients) {
   const Batch batch = read_batch(py_batch);
   const Picked picked = read_picked(py_picked);
   const Saved saved = read_saved(py_saved, batch);

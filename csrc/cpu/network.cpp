@@ -66,12 +66,6 @@ uint64_t mix(uint64_t x) {
   return x ^ x >> 31;
 }
 
-// The twin of selection_cut in dgl_textssl/ops/threshold/problem.py.
-float selection_cut(double temperature, double threshold) {
-  if (threshold == 0 || threshold == 1) return threshold == 0 ? 0.0f : INFINITY;
-  return static_cast<float>(std::exp(std::clamp(temperature * std::log(threshold / (1 - threshold)), -60.0, 60.0)));
-}
-
 // Each row at the length `scale`. A row of zeros stays so.
 Matrix scaled_rows(Matrix rows, float scale) {
   for (int64_t row = 0; row < rows.rows; ++row) {
@@ -308,12 +302,13 @@ class Block {
 
   std::vector<LearnedEdge> take_best(const Layer& layer, const Matrix& feat) const {
     const int k = network_.k;
-    const Matrix query = scaled_rows(apply(layer.query, feat), layer.scale), key = scaled_rows(apply(layer.key, feat), 1);
+    const Matrix query = scaled_rows(apply(layer.query, feat), layer.scale),
+                 key = scaled_rows(apply(layer.key, feat), 1);
     Buffer<int64_t> index(nodes_ * k);
     Buffer<float> score(nodes_ * k), weight(nodes_ * k);
     const topk::Keys keys{nodes_, graph_ptr_.data(), group_.data(), false};
-    topk_forward(
-        {batch(query[0], key[0]), keys, false, width_, k, 0.0f, {}, index.data(), score.data(), weight.data()}, 1);
+    topk_forward({batch(query[0], key[0]), keys, false, width_, k, 0.0f, {}, index.data(), score.data(), weight.data()},
+                 1);
     std::vector<LearnedEdge> chosen;
     for (int64_t slot = 0; slot < nodes_ * k; ++slot) {
       if (index[slot] >= 0) chosen.push_back({0, slot / k, index[slot], weight[slot]});

@@ -5,126 +5,173 @@
 //   grad_query[v] = sum over j of d[v, j] (g[v, j] - G[v] s[v, j])
 //   grad_key[j]   = sum over v of d[v, j] (g[v, j] - G[v] s[v, j])
 //
-// A sum of floats has one owner and a fixed order. A hub's edges are spread over all rows, so their terms are added
-// atomically, but as integers, whose sum has no order. Their unit is at most 2^-29 of the key's largest term.
-#include "launch.cuh"
+// The edges add their terms to NodeSums. Then each key takes away its sum of d G s.
+#include "existing.cuh"
 #include "tables.cuh"
 
 namespace textssl::cuda {
 namespace {
 
-constexpr int kNotFinite = 255;  // a float's exponent field
-
-TEXTSSL_DEVICE int peak_exponent(const Call& call, int64_t key) { return call.peak[key] >> 23; }
-
-// The exponent of a key's unit. It leaves room for 2^33 terms.
-TEXTSSL_DEVICE int unit_exponent(const Call& call, int64_t key) { return peak_exponent(call, key) - 126 - 30; }
-
-TEXTSSL_DEVICE void write_term(const Call& call, int64_t edge, int64_t key, float term) {
-  call.term[edge] = term;
-  atomicMax(call.peak + key, bit_cast<uint32_t>(term) & 0x7FFFFFFFu);
+TEXTSSL_DEVICE double* bins_of(const NodeSums& sums, int64_t node, NodeSums::Part part) {
+  return sums.values + (node * NodeSums::kParts + part) * sums.bins;
 }
 
-// A tile for each row: the query's gradient, and what each of the row's edges adds to its key's.
-//   reads   query, key, total, share [N]; src, order, saved.score, inner [E]; picked; upstream
-//   writes  gradients.query, row_scale, peak [N]; term [E + new edges]
-__global__ void __launch_bounds__(kBlock) query_grad_kernel(Call call) {
-  const Tile<kRowLanes> tile;
+TEXTSSL_DEVICE void add_term(const NodeSums& sums, int64_t node, NodeSums::Part part, float term) {
+  const int exponent = bit_cast<uint32_t>(term) >> 23 & 255;
+  if (term != 0) atomicAdd(bins_of(sums, node, part) + exponent * sums.bins / 256, static_cast<double>(term));
+}
+
+TEXTSSL_DEVICE double sum_of(const NodeSums& sums, int64_t node, NodeSums::Part part) {
+  const double* bins = bins_of(sums, node, part);
+  double sum = bins[0];
+#pragma unroll 1
+  for (int bin = 1; bin < sums.bins; ++bin) sum += bins[bin];
+  return sum;
+}
+
+// G
+TEXTSSL_DEVICE float row_grad(const Call& call, int64_t node) {
+  return static_cast<float>(sum_of(call.sums, node, NodeSums::kUpper) + sum_of(call.sums, node, NodeSums::kLower));
+}
+
+TEXTSSL_DEVICE float times_derivative(const Call& call, float query, float key, float value) {
+  return is_upper(query, key) ? value : call.settings.slope * value;
+}
+
+// A thread for each existing edge, and then for each new one.
+//   reads   query, key [N]; src, dst, edge_score [E]; picked; upstream
+//   writes  sums
+__global__ void __launch_bounds__(kBlock) edge_grad_kernel(Call call) {
   const Batch& batch = call.batch;
   const Picked& picked = call.picked;
-  const Saved& saved = call.saved;
-  const int64_t node = tile.number();
-  if (node >= batch.nodes) return;
-  if (is_refused(call)) {
-    if (tile.lane == 0) call.gradients.query[node] = call.gradients.key[node] = NAN;
+  const int64_t edge = thread_number(), at = edge - batch.edges;
+  if (at >= picked.count) return;
+  const int64_t src = at < 0 ? batch.src[edge] : picked.src[at], dst = at < 0 ? batch.dst[edge] : picked.dst[at];
+  if (has_failed(call) || src == dst) return;
+  const float temperature = call.settings.temperature, query = batch.query[dst], key = batch.key[src];
+  const float grad = at < 0 ? grad_via_logit(call.upstream.edge_logit[edge], call.edge_score[edge], temperature)
+                            : grad_via_outputs(call.upstream.score[at], call.upstream.prob[at], picked.score[at],
+                                               picked.prob[at], temperature);
+  add_term(call.sums, dst, is_upper(query, key) ? NodeSums::kUpper : NodeSums::kLower, grad);
+  add_term(call.sums, src, NodeSums::kKey, times_derivative(call, query, key, grad));
+}
+
+// For the skip sampler: a block scans the rows' factors over one run, in one of the two orders by query.
+// To save a launch, further blocks take d G s away from the keys of the inner edges.
+//   reads   sums of the rows; rows, edge_score, and the saved tables
+//   writes  the prefix sums; sums of the keys
+__global__ void __launch_bounds__(kRun) row_scan_kernel(Call call, int64_t run_blocks) {
+  const Batch& batch = call.batch;
+  if (has_failed(call)) return;
+  if (blockIdx.x >= run_blocks) {
+    const int64_t edge = thread_number() - run_blocks * blockDim.x;
+    if (edge >= batch.edges || !call.tables.inner[edge]) return;
+    const int64_t src = batch.src[edge], dst = batch.dst[edge];
+    const float term =
+        times_derivative(call, batch.query[dst], batch.key[src], row_grad(call, dst) * call.edge_score[edge]);
+    add_term(call.sums, src, NodeSums::kKey, -term);
     return;
   }
-  const float query = batch.query[node], slope = call.settings.slope, temperature = call.settings.temperature;
+  const Piece run = call.tables.runs[blockIdx.x / 2];
+  if (run.size == 0) return;
+  const int order = kByQuery + blockIdx.x % 2;
+  const Seat seat(run, threadIdx.x);
+  const int64_t node = call.tables.node[start_in(call, run, order) + seat.index];
+  const Row row = call.rows[node];
+  const Sides<float> factor =
+      row_factors(batch.query[node], Leader(call, run).other_top(call, node), row.top, call.settings.slope);
+  const float scale = seat.real ? row_grad(call, node) / row.total : 0.0f;
+  PrefixSums(call, run, order).scan(run, {factor.upper * scale, factor.lower * scale});
+}
 
-  Sides<float> grad{0, 0};
-  const auto add = [&](int64_t src, float edge_grad) {
-    const bool upper = is_upper(query, batch.key[src]);
-    grad = {grad.upper + (upper ? edge_grad : 0.0f), grad.lower + (upper ? 0.0f : edge_grad)};
-    return upper ? edge_grad : slope * edge_grad;
+// The sum of d G s over the rows that hold this key, which eight lanes share. The rows pass through shared memory.
+TEXTSSL_DEVICE float sum_over_rows(const Call& call, Piece piece, Seat seat) {
+  struct alignas(16) Staged {
+    float query, top, scale;  // scale = G / total
+    int32_t group;
   };
-  const int64_t stop = picked.first_into(node + 1);
-  for (int64_t at = picked.first_into(node) + tile.lane; at < stop; at += kRowLanes) {
-    const float edge_grad = grad_via_outputs(call.upstream.score[at], call.upstream.prob[at], picked.score[at],
-                                             picked.prob[at], temperature);
-    write_term(call, batch.edges + at, picked.src[at], add(picked.src[at], edge_grad));
-  }
-  const int64_t begin = saved.row_ptr[node] + tile.lane, end = saved.row_ptr[node + 1];
-  for (int64_t at = begin; at < end; at += kRowLanes) {
-    const int64_t edge = saved.order[at], src = batch.src[edge];
-    const float edge_grad = grad_via_logit(call.upstream.edge_logit[edge], saved.score[at], temperature);
-    call.term[edge] = add(src, src == node ? 0.0f : edge_grad);
-  }
-
-  grad = {tile.sum(grad.upper), tile.sum(grad.lower)};
-  const float row_grad = grad.upper + grad.lower;
-  if (tile.lane == 0) {
-    call.gradients.query[node] = query_gradient(grad, saved.share[node], slope);
-    call.row_scale[node] = row_grad / saved.total[node];
-  }
-  for (int64_t at = begin; at < end; at += kRowLanes) {
-    const int64_t edge = saved.order[at], src = batch.src[edge];
-    const float through_total = (is_upper(query, batch.key[src]) ? 1.0f : slope) * row_grad * saved.score[at];
-    write_term(call, edge, src, call.term[edge] - (saved.inner[at] ? through_total : 0.0f));
-  }
-}
-
-// A thread for each edge: term_sum[src] += term, in fixed point.
-//   reads   term [E + new edges], peak [N]
-//   writes  term_sum [N]
-__global__ void __launch_bounds__(kBlock) sum_terms_kernel(Call call) {
-  const int64_t edge = thread_number(), existing = call.batch.edges;
-  if (edge >= existing + call.picked.count || is_refused(call)) return;
-  const int64_t key = edge < existing ? call.batch.src[edge] : call.picked.src[edge - existing];
-  if (key < 0 || peak_exponent(call, key) == kNotFinite) return;
-  const long long units = llrint(ldexp(static_cast<double>(call.term[edge]), -unit_exponent(call, key)));
-  atomicAdd(call.term_sum + key, static_cast<unsigned long long>(units));
-}
-
-// A tile for each key: its edges' terms, less the sum of d G s over the rows of other groups.
-//   reads   term_sum, peak, row_scale, top, query, key, group [N], or the skip sampler's tables
-//   writes  gradients.key [N]
-// Asked for more than four blocks on a multiprocessor, it would spill.
-__global__ void __launch_bounds__(kBlock, 4) key_grad_kernel(Call call) {
+  __shared__ Staged rows[kColumns];
   const Tile<kRowLanes> tile;
-  const Batch& batch = call.batch;
-  const int64_t node = tile.number();
-  if (node >= batch.nodes || is_refused(call)) return;
-  const float key = batch.key[node], slope = call.settings.slope;
-
-  Sum sum;
-  if (tile.lane == 0) {
-    const auto units = static_cast<int64_t>(call.term_sum[node]);
-    const double terms = ldexp(static_cast<double>(units), unit_exponent(call, node));
-    sum.add(peak_exponent(call, node) == kNotFinite ? bit_cast<float>(call.peak[node]) : static_cast<float>(terms));
-  }
-  const Graph graph = graph_of(batch, node);
-  if (!uses_skip(call, graph)) {
-    const int64_t group = batch.group[node];
-    for (int64_t row = graph.first + tile.lane; row < graph.first + graph.size; row += kRowLanes) {
-      if (batch.group[row] == group) continue;
-      const float weight = expf(shifted_logit(batch.query[row], key, call.saved.top[row], slope));
-      sum.add(-(is_upper(batch.query[row], key) ? 1.0f : slope) * call.row_scale[row] * weight);
+  const bool wide_groups = call.header->wide_groups;
+  const int32_t group = short_group(call, piece, wide_groups, seat.node);
+  const float key = call.batch.key[seat.node], slope = call.settings.slope;
+  const auto term = [&](Staged row) {
+    return times_derivative(call, row.query, key, row.scale) * __expf(shifted_logit(row.query, key, row.top, slope));
+  };
+  Sum total;
+  for (uint32_t start = 0; start < static_cast<uint32_t>(piece.size); start += kColumns) {
+    const int count = piece.size - start < kColumns ? piece.size - start : kColumns;
+    const int64_t first = static_cast<int64_t>(piece.first) + start;
+    if (start > 0) __syncthreads();
+    for (int at = threadIdx.x; at < count; at += kBlock) {
+      const Row row = call.rows[first + at];
+      rows[at] = {call.batch.query[first + at], row.top, row_grad(call, first + at) / row.total,
+                  short_group(call, piece, wide_groups, first + at)};
     }
-  } else if (tile.lane == 0) {
-    sum.add(-grad_via_totals(group_sums(call, graph, node, -key), key, leader_of(call, graph).maxima, slope));
+    __syncthreads();
+    float sum = 0;
+    uint64_t same = 0;  // a bit for each of this lane's rows in the key's own group
+#pragma unroll 4
+    for (int at = tile.lane; at < count; at += kRowLanes) {
+      const Staged row = rows[at];
+      sum += row.group != group ? term(row) : 0.0f;
+      same |= static_cast<uint64_t>(row.group == group) << at / kRowLanes;
+    }
+    for (; same != 0; same &= same - 1) {
+      const int at = (__ffsll(same) - 1) * kRowLanes + tile.lane;
+      if (has_edge(call, piece, seat.node, first + at)) sum += term(rows[at]);
+    }
+    total.add(sum);
   }
-  const float gradient = tile.sum(sum.value);
-  if (tile.lane == 0) call.gradients.key[node] = gradient;
+  return tile.sum(total.value);
+}
+
+// A block for each piece. Under the skip sampler, its first warp does all the work.
+//   reads   sums; query, key, group [N]; rows, and edge_bits or the tables
+//   writes  gradients.query, key [N]
+__global__ void __launch_bounds__(kBlock, 4) node_grad_kernel(Call call) {
+  const Gradients& gradients = call.gradients;
+  const Piece piece = call.pieces[blockIdx.x];
+  if (has_failed(call)) {  // the pieces may then miss some nodes
+    if (thread_number() < call.batch.nodes) gradients.query[thread_number()] = gradients.key[thread_number()] = NAN;
+    return;
+  }
+  const bool skips = uses_skip(call, piece);
+  if (piece.size == 0 || (skips && threadIdx.x >= kRows)) return;
+  const Seat seat(piece, skips ? threadIdx.x : threadIdx.x / kRowLanes);
+  const bool writes = seat.real && (skips || threadIdx.x % kRowLanes == 0);
+  if (!has_graph(call, piece)) {
+    if (writes) gradients.query[seat.node] = gradients.key[seat.node] = 0.0f;
+    return;
+  }
+  const float key = call.batch.key[seat.node], slope = call.settings.slope;
+  const auto own = [&](NodeSums::Part part) { return static_cast<float>(sum_of(call.sums, seat.node, part)); };
+  const float grad_query =
+      query_gradient({own(NodeSums::kUpper), own(NodeSums::kLower)}, call.rows[seat.node].share, slope);
+  float grad_key = own(NodeSums::kKey);
+  if (skips) {
+    const Leader leader(call, piece);
+    grad_key -= grad_via_totals(group_sums(call, piece, leader, kByQuery, seat.node, -key), key, leader.maxima, slope);
+  } else {
+    grad_key -= sum_over_rows(call, piece, seat);
+  }
+  if (!writes) return;
+  gradients.query[seat.node] = grad_query;
+  gradients.key[seat.node] = grad_key;
 }
 
 }  // namespace
 
 void write_gradients(const Call& call) {
-  begin_pass(call.queue, call.peak, call.zeroed);
-  launch(query_grad_kernel, call.batch.nodes * kRowLanes, call);
-  launch(sum_terms_kernel, call.batch.edges + call.picked.count, call);
-  if (call.any_skip) build_tables(call);
-  launch(key_grad_kernel, call.batch.nodes * kRowLanes, call);
+  Call measured = call;
+  begin_pass(call.queue, call.sums.values, lay_out_backward(measured, 0));
+  launch(edge_grad_kernel, call.batch.edges + call.picked.count, call);
+  if (call.any_skip) {
+    const int threads = run_threads(call);
+    const int64_t blocks = 2 * call.most_runs();
+    launch_blocks(row_scan_kernel, blocks + blocks_for(call.batch.edges, threads), threads, call, blocks);
+  }
+  launch_blocks(node_grad_kernel, call.piece_count(), kBlock, call);
 }
 
 }  // namespace textssl::cuda

@@ -22,30 +22,33 @@ struct pybind11::detail::type_caster<textssl::cuda::Queue> {
 namespace textssl::cuda {
 namespace {
 
-Call make_call(Queue queue, const py::tuple& batch, const py::tuple& saved, py::handle settings) {
+// Points some of the call's arrays into a tensor of bytes.
+void place(Call& call, int64_t (*lay_out)(Call&, uintptr_t), py::handle memory) {
+  lay_out(call, reinterpret_cast<uintptr_t>(data<char>(memory, lay_out(call, 0), true)));
+}
+
+Call make_call(Queue queue, const py::tuple& batch, py::handle saved, const py::tuple& settings) {
   Call call{};
   call.queue = queue;
   call.batch = read_batch(batch);
-  call.saved = read_saved(saved, call.batch);
   call.settings = read_settings(settings);
   call.any_skip = call.batch.nodes > 0 && call.batch.nodes >= call.settings.skip_from;
+  place(call, lay_out_saved, saved);
   return call;
 }
 
 int64_t forward_bytes(Call call) { return lay_out_forward(call, 0); }
 
-int64_t backward_bytes(Call call, int64_t new_edges) {
-  call.picked.count = new_edges;
-  return lay_out_backward(call, 0);
+int64_t backward_bytes(Call& call, bool exact) {
+  call.sums.bins = exact ? kExactBins : 1;
+  Call measured = call;
+  return lay_out_backward(measured, 0);
 }
 
-uintptr_t address(py::handle memory, int64_t bytes) { return reinterpret_cast<uintptr_t>(data<char>(memory, bytes)); }
-
 void count(Call& call, py::handle seed, py::handle edge_logit, py::handle memory) {
-  call.is_forward = true;
   call.seed = read_seeds(seed, call.batch.graphs);
   call.edge_logit = data<float>(edge_logit, call.batch.edges);
-  lay_out_forward(call, address(memory, forward_bytes(call)));
+  place(call, lay_out_forward, memory);
   count_edges(call);
 }
 
@@ -53,7 +56,7 @@ void count(Call& call, py::handle seed, py::handle edge_logit, py::handle memory
 int64_t wait_for_count(const Call& call) {
   const py::gil_scoped_release unlocked;
   const Status status = read_status(call);
-  return status.valid ? status.new_edges : -1;
+  return status.failed ? -1 : status.new_edges;
 }
 
 void write(Call& call, const py::tuple& picked) {
@@ -66,7 +69,7 @@ void backward(Call& call, const py::tuple& picked, const py::tuple& upstream, co
   call.picked = read_picked(picked);
   call.upstream = read_upstream(upstream, call.batch, call.picked);
   call.gradients = read_gradients(gradients, call.batch);
-  lay_out_backward(call, address(memory, backward_bytes(call, call.picked.count)));
+  place(call, lay_out_backward, memory);
   write_gradients(call);
 }
 

@@ -1,4 +1,4 @@
-// The CUDA kernel's passes and the memory that they work on. torch allocates all of it.
+// The sampler's passes on a GPU and the memory that they work on. torch allocates all of it.
 // A small batch costs what its launches cost the host, so each pass is queued from C++ in one go.
 #pragma once
 
@@ -9,37 +9,76 @@
 
 namespace textssl::cuda {
 
-// The rows of Tables::sorted. A code is a graph or label in the high half, and a float's order in the low half.
-enum Order { kByValue, kByGroupAndValue, kLine, kByGroupAndLine };
-constexpr int kSumOrders = 2, kAllOrders = 4;
-constexpr int kChunk = 256;       // rows whose new edges are counted together
-constexpr int kScanBlock = 1024;  // places in one segment of the skip sampler's scan
-
-// A key's ordered bits in the high half and its node in the low half, so that atomicMax finds both. 0 means none.
-using PackedKey = unsigned long long;
-
-TEXTSSL_INLINE int64_t scan_segments(const Batch& batch) { return batch.nodes / kScanBlock + batch.graphs; }
-
-// Codes, and where each one stood before the sort.
-struct Sorted {
-  int64_t *code, *place;
-};
-
-// The skip sampler's tables, which cover the graphs of at least skip_from nodes.
-struct Tables {
-  uint32_t* slots;                 // [2 N] a hash table of groups: N less the first node, or 0
-  int32_t* label;                  // [N] the first node of each node's group
-  int64_t *code, *node;            // [orders, N] the sorted codes and their nodes
-  PackedKey *lead_max, *rest_max;  // [B] each graph's largest key, and its largest outside that key's group
-  float* value;                    // [2, N] the keys (backward: the queries) in the first two orders
-  Sides<double>* before;           // [2, N + B] the prefix sums of their factors
-  Sides<double>* segment_total;    // [2, scan_segments]
-  int32_t* outsiders_before;       // [N] in the order kByGroupAndLine, forward only
-};
+constexpr int kRows = 32;       // of a piece, which is one block's share of a graph
+constexpr int kColumns = 512;   // that stand in shared memory at once, and the bits that a row has for its edges
+constexpr int kChunk = 256;     // pieces whose new edges are counted together
+constexpr int kRun = 1024;      // nodes that one block sorts and scans
+constexpr int kExactBins = 16;  // see NodeSums
 
 struct Queue {
   int device;
   uintptr_t stream;
+};
+
+// Some nodes of one graph, from its node `row` on. The padding nodes count as graph B. A size of 0 means no work.
+struct alignas(16) Piece {
+  int32_t graph, first, size, row;
+};
+
+// One node's softmax. dgl_textssl/ops/threshold/problem.py says what the floats mean.
+struct alignas(16) Row {
+  float top, total, share;
+  int32_t graph;
+};
+
+struct Header : Status {
+  uint32_t runs;         // listed in Tables::runs
+  uint32_t wide_groups;  // whether some group does not fit in 32 bits
+};
+
+// The orders in which the skip sampler sorts a graph's nodes. The odd ones go by group first.
+enum Order { kByKey, kByGroupAndKey, kByQuery, kByGroupAndQuery, kLine, kByGroupAndLine, kOrders };
+
+// A key's ordered bits in the high half and its node in the low half, so that atomicMax finds both. 0 means none.
+using PackedKey = unsigned long long;
+
+// Codes, which have a group's label in the high half and a float's order in the low half, and the node of each.
+struct Sorted {
+  uint64_t* code;
+  int32_t* node;
+};
+
+// The skip sampler's tables, which cover the graphs of at least skip_from nodes. Backward reads those up to `value`.
+struct Tables {
+  Piece* runs;                     // [most_runs] in any order
+  PackedKey *lead_max, *rest_max;  // [B] each graph's largest key, and its largest outside that key's group
+  int32_t* label;                  // [N] the first node of each node's group
+  Span* span;                      // [N] at a label: where that group stands in the orders by group
+  uint8_t* inner;                  // [E] whether the edge adds a term to its row: same group, no self-loop, no repeat
+  int32_t* node;                   // [kOrders, N] the sorted nodes
+  float* value;                    // [kLine, N] their keys or queries
+
+  uint32_t* slots;           // [2 N] a hash table of groups: N less the first node, or 0
+  uint32_t* inner_top;       // [N] the ordered bits of the largest key at a row's inner edges, or 0
+  Sides<double>* inner_sum;  // [N] the weights of those edges, shifted by that key
+  int32_t* place;            // [N] where each node stands in its line
+  Sorted sorted[2];          // [kOrders, N] each merge goes from one to the other
+
+  // Each pass has its own prefix sums: forward over the two orders by key, and backward over the two by query.
+  Sides<double>* within;      // [2, N] from the start of a run
+  Sides<double>* run_offset;  // [2, run_slots] each run's total, and then the sum of the earlier runs
+  uint32_t* scanned;          // [2, B] how many of a graph's runs are done
+};
+
+// The loss's gradient summed over a node's edges: as a row, on each side of the LeakyReLU, and as a key.
+//
+// The terms are floats and are added atomically as doubles, so their order shows only in a rare last bit of the
+// result. With kExactBins each term goes to a bin by its exponent, in which sums of up to 2^14 terms are exact.
+struct NodeSums {
+  enum Part { kUpper, kLower, kKey, kParts };
+
+  double* values;  // [N, kParts, bins]
+  int bins;
 };
 
 // Passed by value to every kernel.
@@ -47,33 +86,49 @@ struct Call {
   Queue queue;
   Batch batch;
   Settings settings;
-  bool is_forward, any_skip;
-  Saved saved;
+  bool any_skip;
   Picked picked;
   Tables tables;
-  Sorted spare;    // for the sorts
-  int64_t zeroed;  // the bytes at the start of the working memory that the backward pass clears
+
+  // What the forward pass saves. It starts as zeros.
+  Header* header;
+  Piece* pieces;                    // [piece_count]
+  Row* rows;                        // [N]
+  float* edge_score;                // [E]
+  uint64_t* edge_bits;              // [N, kColumns / 64] see existing.cuh
+  unsigned long long* edge_set;     // [edge_slots]
+  unsigned long long* chunk_edges;  // [piece_count / kChunk + 1]
 
   // Forward.
-  int64_t* existing;                // [E] dst * N + src, sorted
-  int64_t* offset;                  // [1 + N] each row's new edges, then where they start
-  unsigned long long* chunk_edges;  // [N / kChunk + 1]
   Seeds seed;
+  uint64_t* hits;        // [piece_count, kRows, 8 lanes] what the draw leaves for the writing
+  int32_t* row_edges;    // [N] each row's new edges, where `hits` has no bit for each
+  int64_t* piece_edges;  // [piece_count]
   float* edge_logit;
 
   // Backward.
   Upstream upstream;
   Gradients gradients;
-  float* row_scale;              // [N] each row's grad over its total
-  float* term;                   // [E + new edges] what each edge adds to its key's gradient
-  uint32_t* peak;                // [N] the bits of each key's largest term
-  unsigned long long* term_sum;  // [N] its terms' sum, in fixed point
+  NodeSums sums;
+
+  // The host does not know the graphs' sizes. Numbering graph b's pieces from graph_ptr[b] / kRows + b leaves room for
+  // them all, and likewise for its runs.
+  TEXTSSL_INLINE int64_t piece_count() const { return batch.nodes / kRows + batch.graphs + 1; }
+  TEXTSSL_INLINE int64_t run_slots() const { return batch.nodes / kRun + batch.graphs; }
+
+  TEXTSSL_INLINE int64_t most_runs() const {
+    const int64_t large = batch.nodes / (settings.skip_from + (settings.skip_from == 0));
+    return batch.nodes / kRun + (large < batch.graphs ? large : batch.graphs);
+  }
+
+  TEXTSSL_INLINE int64_t edge_slots() const { return any_skip || batch.nodes > kColumns ? 2 * batch.edges + 1 : 0; }
 };
 
 // Empty if the kernels can run on the device, else the cause and the remedy.
 std::string probe(int device);
 
 // Point the call's arrays into `memory` and return the bytes that they take. At address 0 that only measures.
+int64_t lay_out_saved(Call& call, uintptr_t memory);
 int64_t lay_out_forward(Call& call, uintptr_t memory);
 int64_t lay_out_backward(Call& call, uintptr_t memory);
 
@@ -86,11 +141,8 @@ void write_gradients(const Call& call);
 
 // The steps of those passes.
 
-// Sorts the existing edges, checks the batch and fills saved.row_ptr. After a refusal, later kernels return at once.
+// Checks the batch, lists its pieces and marks its edges. After a refusal, later kernels return at once.
 void index_batch(const Call& call);
 void build_tables(const Call& call);
-// Sorts each of `rows` rows of `count` codes, stably.
-void sort_rows(const Call& call, Sorted result, int64_t rows, int64_t count);
-void sort_existing(const Call& call);
 
 }  // namespace textssl::cuda

@@ -1,38 +1,99 @@
-// The checks that come before any indexing, and the check that the device can run these kernels at all.
+// The forward pass's first kernel, and the check that the device can run these kernels at all.
+// The kernel checks every input value while it uses them, so it trusts none. A binary search stays in bounds whatever
+// it searches.
+#include "existing.cuh"
 #include "launch.cuh"
-#include "tile.cuh"
+#include "tables.cuh"
 
 namespace textssl::cuda {
 namespace {
 
-// Checks every input value, and finds each row's edges: row_ptr[v] = the number of edges with dst < v.
-// A binary search stays in bounds whatever it searches, so this kernel trusts no value.
-//   reads   query, key [N]; graph_ptr [B + 1]; src, dst, existing, order [E]
-//   writes  status.valid, row_ptr [N + 1], and zeros for the padding edges and the later kernels' counters
-__global__ void __launch_bounds__(kBlock) index_kernel(Call call) {
-  const Batch& batch = call.batch;
-  const int64_t at = thread_number(), nodes = batch.nodes;
-  const int64_t real_nodes = batch.graph_ptr[batch.graphs] < nodes ? batch.graph_ptr[batch.graphs] : nodes;
-  bool good = true;
-  if (at < real_nodes) good = is_usable(batch.query[at]) && is_usable(batch.key[at]);
-  if (at == 0) good &= batch.graph_ptr[0] == 0 && batch.ends_well(call.settings.padded);
-  if (at < batch.graphs) good &= batch.graph_ptr[at] <= batch.graph_ptr[at + 1];
-  if (at < batch.edges && !(call.settings.padded && batch.is_padding(at))) {
-    const int64_t src = batch.src[at], dst = batch.dst[at];
-    good &= src >= 0 && src < real_nodes && dst >= 0 && dst < real_nodes &&
-            count_up_to(batch.graph_ptr, batch.graphs, src) == count_up_to(batch.graph_ptr, batch.graphs, dst);
-  }
-  if (!good) call.saved.status->valid = false;
+// Where graph `index` starts, forced into range. The padding counts as graph B.
+TEXTSSL_DEVICE int32_t start_of(const Batch& batch, int64_t index) {
+  const int64_t start = index <= batch.graphs ? batch.graph_ptr[index] : batch.nodes;
+  return static_cast<int32_t>(start < 0 ? 0 : start < batch.nodes ? start : batch.nodes);
+}
 
-  if (at <= nodes) call.saved.row_ptr[at] = count_up_to(call.existing, batch.edges, at * nodes - 1);
-  if (at < batch.edges && call.existing[at] == nodes * nodes) {  // padding, which no row will visit
-    call.edge_logit[call.saved.order[at]] = call.saved.score[at] = 0.0f;
-    call.saved.inner[at] = false;
+// The piece from `row` on, which is empty if the graph has no such row.
+TEXTSSL_DEVICE Piece piece_of(const Batch& batch, int64_t index, int64_t row) {
+  const int32_t first = start_of(batch, index), size = start_of(batch, index + 1) - first;
+  return row >= 0 && row < size ? Piece{static_cast<int32_t>(index), first, size, static_cast<int32_t>(row)} : Piece{};
+}
+
+TEXTSSL_DEVICE Piece piece_from(const Batch& batch, int64_t node) {
+  const int64_t index = count_up_to(batch.graph_ptr + 1, batch.graphs, node);
+  return piece_of(batch, index, node - start_of(batch, index));
+}
+
+// Each of these three returns whether its values are accepted.
+
+TEXTSSL_DEVICE bool mark_edge(const Call& call, int64_t edge) {
+  const Batch& batch = call.batch;
+  if (edge >= batch.edges || (call.settings.padded && batch.is_padding(edge))) return true;
+  const int64_t src = batch.src[edge], dst = batch.dst[edge];
+  if (dst < 0 || dst >= batch.nodes) return false;
+  const Piece piece = piece_from(batch, dst);
+  if (!has_graph(call, piece) || src < piece.first || src >= piece.first + piece.size) return false;
+  if (src == dst) return true;
+  set_edge_bit(call, src, dst);
+  const bool skips = uses_skip(call, piece);
+  if (!skips && piece.size <= kColumns) return true;
+  const bool is_new = enter_edge(call, src, dst);
+  if (skips && is_new && batch.group[src] == batch.group[dst]) {
+    call.tables.inner[edge] = true;
+    atomicMax(call.tables.inner_top + dst, ordered_bits(batch.key[src]));
   }
-  // Clearing the later kernels' counters here saves a memset.
-  if (at <= nodes / kChunk) call.chunk_edges[at] = 0;
-  if (at < nodes && call.any_skip) call.tables.slots[at] = call.tables.slots[nodes + at] = 0;
-  if (at < batch.graphs && call.any_skip) call.tables.lead_max[at] = call.tables.rest_max[at] = 0;
+  return true;
+}
+
+// Lists the skip sampler's runs, finds each graph's largest key, and has each group's slot name its first node.
+// All of a warp's lanes must call it.
+TEXTSSL_DEVICE void start_tables(const Call& call, int64_t node) {
+  const Batch& batch = call.batch;
+  const Piece piece = node < batch.nodes ? piece_from(batch, node) : Piece{};
+  const bool skips = uses_skip(call, piece);
+  // A warp within one graph sends one atomic, since a large graph's would all queue at one address.
+  const Tile<32> warp;
+  const int32_t last_graph = warp.last(piece.graph);
+  const bool together = !warp.any(!skips || piece.graph != last_graph);
+  PackedKey packed = skips ? packed_key(call, node) : 0;
+  if (together) packed = warp.max(packed);
+  if (!skips) return;
+  if (!together || warp.lane == 0) atomicMax(call.tables.lead_max + piece.graph, packed);
+  if (piece.row == 0 || batch.group[node - 1] != batch.group[node]) {
+    atomicMax(group_slot(call, piece, node), static_cast<uint32_t>(batch.nodes - node));
+  }
+  if (piece.row % kRun != 0) return;
+  const uint32_t number = atomicAdd(&call.header->runs, 1u);
+  if (number < call.most_runs()) call.tables.runs[number] = piece;
+}
+
+TEXTSSL_DEVICE bool check_node(const Call& call, int64_t node) {
+  const Batch& batch = call.batch;
+  if (call.any_skip) start_tables(call, node);
+  if (node >= start_of(batch, batch.graphs)) return true;
+  if (batch.group[node] != static_cast<int32_t>(batch.group[node])) call.header->wide_groups = true;
+  return is_usable(batch.query[node]) && is_usable(batch.key[node]);
+}
+
+// There are more pieces than graphs, so these threads also check the offsets.
+TEXTSSL_DEVICE bool list_piece(const Call& call, int64_t number) {
+  const Batch& batch = call.batch;
+  if (number >= call.piece_count()) return true;
+  const auto first_piece = [&](int64_t index) { return start_of(batch, index) / kRows + index; };
+  const int64_t index = count_while(batch.graphs, [&](int64_t before) { return first_piece(before + 1) <= number; });
+  call.pieces[number] = piece_of(batch, index, (number - first_piece(index)) * kRows);
+  if (number == batch.graphs) return batch.graph_ptr[0] == 0 && batch.ends_well(call.settings.padded);
+  return number > batch.graphs || batch.graph_ptr[number] <= batch.graph_ptr[number + 1];
+}
+
+// A thread for each edge, then for each node, then for each piece.
+//   reads   query, key, group [N]; graph_ptr [B + 1]; src, dst [E]
+//   writes  header, pieces, edge_bits, edge_set; of the tables, runs, lead_max, slots, inner and inner_top
+__global__ void __launch_bounds__(kBlock) index_kernel(Call call, int64_t edge_threads, int64_t node_threads) {
+  const int64_t edge = thread_number(), node = edge - edge_threads, piece = node - node_threads;
+  const bool good = node < 0 ? mark_edge(call, edge) : piece < 0 ? check_node(call, node) : list_piece(call, piece);
+  if (!good) call.header->failed = true;
 }
 
 // Code runs on any driver of its own major version, but cudaLaunchKernelEx came with 11.8.
@@ -43,10 +104,9 @@ std::string version(int number) { return std::to_string(number / 1000) + "." + s
 }  // namespace
 
 void index_batch(const Call& call) {
-  const Batch& batch = call.batch;
-  const int64_t most = batch.edges > batch.graphs ? batch.edges : batch.graphs;
-  sort_existing(call);
-  launch(index_kernel, most > batch.nodes ? most : batch.nodes + 1, call);
+  const int64_t edge_blocks = blocks_for(call.batch.edges), node_blocks = blocks_for(call.batch.nodes);
+  const int64_t blocks = edge_blocks + node_blocks + blocks_for(call.piece_count());
+  launch_blocks(index_kernel, blocks, kBlock, call, edge_blocks * kBlock, node_blocks * kBlock);
 }
 
 std::string probe(int device) {

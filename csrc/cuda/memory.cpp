@@ -1,6 +1,4 @@
-// A pass's working memory is one allocation, since each one costs the host about as much as a launch.
-#include <algorithm>
-
+// Each of a call's memories is one allocation, since each allocation costs the host about as much as a launch.
 #include "call.h"
 
 namespace textssl::cuda {
@@ -17,43 +15,64 @@ struct Cutter {
   }
 };
 
-// The first arrays here are the last that must start as zeros.
-void cut_tables(Call& call, Cutter& cutter, int64_t orders, int64_t edges_to_sort) {
-  const int64_t nodes = call.any_skip ? call.batch.nodes : 0, graphs = call.any_skip ? call.batch.graphs : 0;
-  Tables& tables = call.tables;
-  cutter.cut(tables.slots, 2 * nodes);
-  cutter.cut(tables.lead_max, graphs);
-  cutter.cut(tables.rest_max, graphs);
-  call.zeroed = cutter.used;
-  cutter.cut(tables.label, nodes);
-  cutter.cut(tables.code, orders * nodes);
-  cutter.cut(tables.node, orders * nodes);
-  cutter.cut(tables.value, kSumOrders * nodes);
-  cutter.cut(tables.before, kSumOrders * (nodes + graphs));
-  cutter.cut(tables.segment_total, call.any_skip ? kSumOrders * scan_segments(call.batch) : 0);
-  cutter.cut(tables.outsiders_before, orders == kAllOrders ? nodes : 0);
-  cutter.cut(call.spare.code, std::max(orders * nodes, edges_to_sort));
-  cutter.cut(call.spare.place, std::max(orders * nodes, edges_to_sort));
+void cut_prefix_sums(Call& call, Cutter& cutter) {
+  cutter.cut(call.tables.within, 2 * call.batch.nodes);
+  cutter.cut(call.tables.run_offset, 2 * call.run_slots());
 }
 
 }  // namespace
 
-int64_t lay_out_forward(Call& call, uintptr_t memory) {
+// new_saved in dgl_textssl/ops/threshold/problem.py must leave room for this.
+int64_t lay_out_saved(Call& call, uintptr_t memory) {
+  const int64_t nodes = call.batch.nodes, graphs = call.batch.graphs;
   Cutter cutter{memory};
-  cutter.cut(call.chunk_edges, call.batch.nodes / kChunk + 1);
-  cut_tables(call, cutter, kAllOrders, call.batch.edges);
-  cutter.cut(call.existing, call.batch.edges);
-  cutter.cut(call.offset, 1 + call.batch.nodes);
+  cutter.cut(call.header, 1);
+  cutter.cut(call.pieces, call.piece_count());
+  cutter.cut(call.rows, nodes);
+  cutter.cut(call.edge_score, call.batch.edges);
+  cutter.cut(call.edge_bits, nodes * (kColumns / 64));
+  cutter.cut(call.edge_set, call.edge_slots());
+  cutter.cut(call.chunk_edges, call.piece_count() / kChunk + 1);
+  if (!call.any_skip) return cutter.used;
+  Tables& tables = call.tables;
+  cutter.cut(tables.runs, call.most_runs());
+  cutter.cut(tables.lead_max, graphs);
+  cutter.cut(tables.rest_max, graphs);
+  cutter.cut(tables.label, nodes);
+  cutter.cut(tables.span, nodes);
+  cutter.cut(tables.inner, call.batch.edges);
+  cutter.cut(tables.node, kOrders * nodes);
+  cutter.cut(tables.value, kLine * nodes);
+  // Only the forward pass reads these. They are here because they must start as zeros.
+  cutter.cut(tables.slots, 2 * nodes);
+  cutter.cut(tables.inner_top, nodes);
+  cutter.cut(tables.inner_sum, nodes);
+  cutter.cut(tables.scanned, 2 * graphs);
+  return cutter.used;
+}
+
+int64_t lay_out_forward(Call& call, uintptr_t memory) {
+  const int64_t nodes = call.batch.nodes;
+  Cutter cutter{memory};
+  cutter.cut(call.hits, call.piece_count() * kRows * 8);
+  cutter.cut(call.row_edges, nodes);
+  cutter.cut(call.piece_edges, call.piece_count());
+  if (!call.any_skip) return cutter.used;
+  cutter.cut(call.tables.place, nodes);
+  for (Sorted& sorted : call.tables.sorted) {
+    cutter.cut(sorted.code, kOrders * nodes);
+    cutter.cut(sorted.node, kOrders * nodes);
+  }
+  cut_prefix_sums(call, cutter);
   return cutter.used;
 }
 
 int64_t lay_out_backward(Call& call, uintptr_t memory) {
   Cutter cutter{memory};
-  cutter.cut(call.peak, call.batch.nodes);
-  cutter.cut(call.term_sum, call.batch.nodes);
-  cut_tables(call, cutter, kSumOrders, 0);
-  cutter.cut(call.row_scale, call.batch.nodes);
-  cutter.cut(call.term, call.batch.edges + call.picked.count);
+  cutter.cut(call.sums.values, call.batch.nodes * NodeSums::kParts * call.sums.bins);
+  if (!call.any_skip) return cutter.used;
+  cutter.cut(call.tables.scanned, 2 * call.batch.graphs);
+  cut_prefix_sums(call, cutter);
   return cutter.used;
 }
 

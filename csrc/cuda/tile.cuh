@@ -61,6 +61,13 @@ struct Tile {
     return value;
   }
 
+  // The value of the lane below, or 0.
+  template <class T>
+  TEXTSSL_DEVICE T below(T value) const {
+    const T other = __shfl_up_sync(mask, value, 1, kLanes);
+    return lane > 0 ? other : T{};
+  }
+
   template <class T>
   TEXTSSL_DEVICE T last(T value) const {
     return __shfl_sync(mask, value, kLanes - 1, kLanes);
@@ -92,11 +99,5 @@ TEXTSSL_DEVICE Graph graph_of(const Batch& batch, int64_t node) {
   const int64_t index = count_up_to(batch.graph_ptr, batch.graphs + 1, node) - 1;
   return index < batch.graphs ? graph_at(batch, index) : Graph{index, batch.graph_ptr[index], 0};
 }
-
-TEXTSSL_DEVICE bool uses_skip(const Call& call, Graph graph) {
-  return call.any_skip && graph.size > 0 && graph.size >= call.settings.skip_from;
-}
-
-TEXTSSL_DEVICE bool is_refused(const Call& call) { return !call.saved.status->valid; }
 
 }  // namespace textssl::cuda

@@ -42,7 +42,12 @@ class Selector(NamedTuple):
 def select(selector: Selector, query: Tensor, key: Tensor, *rest: Any) -> Sequence[Tensor]:
     if is_traced(query):
         return getattr(torch.ops.dgl_textssl, selector.name)(query, key, *rest)
-    if torch.is_grad_enabled() and (query.requires_grad or key.requires_grad):
+    return run(selector, query, key, rest)
+
+
+def run(selector: Selector, query: Tensor, key: Tensor, rest: Sequence[Any]) -> Sequence[Tensor]:
+    """An eager call."""
+    if (query.requires_grad or key.requires_grad) and torch.is_grad_enabled():
         return _Select.apply(query, key, rest, selector, False)
     return selector.forward(query, key, *rest)
 
@@ -69,7 +74,9 @@ class _Select(torch.autograd.Function):
         ctx.selector, ctx.traced = selector, traced
         ctx.set_materialize_grads(False)
         # Tensors made under inference_mode, such as cached keys or ids, cannot be saved as they are.
-        ctx.save_for_backward(*[each.clone() if each.is_inference() else each for each in tensors])
+        if any(map(Tensor.is_inference, tensors)):
+            tensors = [each.clone() if each.is_inference() else each for each in tensors]
+        ctx.save_for_backward(*tensors)
         return tuple(outputs if traced else outputs[: selector.results])
 
     @staticmethod

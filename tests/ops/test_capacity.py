@@ -72,10 +72,11 @@ def test_a_cpu_raises(cpu_module, backend, change, error, message):
 
 
 @pytest.mark.parametrize("change", [fault[0] for fault in FAULTS])
-def test_the_cuda_kernel_asserts(emulate, change):
-    state = emulate()
-    with pytest.raises(RuntimeError, match="more edges than its capacity, or a query"):
-        padded(CASE).run(select_edges, **{"capacity": 200, **change})
+def test_the_cuda_kernel_cannot_raise_and_gives_nan(emulate, change):
+    state, options = emulate(), {"capacity": 200, **change}
+    src, dst, *floats = padded(CASE).run(select_edges, **options)
+    assert src.tolist() == dst.tolist() == [0] * options["capacity"]
+    assert torch.cat(floats).isnan().all()
     assert state.waits == 0
 
 
@@ -87,6 +88,23 @@ def test_select_padded_gives_nan_instead(select, skip_from):
         src, dst, *floats = with_gradients(case, partial(select, op=select_padded), **options)
         assert src.tolist() == dst.tolist() == [0] * options["capacity"]
         assert torch.cat(floats).isnan().all()
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors])
+@given(st.data())
+def test_no_offset_or_id_takes_the_cuda_kernel_out_of_bounds(emulate, data):
+    """The emulator's guard pages and sanitizer would end the process."""
+    emulate(data.draw(st.booleans()))
+    ids = [each.clone() for each in (CASE.graph_ptr, *CASE.edges)]
+    wild = st.sampled_from([-(2**63), -2, 93, 2**31, 2**32 + 5, 2**63 - 1])
+    for _ in range(data.draw(st.integers(1, 3))):
+        spoiled = ids[data.draw(st.integers(0, 2))]
+        spoiled[data.draw(st.integers(0, 4))] = data.draw(wild)
+    case = replace(CASE, graph_ptr=ids[0], edges=tuple(ids[1:]))
+    src, dst, *floats = with_gradients(
+        case, select_edges, capacity=150, skip_from=data.draw(st.sampled_from([0, 40, NEVER]))
+    )
+    assert not src.any() and not dst.any() and torch.cat(floats).isnan().all()
 
 
 def test_one_edge_too_many(select):

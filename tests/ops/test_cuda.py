@@ -31,10 +31,17 @@ class HostReads(TorchFunctionMode):
 
 
 @pytest.mark.parametrize(
-    ("options", "forward", "backward"), [({}, 5, 3), ({"threshold": 1}, 4, 3), ({"skip_from": 40}, 12, 8)]
+    ("sizes", "options", "forward", "backward"),
+    [
+        ([30, 12, 50], {}, 3, 2),
+        ([30, 600], {"sampler": "exhaustive"}, 3, 2),
+        ([30, 600], {}, 5, 3),
+        ([30, 1100], {}, 7, 3),
+    ],
 )
-def test_launches_and_waits(emulate, options, forward, backward):
-    state, case = emulate(), CASE.with_gradients()
+def test_launches_and_waits(emulate, sizes, options, forward, backward):
+    """Each pass also has one memset."""
+    state, case = emulate(), batch(sizes, degree=1).with_gradients()
     with HostReads() as reads:
         result = case.run(select_edges, **options)
         assert (state.launches, state.waits, reads.count) == (forward, 1, 0)
@@ -52,11 +59,18 @@ def test_the_device_and_stream_reach_the_launch(emulate):
     assert (state.device, state.stream) == (DEVICE, STREAM)
 
 
-@pytest.mark.parametrize("launch", range(1, 21))
+@pytest.mark.parametrize("launch", range(1, 9))
 def test_a_failed_launch_is_an_exception(emulate, launch):
     emulate().failing_launch = launch
     with pytest.raises(RuntimeError, match="CUDA error in dgl_textssl: launch failure"):
         both_passes(skip_from=40)
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 def test_the_lane_order_changes_no_bit(emulate):
@@ -64,6 +78,19 @@ def test_the_lane_order_changes_no_bit(emulate):
     ascending = both_passes(skip_from=40)
     emulate(descending=True)
     torch.testing.assert_close(both_passes(skip_from=40), ascending, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_deterministic_mode_adds_gradients_exactly(emulate, deterministic, descending):
+    """One edge stands three times. In a single float64 its small gradient would survive in one order only."""
+    emulate(descending)
+    gradients = []
+    for upstream in [1.0, 1e30, -1e30], [1e30, -1e30, 1.0], [0.0, 0.0, 1.0]:
+        key = CASE.key.clone().requires_grad_()
+        result = CASE.run(select_edges, key=key, edges=([1, 1, 1], [0, 0, 0]))
+        gradients.append(torch.autograd.grad(result.edge_logit, key, torch.tensor(upstream))[0])
+    assert gradients[0].any()
+    torch.testing.assert_close(gradients[:2], gradients[1:], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +109,7 @@ def test_the_probe_says_why_not(emulate, simt_build, driver, has_image, words):
 
 
 @pytest.mark.gpu
-def test_repeats_agree_to_the_bit():
+def test_repeats_agree_to_the_bit(deterministic):
     case = batch([3000, *[150] * 40], sentence=20)
     first = both_passes("cuda", case)
     for _ in range(10):

@@ -1,4 +1,4 @@
-"""The skip sampler on graphs too large for the dense equations."""
+"""Graphs too large for the dense equations."""
 
 from dataclasses import replace
 from functools import partial
@@ -40,7 +40,6 @@ def test_a_book_is_one_graph(select, sentence):
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_many_edges_and_scattered_groups_in_graphs_of_both_samplers(select, ordered):
-    """Over 65,536 edges take the CUDA sort through two rounds of merging."""
     case = batch([2500, 40, 700, 1, 300], degree=19)
     order = (case.edges[1] * 4000 + case.edges[0]).argsort() if ordered else slice(None)
     group = (torch.arange(len(case.key)) * 7 % 300 - 150) * 2**55
@@ -52,6 +51,24 @@ def test_many_edges_and_scattered_groups_in_graphs_of_both_samplers(select, orde
         gradients = torch.autograd.grad(result.prob.sum() + result.edge_logit.mean(), (own.query, own.key))
         outcomes.append((*result, *gradients))
     torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.001])
+@pytest.mark.parametrize("spacing", [1, 2**32], ids=["narrow groups", "wide groups"])
+def test_the_exhaustive_sampler_around_its_stages(select, threshold, spacing):
+    """The CUDA kernel holds 512 columns at once, and sources 512 apart share a bit of its set of edges."""
+    case = batch([7, 512, 1030], sentence=None, degree=2, threshold=threshold)
+    nodes, (src, dst) = torch.arange(len(case.key)), case.edges
+    far = nodes[519:1000]
+    edges = torch.cat([src, far + 513, far + 516]), torch.cat([dst, far, far])
+    case = replace(case, group=nodes % 4 * spacing, edges=edges)
+    outcomes = []
+    for function in select, partial(select_edges, backend="torch"):
+        own = case.with_gradients()
+        result = own.run(function, sampler="exhaustive")
+        gradients = torch.autograd.grad(result.prob.mean() + result.edge_logit.mean(), (own.query, own.key))
+        outcomes.append((*result, *gradients))
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("sizes", [[1023, 1024, 0, 1025, 2], [3, 2048, 1021, 3100]])

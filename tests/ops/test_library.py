@@ -39,7 +39,8 @@ def test_gradcheck(sampler):
 @pytest.mark.parametrize("backend", ["torch", "auto"])
 @pytest.mark.parametrize("capacity", [None, 40])
 @pytest.mark.skipif(not hasattr(torch.library, "opcheck"), reason="opcheck came with torch 2.4")
-def test_opcheck(backend, device, capacity):
+def test_opcheck(poison, backend, device, capacity):
+    """opcheck compares the saved bytes too, and ``poison`` gives the unused ones a value."""
     query, key = (values.to(device).clone().requires_grad_() for values in (CASE.query, CASE.key))
     arguments = (
         query,
@@ -82,7 +83,7 @@ def test_nothing_of_size_n_squared_is_saved():
     case, saved = batch([500]).with_gradients(), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.numel()), lambda _: None):
         case.run(select_edges, sampler="exhaustive")
-    assert max(saved) == len(case.edges[0])
+    assert max(saved) < 200 * (500 + len(case.edges[0]) // 5)
 
 
 def test_ids_made_in_inference_mode_can_be_trained_on():

@@ -1,14 +1,10 @@
 """The op inside a CUDA graph: on the emulator through replay.py, and on a GPU where there is one."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 
 from dgl_textssl.errors import InputError, UnavailableError
 from dgl_textssl.ops import select_edges
-from dgl_textssl.ops.threshold import select_padded
 from tests.ops.cases import batch, padded
 
 # Two batches with 300 nodes, 3 graphs and 2,700 edges, padding included.
@@ -28,9 +24,11 @@ def load(inputs, case):
         tensor.detach().copy_(new)
 
 
-def both_passes(query, key, graph_ptr, group, src, dst, seed, op=select_edges, **options):
+def both_passes(query, key, graph_ptr, group, src, dst, seed, **options):
     options = {"temperature": 0.5, "threshold": 0.5, "negative_slope": 0.2, "backend": "fused", **options}
-    result = op(query, key, graph_ptr, group=group, edges=(src, dst), seed=seed, **{"capacity": 400, **options})
+    result = select_edges(
+        query, key, graph_ptr, group=group, edges=(src, dst), seed=seed, **{"capacity": 400, **options}
+    )
     gradients = torch.autograd.grad(result.prob, (query, key), result.score.detach())
     return *[field.detach() for field in result], *gradients
 
@@ -64,7 +62,7 @@ def test_a_replay_on_another_batch(capture, skip_from):
 
 def test_a_replay_recovers_from_a_failed_one(capture):
     record, inputs = capture
-    graph = record(both_passes, *inputs, op=select_padded, skip_from=301)
+    graph = record(both_passes, *inputs, skip_from=301)
     inputs[1].detach()[5] = torch.nan
     assert graph.replay()[3].isnan().all()
     load(inputs, SECOND)
@@ -79,9 +77,9 @@ def test_only_an_int_seed_freezes_the_noise(capture, kind):
     assert torch.equal(graph.replay()[0].clone(), graph.replay()[0]) == (kind == "int")
 
 
-def test_both_passes_take_ten_launches(record):
-    graph = record(both_passes, *inputs_on("cpu")[:6], torch.tensor(5), op=select_padded, skip_from=301)
-    assert graph.launches == ["kernel"] * 10
+def test_both_passes_take_seven_launches(record):
+    graph = record(both_passes, *inputs_on("cpu")[:6], torch.tensor(5), skip_from=301)
+    assert graph.launches == ["kernel"] * 7
 
 
 @pytest.mark.parametrize(
@@ -143,27 +141,6 @@ def test_what_cannot_be_captured_says_so(options, on_host, error, message):
     inputs[2] = inputs[2].cpu() if on_host else inputs[2]
     with pytest.raises(error, match=message):
         RealGraph(both_passes, *inputs, **options)
-
-
-@pytest.mark.gpu
-def test_an_overflow_stops_a_replay():
-    """In a process of its own, since a device-side assertion ends the CUDA context."""
-    program = """
-import torch
-from dgl_textssl.ops import select_edges
-scores, graph_ptr = torch.zeros(100, device="cuda"), torch.tensor([0, 2], device="cuda")
-select_edges(scores, scores, graph_ptr, capacity=10)
-graph = torch.cuda.CUDAGraph()
-with torch.cuda.graph(graph):
-    result = select_edges(scores, scores, graph_ptr, capacity=10)
-graph.replay()
-print(result.src[:3].tolist(), flush=True)
-graph_ptr[1] = 100
-graph.replay()
-torch.cuda.synchronize()"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stdout.startswith("[1, 0, -1]")
-    assert done.returncode != 0 and "device-side assert" in done.stderr
 
 
 @pytest.mark.gpu

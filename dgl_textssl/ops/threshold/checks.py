@@ -52,9 +52,11 @@ def check_result_fits(batch: Batch, settings: Settings) -> None:
     A pair's chance is at most s / min(c, 1), so a node expects at most that many edges, and no more
     than there are nodes in other groups.
     """
+    if settings.threshold >= 0.5:  # c is then at least 1
+        return
     nodes, cut = batch.query.shape[0], settings.cut
     per_node = min(nodes, 1 / cut) if cut else nodes
-    if cut >= 1 or fits(nodes * per_node * BYTES_PER_EDGE, batch.query.device):
+    if fits(nodes * per_node * BYTES_PER_EDGE, batch.query.device):
         return
     check_values(batch, settings)
     sizes = batch.graph_ptr.diff()
@@ -66,5 +68,7 @@ def check_result_fits(batch: Batch, settings: Settings) -> None:
 
 
 def check_edges_fit(edges: int, device: torch.device, settings: Settings) -> None:
+    if fits(edges * BYTES_PER_EDGE, device):
+        return
     cause = f"threshold={settings.threshold:g} at temperature={settings.temperature:g} can select {edges:,} edges"
     check_fits(edges * BYTES_PER_EDGE, device, cause, "Raise the threshold, or pass fewer or smaller graphs.")

@@ -56,36 +56,18 @@ class Picked(NamedTuple):
     prob: Tensor
 
     @classmethod
-    def empty(cls, query: Tensor, count: int) -> "Picked":
-        src, score = query.new_empty(count, dtype=torch.int64), query.new_empty(count)
-        return cls(src, torch.empty_like(src), score, torch.empty_like(score))
+    def empty(cls, batch: Batch, count: int) -> "Picked":
+        ids, floats = batch.graph_ptr, batch.query
+        return cls(ids.new_empty(count), ids.new_empty(count), floats.new_empty(count), floats.new_empty(count))
 
 
-class Saved(NamedTuple):
-    """What the backward pass needs. A row is one node's softmax, and has three numbers.
+def new_saved(query: Tensor, graphs: int, edges: int) -> Tensor:
+    """The bytes that a forward pass leaves for the backward pass.
 
-    ``top`` is its largest key, whose logit shifts it; ``total`` its shifted denominator, at least 1; and
-    ``share`` the part of its scores where query + key > 0.
+    Each back end lays them out in its own way, and the first is 0 unless the call failed. A compiler must know the size
+    before a back end is chosen, so it is what the CUDA kernel needs at most.
     """
-
-    rows: Tensor  # [3, N] top, total and share
-    row_ptr: Tensor  # [N + 1] each row's range in the next three
-    order: Tensor  # [E] the existing edges, ordered by dst
-    score: Tensor  # [E] their scores
-    inner: Tensor  # [E] whether the edge adds a term to its row: same group, no self-loop, no repeat
-    status: Tensor  # [2] whether the result is valid, and the number of new edges
-
-    @classmethod
-    def empty(cls, query: Tensor, edges: int) -> "Saved":
-        nodes = query.shape[0]
-        return cls(
-            query.new_empty(3, nodes),
-            query.new_empty(nodes + 1, dtype=torch.int64),
-            query.new_empty(edges, dtype=torch.int64),
-            query.new_empty(edges),
-            query.new_empty(edges, dtype=torch.bool),
-            query.new_empty(2, dtype=torch.int64),
-        )
+    return query.new_empty(16 * (11 * query.shape[0] + 3 * edges // 2 + 4 * graphs + 192), dtype=torch.uint8)
 
 
 class Upstream(NamedTuple):

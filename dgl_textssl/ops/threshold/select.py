@@ -74,7 +74,8 @@ def select_edges(
         Return exactly this many edges: the selected ones, then ``src = dst = -1`` with floats of 0. The fused
         kernels then never wait for the GPU, so a CUDA graph can capture the call. The input may be padded too:
         edges may be ``(-1, -1)``, and ``graph_ptr`` may end before the last node. More edges than this are an
-        error: ``LimitError`` on a CPU, and on a GPU NaN floats and a device-side assertion.
+        error. A CPU raises ``LimitError``. A GPU cannot raise without waiting, so there every float is NaN and every
+        new edge a loop at node 0, as after any value that it refuses.
 
     Returns
     -------
@@ -102,7 +103,7 @@ def select_padded(
 ) -> Selection:
     """:func:`select_edges` with a capacity, for a training step that redoes a failed batch by itself.
 
-    It never raises or asserts on the tensors' values. After an overflow or a value that ``select_edges`` refuses,
+    It never raises on the tensors' values. After an overflow or a value that ``select_edges`` refuses,
     every float of the result and every gradient is NaN, and every new edge is a loop at node 0, so that the NaN
     reaches the messages. With ``skip_from`` above the number of nodes, no kernel of the skip sampler is launched.
     """
@@ -130,7 +131,8 @@ def _select(
     group = torch.arange(nodes, device=query.device) if group is None else read_per_node("group", group, nodes)
     # A call with a capacity may be captured, and a replay repeats only what happens on the device.
     seed = arguments.read_seed(seed, graph_ptr.shape[0] - 1, "cpu" if settings.capacity is None else query.device)
-    return Selection(*library.select((query, key, graph_ptr, group, *read_edges(edges, query)), seed, settings))
+    outputs = library.select((query, key, graph_ptr, group, *read_edges(edges, query)), seed, settings)
+    return Selection(outputs[1], outputs[2], outputs[3], outputs[4], outputs[0])
 
 
 def _scores(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:

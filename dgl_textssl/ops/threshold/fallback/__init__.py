@@ -12,11 +12,11 @@ from ....errors import UnavailableError
 from ...arguments import is_capturing
 from ...philox import graph_seeds
 from ..checks import check_capacity, check_result_fits, check_values
-from ..problem import Batch, Picked, Saved, Settings, Upstream
+from ..problem import Batch, Picked, Settings, Upstream
 from . import passes
 
 
-def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Tensor, Saved]:
+def forward(batch: Batch, seed: Tensor, settings: Settings, saved: Tensor) -> tuple[Picked, Tensor]:
     if is_capturing(batch.query):
         raise UnavailableError(
             "The PyTorch fallback of select_edges waits for the GPU, so a CUDA graph cannot capture it. "
@@ -25,29 +25,40 @@ def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Ten
     check_values(batch, settings)
     check_result_fits(batch, settings)
     seed = graph_seeds(seed, len(batch.graph_ptr) - 1)
+    if settings.capacity is not None:
+        batch, seed = _as_plain(batch), F.pad(seed, (0, 1))
+    picked, edge_logit, fields = passes.forward(batch, seed, settings)
+    saved[0] = 0
+    for place, field in zip(_fields_in(saved, batch), fields, strict=True):
+        place.copy_(field)
     if settings.capacity is None:
-        return passes.forward(batch, seed, settings)
-
-    picked, edge_logit, saved = passes.forward(_as_plain(batch), F.pad(seed, (0, 1)), settings)
+        return picked, edge_logit
     check_capacity(len(picked.src), settings)
     room = (0, settings.capacity - len(picked.src))
     picked = Picked(*[F.pad(field, room, value=0 if field.is_floating_point() else -1) for field in picked])
-    saved = saved._replace(rows=saved.rows[:, :-1].clone(), row_ptr=saved.row_ptr[:-1].clone())
-    return picked, edge_logit.masked_fill(batch.dst < 0, 0), saved
+    return picked, edge_logit.masked_fill(batch.dst == len(batch.query) - 1, 0)
 
 
 def backward(
-    batch: Batch, picked: Picked, saved: Saved, upstream: Upstream, settings: Settings
+    batch: Batch, picked: Picked, saved: Tensor, upstream: Upstream, settings: Settings
 ) -> tuple[Tensor, Tensor]:
     if settings.capacity is None:
-        return passes.backward(batch, picked, saved, upstream, settings)
-    if not saved.status[0]:
+        return passes.backward(batch, picked, _fields_in(saved, batch), upstream, settings)
+    if saved[0]:
         return torch.full_like(batch.query, torch.nan), torch.full_like(batch.key, torch.nan)
-    nodes = len(batch.query)
+    nodes, batch = len(batch.query), _as_plain(batch)
     picked = picked._replace(src=_as_loops(picked.src, nodes), dst=_as_loops(picked.dst, nodes))
-    saved = saved._replace(rows=F.pad(saved.rows, (0, 1), value=1))
-    grad_query, grad_key = passes.backward(_as_plain(batch), picked, saved, upstream, settings)
+    grad_query, grad_key = passes.backward(batch, picked, _fields_in(saved, batch), upstream, settings)
     return grad_query[:-1], grad_key[:-1]
+
+
+def _fields_in(saved: Tensor, batch: Batch) -> passes.Saved:
+    nodes, edges, floats = len(batch.query), len(batch.src), batch.query.dtype
+    sizes = [8 * edges, 3 * nodes * floats.itemsize, edges * floats.itemsize, edges]
+    order, rows, score, inner = saved[8 : 8 + sum(sizes)].split(sizes)
+    return passes.Saved(
+        order.view(torch.int64), rows.view(floats).view(3, nodes), score.view(floats), inner.view(torch.bool)
+    )
 
 
 def _as_plain(batch: Batch) -> Batch:

@@ -1,16 +1,38 @@
 """The forward and backward pass. The samplers supply the sums and draws over pairs across groups."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ... import philox
-from ..problem import Batch, Picked, Saved, Settings, Upstream
+from ..problem import Batch, Picked, Settings, Upstream
 from .exhaustive import Exhaustive
 from .pair import SELF_LOOP_LOGIT, selector_gain, selector_logit, shifted_logit
 from .seats import Seats
 from .skip import Skip
+
+
+class Saved(NamedTuple):
+    """What the backward pass needs. A row is one node's softmax, and has three numbers.
+
+    ``top`` is its largest key, whose logit shifts it; ``total`` its shifted denominator, at least 1; and
+    ``share`` the part of its scores where query + key > 0.
+    """
+
+    order: Tensor  # [E] the existing edges, ordered by dst
+    rows: Tensor  # [3, N] top, total and share
+    score: Tensor  # [E] the ordered edges' scores
+    inner: Tensor  # [E] whether such an edge adds a term to its row: same group, no self-loop, no repeat
+
+
+def sort_existing(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """The existing edges as ascending ``dst * N + src``, and the ``order`` and ``inner`` of :class:`Saved`."""
+    existing, order = (batch.dst * len(batch.query) + batch.src).sort(stable=True)
+    inner = ((batch.group[batch.src] == batch.group[batch.dst]) & (batch.src != batch.dst))[order]
+    inner[1:] &= existing[1:] != existing[:-1]
+    return existing, order, inner
 
 
 def _samplers(batch: Batch, seats: Seats, settings: Settings) -> list[Exhaustive | Skip]:
@@ -20,15 +42,13 @@ def _samplers(batch: Batch, seats: Seats, settings: Settings) -> list[Exhaustive
 
 
 def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Tensor, Saved]:
-    query, key, _, group, src, dst = batch
+    query, key, _, _, src, dst = batch
     nodes, seats = len(query), Seats.of(batch)
     samplers = _samplers(batch, seats, settings)
 
     # A row holds the other groups, and the distinct in-neighbours from its own: the inner edges.
-    existing, order = (dst * nodes + src).sort(stable=True)
+    existing, order, inner = sort_existing(batch)
     src, dst = src[order], dst[order]
-    inner = (group[src] == group[dst]) & (src != dst)
-    inner[1:] &= existing[1:] != existing[:-1]
     top = seats.other_top.scatter_reduce(0, dst[inner], key[src[inner]], "amax")
 
     # Eq. 9's denominator, in two parts for the two sides of the LeakyReLU.
@@ -46,15 +66,12 @@ def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Ten
     noise = philox.uniform(philox.pair_word(dst - first, src - first, seed[seats.graph[dst]]), query.dtype)
     edge_logit = torch.empty_like(logit)
     edge_logit[order] = selector_logit(log_score, *noise, settings.temperature).masked_fill(src == dst, SELF_LOOP_LOGIT)
-    row_ptr = torch.searchsorted(dst, torch.arange(nodes + 1, device=dst.device))
-    saved = Saved(
-        torch.stack([top, total, upper / total]), row_ptr, order, log_score.exp(), inner, dst.new_tensor([1, 0])
-    )
+    saved = Saved(order, torch.stack([top, total, upper / total]), log_score.exp(), inner)
 
     # Eq. 11.
     parts = [] if settings.cut == math.inf else [part for each in samplers for part in each.draw(top, total, seed)]
     if not parts:
-        return Picked.empty(query, 0), edge_logit, saved
+        return Picked.empty(batch, 0), edge_logit, saved
     src, dst, u, not_u = (torch.cat(column) for column in zip(*parts, strict=True))
     drawn, keep = (dst * nodes + src).sort()
     if len(existing):
@@ -62,7 +79,6 @@ def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Ten
     src, dst = src[keep], dst[keep]
     log_score = shifted_logit(query[dst], key[src], top[dst], settings.slope) - total.log()[dst]
     prob = selector_logit(log_score, u[keep], not_u[keep], settings.temperature).sigmoid()
-    saved.status[1] = len(src)
     return Picked(src, dst, log_score.exp(), prob), edge_logit, saved
 
 

@@ -7,29 +7,31 @@ autograd differentiate those as often as it likes. The sorted sums keep that at 
 import torch
 from torch import Tensor
 
-from ..problem import Batch, Picked, Saved, Settings, Upstream
+from ..problem import Batch, Picked, Settings, Upstream
 from .pair import leaky_lines, selector_logit
+from .passes import sort_existing
 from .seats import Seats
 from .skip import Skip
 
 
 def differentiable_backward(
-    batch: Batch, picked: Picked, saved: Saved, upstream: Upstream, settings: Settings
+    batch: Batch, picked: Picked, upstream: Upstream, settings: Settings
 ) -> tuple[Tensor, Tensor]:
     # Views, so that each input gets its own gradient even if both are one tensor.
     inputs = [each.view_as(each) if each.requires_grad else each.detach().requires_grad_() for each in batch[:2]]
     nodes = int(batch.graph_ptr[-1])  # without the padding
     query, key = (each[:nodes] for each in inputs)
     batch = batch._replace(query=query, key=key, group=batch.group[:nodes])
-    top, saved_total, _ = saved.rows[:, :nodes]
+    seats, (_, order, is_inner) = Seats.of(batch._replace(key=key.detach())), sort_existing(batch)
+    inner = order[is_inner]
+    top = seats.other_top.scatter_reduce(0, batch.dst[inner], key.detach()[batch.src[inner]], "amax")
 
     def logit(src: Tensor, dst: Tensor) -> Tensor:
         return torch.where(key[src] > -query[dst], *leaky_lines(query[dst], key[src], top[dst], settings.slope))
 
-    seats, inner = Seats.of(batch._replace(key=key.detach())), saved.order[saved.inner]
     upper, lower = Skip(batch, seats, settings._replace(skip_from=0)).sums(top)
     total = (upper + lower).index_add(0, batch.dst[inner], logit(batch.src[inner], batch.dst[inner]).exp())
-    log_total = (saved_total + (total - total.detach())).log()
+    log_total = (total.detach().clamp(min=1) + (total - total.detach())).log()
 
     def log_score_and_selector(src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
         """The selector's logit lacks its noise, which is a constant."""
