@@ -4,11 +4,18 @@
 //   for_each_row_adding(...)                the same for a body that calls add_to
 //   for_each_index(where, count, body)      calls body(index)
 //   add_to(address, value), clear(where, address, count) and TEXTSSL_COLUMNS, which precedes a loop over columns
+//   row_sum(value), row_max(value)          over the kRowLanes calls that share a row, all of which must make the call
+//   sum_in_parts<kLanes>(where, count, parts, body, sums, counts)
+//                                           adds up the Tallies of body(item, first, kLanes), in parts_for(count, kLanes)
+//   kSpan and kStrip                        how many elements of a vector make a row, and how many rows share an add_to
 #pragma once
 
 #include <stdexcept>
 
 #include "features.h"
+#include "features_adam.h"
+#include "features_losses.h"
+#include "features_sigmoid.h"
 #include "portable.h"
 
 namespace textssl {
@@ -55,6 +62,7 @@ struct Dropout {
   const int64_t* seed;
   int64_t site;
   Rate rate;
+  const float* plus;
   float* out;
 
   TEXTSSL_INLINE void operator()(int64_t row, int first, int step) const {
@@ -63,9 +71,13 @@ struct Dropout {
     const float floor = gate ? 0.0f : NAN;  // nothing is at or below NaN, and a NaN input passes, to be seen in the loss
     const float scale = rate.scale;
     const int64_t end = (row + 1) * width;
+    const bool adds = plus != nullptr;
+    const float* added = adds ? plus : values;
     TEXTSSL_COLUMNS
-    for (int64_t at = row * width + first; at < end; at += step)
-      out[at] = values[at] * (mask.drops(at) | (tested[at] <= floor) ? 0.0f : scale);
+    for (int64_t at = row * width + first; at < end; at += step) {
+      const float kept = values[at] * (mask.drops(at) | (tested[at] <= floor) ? 0.0f : scale), sum = kept + added[at];
+      out[at] = adds ? sum : kept;
+    }
   }
 };
 
@@ -77,13 +89,13 @@ struct Embedding {
 
   TEXTSSL_INLINE float kept(int64_t node) const { return Mask(seed, kWordSite, word_rate).drops(node) ? 0.0f : 1.0f; }
   TEXTSSL_INLINE int64_t word_row(int64_t node) const { return (word ? word[node] : node) * width; }
-  TEXTSSL_INLINE int64_t position_row(int64_t node) const {
-    return (group[node] < 0 ? 0 : group[node] < positions ? group[node] : positions - 1) * width;
+  TEXTSSL_INLINE int64_t position_of(int64_t node) const {
+    return group[node] < 0 ? 0 : group[node] < positions ? group[node] : positions - 1;
   }
 };
 
 struct EmbedForward : Embedding {
-  const float *table, *position, *extra;
+  const float *table, *bias, *position, *extra;
   float* out;
 
   TEXTSSL_INLINE void operator()(int64_t node, int first, int step) const {
@@ -91,57 +103,89 @@ struct EmbedForward : Embedding {
     const int64_t row = node * width, end = width;
     // An absent term reads the word's row with the factor 0, which keeps branches out of the loop.
     const float* a = table + word_row(node);
-    const float* b = position ? position + position_row(node) : a;
-    const float* c = extra ? extra + row : a;
-    const float of_a = kept(node), of_b = position != nullptr, of_c = extra != nullptr, scale = rate.scale;
+    const float* b = bias ? bias : a;
+    const float* c = position ? position + position_of(node) * width : a;
+    const float* d = extra ? extra + row : a;
+    const float of_a = kept(node), of_b = bias ? of_a : 0.0f, of_c = position != nullptr, of_d = extra != nullptr;
+    const float scale = rate.scale;
     TEXTSSL_COLUMNS
     for (int64_t i = first; i < end; i += step)
-      out[row + i] = (of_a * a[i] + of_b * b[i] + of_c * c[i]) * (mask.drops(row + i) ? 0.0f : scale);
+      out[row + i] = (of_a * a[i] + of_b * b[i] + of_c * c[i] + of_d * d[i]) * (mask.drops(row + i) ? 0.0f : scale);
   }
 };
 
 struct EmbedBackward : Embedding {
+  int64_t nodes;
   const float* grad;
-  float *grad_table, *grad_position, *grad_extra;
+  float *grad_table, *grad_bias, *grad_extra;  // the positions' rows follow the bias
 
-  template <bool kAdds>
-  TEXTSSL_INLINE void send(int64_t node, int first, int step, float* target) const {
+  // Gives `target` the gradients of those of the kNodes nodes from `node` on whose bits are set in `chosen`.
+  template <int kNodes, bool kAdds>
+  TEXTSSL_INLINE void send(int64_t node, uint32_t chosen, int first, int step, float* target) const {
+    if (kAdds && !chosen) return;
     const Mask mask(seed, kEmbeddingSite, rate);
-    const int64_t row = node * width, end = width;
+    const int64_t end = width;
     const float scale = rate.scale;
     TEXTSSL_COLUMNS
     for (int64_t i = first; i < end; i += step) {
-      const float value = grad[row + i] * (mask.drops(row + i) ? 0.0f : scale);
+      float sum = 0.0f;
+      for (int k = 0; k < kNodes; ++k) {
+        const int64_t at = (node + k) * end + i;
+        const bool counts = chosen >> k & 1;  // a strip's last nodes may not exist
+        sum += (kNodes == 1 || counts ? grad[at] : 0.0f) * (mask.drops(at) | !counts ? 0.0f : scale);
+      }
       if constexpr (kAdds) {
-        add_to(target + i, value);
+        add_to(target + i, sum);
       } else {
-        target[i] = value;
+        target[i] = sum;
       }
     }
   }
 
+  // A bit for each node of the strip from `node` on for which `holds`.
+  template <class Predicate>
+  TEXTSSL_INLINE uint32_t those(int64_t node, Predicate holds) const {
+    uint32_t bits = 0;
+    for (int k = 0; k < kStrip; ++k) bits |= (holds(node + k < nodes ? node + k : node) && node + k < nodes) << k;
+    return bits;
+  }
+
+  // Every node adds to the bias and to one of a few positions. So that their additions do not queue up on a GPU,
+  // the nodes of a strip share out those rows, and each adds the sum over the strip.
   TEXTSSL_INLINE void operator()(int64_t node, int first, int step) const {
-    if (kept(node) != 0.0f) send<true>(node, first, step, grad_table + word_row(node));
-    if (positions > 0) send<true>(node, first, step, grad_position + position_row(node));
-    if (grad_extra) send<false>(node, first, step, grad_extra + node * width);
+    if (node < nodes) {
+      if (word) {
+        send<1, true>(node, kept(node) != 0.0f, first, step, grad_table + word_row(node));
+      } else {
+        send<1, false>(node, kept(node) != 0.0f, first, step, grad_table + word_row(node));
+      }
+      if (grad_extra) send<1, false>(node, 1, first, step, grad_extra + node * width);
+    }
+    const int64_t strip = node - node % kStrip;
+    for (int64_t shared = node % kStrip; shared <= positions; shared += kStrip) {
+      const auto adds = [&](int64_t each) { return shared ? position_of(each) == shared - 1 : kept(each) != 0.0f; };
+      send<kStrip, true>(strip, those(strip, adds), first, step, grad_bias + shared * width);
+    }
   }
 };
 
+// With a gate, a further row for each column sums the bias's gradient over the graphs.
 struct ReadoutBackward {
-  const float *feat, *gate;
-  int64_t width;
+  const float *feat, *logit;
+  int64_t nodes, width;
   const int64_t* graph_ptr;
   int64_t graphs;
-  const float* grad;
   const int32_t* winner;
-  float *grad_feat, *grad_logit;
+  const float *slope, *grad;
+  float *grad_feat, *grad_logit, *grad_bias;
 
   TEXTSSL_INLINE void operator()(int64_t node, int first, int step) const {
+    if (node >= nodes) return sum_bias(node - nodes, first, step);
     const int64_t graph = count_up_to(graph_ptr, graphs + 1, node) - 1, row = node * width, end = width;
     if (graph < 0 || graph == graphs) {
       for (int64_t i = first; i < end; i += step) grad_feat[row + i] = 0.0f;
-      for (int64_t i = first; gate && i < end; i += step) grad_logit[row + i] = 0.0f;
-    } else if (!gate) {
+      for (int64_t i = first; logit && i < end; i += step) grad_logit[row + i] = 0.0f;
+    } else if (!logit) {
       for (int64_t i = first; i < end; i += step) grad_feat[row + i] = grad[graph * width + i];
     } else {
       const float *of_mean = grad + graph * 2 * width, *of_peak = of_mean + width;
@@ -149,29 +193,20 @@ struct ReadoutBackward {
       const float share = 1.0f / static_cast<float>(graph_ptr[graph + 1] - graph_ptr[graph]);
       TEXTSSL_COLUMNS
       for (int64_t i = first; i < end; i += step) {
-        const float gated = (of_mean[i] * share + of_peak[i] * (best[i] == local ? 1.0f : 0.0f)) * gate[row + i];
+        const float value = feat[row + i], gate = sigmoid(logit[row + i]);
+        const float gated = (of_mean[i] * share + of_peak[i] * (best[i] == local ? 1.0f : 0.0f)) * gate;
         grad_feat[row + i] = gated;
-        grad_logit[row + i] = gated * feat[row + i] * (1.0f - gate[row + i]);
+        grad_logit[row + i] = gated * value * (1.0f - gate);
       }
     }
   }
-};
 
-struct EntropyTerms {
-  const float* logit;
-  const int64_t *src, *dst;
-  int64_t edges;
-  float* out;
-
-  TEXTSSL_INLINE void operator()(int64_t edge) const {
-    // From exp(-|z|), so that both stay finite where p itself rounds to 0 or 1.
-    const float z = logit[edge], tail = expf(-fabsf(z));
-    const float p = (z < 0 ? tail : 1.0f) / (1.0f + tail), not_p = (z < 0 ? 1.0f : tail) / (1.0f + tail);
-    const float minus_log_p = (z < 0 ? -z : 0.0f) + log1pf(tail);
-    const bool counted = src[edge] != dst[edge];
-    out[edge] = counted ? p * minus_log_p : 0.0f;
-    out[edges + edge] = counted ? 1.0f : 0.0f;
-    out[2 * edges + edge] = counted ? p * not_p * (minus_log_p - 1.0f) : 0.0f;
+  TEXTSSL_INLINE void sum_bias(int64_t column, int first, int step) const {
+    float sum = 0.0f;
+    for (int64_t half = first; half < 2 * graphs; half += step)
+      sum += grad[half * width + column] * slope[half * width + column];
+    sum = row_sum(sum);
+    if (first == 0) grad_bias[column] = sum;
   }
 };
 
@@ -210,36 +245,33 @@ struct GatherBatch {
 }  // namespace
 
 void dropout(const float* values, const float* gate, int64_t nodes, int64_t width, const int64_t* seed, int64_t site,
-             double rate, float* out, const Where& where) {
-  for_each_row(where, nodes, width, Dropout{values, gate, width, seed, site, Rate(rate), out});
+             double rate, const float* plus, float* out, const Where& where) {
+  for_each_row(where, nodes, width, Dropout{values, gate, width, seed, site, Rate(rate), plus, out});
 }
 
 void embed_forward(const int64_t* word, const int64_t* group, int64_t nodes, int64_t width, int64_t positions,
-                   const int64_t* seed, double word_rate, double rate, const float* table, const float* position,
-                   const float* extra, float* out, const Where& where) {
+                   const int64_t* seed, double word_rate, double rate, const float* table, const float* bias,
+                   const float* position, const float* extra, float* out, const Where& where) {
   const Embedding embedding{word, group, width, positions, seed, Rate(word_rate), Rate(rate)};
-  for_each_row(where, nodes, width, EmbedForward{embedding, table, position, extra, out});
+  for_each_row(where, nodes, width, EmbedForward{embedding, table, bias, position, extra, out});
 }
 
 void embed_backward(const int64_t* word, const int64_t* group, int64_t nodes, int64_t width, int64_t positions,
                     const int64_t* seed, double word_rate, double rate, int64_t words, const float* grad,
                     float* grad_rows, float* grad_extra, const Where& where) {
   const Embedding embedding{word, group, width, positions, seed, Rate(word_rate), Rate(rate)};
-  clear(where, grad_rows, (words + positions) * width);
-  for_each_row_adding(where, nodes, width,
-                      EmbedBackward{embedding, grad, grad_rows, grad_rows + words * width, grad_extra});
+  const int64_t stored = word ? 0 : nodes;  // the rows that one node has to itself
+  clear(where, grad_rows + stored * width, (words + 1 + positions - stored) * width);
+  for_each_row_adding(where, (nodes + kStrip - 1) / kStrip * kStrip, width,
+                      EmbedBackward{embedding, nodes, grad, grad_rows, grad_rows + words * width, grad_extra});
 }
 
-void readout_backward(const float* feat, const float* gate, int64_t nodes, int64_t width, const int64_t* graph_ptr,
-                      int64_t graphs, const float* grad, const int32_t* winner, float* grad_feat, float* grad_logit,
-                      const Where& where) {
-  for_each_row(where, nodes, width,
-               ReadoutBackward{feat, gate, width, graph_ptr, graphs, grad, winner, grad_feat, grad_logit});
-}
-
-void entropy_terms(const float* logit, const int64_t* src, const int64_t* dst, int64_t edges, float* out,
-                   const Where& where) {
-  for_each_index(where, edges, EntropyTerms{logit, src, dst, edges, out});
+void readout_backward(const float* feat, const float* logit, int64_t nodes, int64_t width, const int64_t* graph_ptr,
+                      int64_t graphs, const int32_t* winner, const float* slope, const float* grad, float* grad_feat,
+                      float* grad_logit, float* grad_bias, const Where& where) {
+  for_each_row(where, nodes + (logit ? width : 0), width,
+               ReadoutBackward{feat, logit, nodes, width, graph_ptr, graphs, winner, slope, grad, grad_feat, grad_logit,
+                               grad_bias});
 }
 
 void gather_batch(const int64_t* plan, const int64_t* step, int64_t graphs, int64_t nodes, int64_t edges,

@@ -48,6 +48,17 @@ struct Argument<const std::vector<EdgeList>&> {
   }
 };
 
+template <>
+struct Argument<const std::vector<Parameter>&> {
+  using Given = std::vector<std::tuple<Address, Address, int64_t>>;
+  static std::vector<Parameter> convert(const Given& given) {
+    std::vector<Parameter> parameters;
+    for (const auto& [values, gradient, size] : given)
+      parameters.push_back({reinterpret_cast<float*>(values), reinterpret_cast<float*>(gradient), size});
+    return parameters;
+  }
+};
+
 template <class... Params>
 void bind_kernel(pybind11::module_& module, const char* name, void (*kernel)(Params...)) {
   module.def(
@@ -63,7 +74,9 @@ inline void bind_features(pybind11::module_& module) {
   bind_kernel(module, "embed_backward", embed_backward);
   bind_kernel(module, "readout_forward", readout_forward);
   bind_kernel(module, "readout_backward", readout_backward);
-  bind_kernel(module, "entropy_terms", entropy_terms);
+  bind_kernel(module, "mean_entropy", mean_entropy);
+  bind_kernel(module, "cross_entropy", cross_entropy);
+  bind_kernel(module, "adam_step", adam_step);
   bind_kernel(module, "gather_batch", gather_batch);
 }
 

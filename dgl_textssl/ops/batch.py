@@ -18,12 +18,8 @@ def gather_batch(
     """
     if kernel := backends.choose("auto", corpus[-1], "batch"):
         slots = plan.shape[2] - 1
-        batch = (
-            step.new_empty(slots + 1),
-            step.new_empty(3, nodes),
-            step.new_empty(2, edges),
-            corpus[-1].new_empty(edges),
-        )
+        ids = step.new_empty(slots + 1), step.new_empty(3, nodes), step.new_empty(2, edges)
+        batch = *ids, corpus[-1].new_empty(edges)
         run(kernel, "gather_batch", plan, step, slots, nodes, edges, *corpus, *batch)
         return batch
     word, sentence, src, dst, weight = corpus

@@ -75,7 +75,8 @@ class Trainer:
         return done >= self.schedule.epochs or 0 < patience <= stale
 
     def _record(self, figures: dict[str, float]) -> None:
-        if not all(map(math.isfinite, figures.values())) or not self.update.is_finite():
+        parameters = torch.nn.utils.parameters_to_vector(self.update.parameters)
+        if not all(map(math.isfinite, figures.values())) or not parameters.isfinite().all():
             raise Diverged
         self.history.append({"epoch": len(self.history) + 1, **figures})
         if best_epoch(self.history, self.schedule.monitor) == len(self.history) - 1:
@@ -118,7 +119,7 @@ class Trainer:
 
     def _save(self, checkpoint: Checkpoint) -> None:
         groups = {"model": self.task.model.state_dict(), "best": self.best, **self.update.tensors()}
-        checkpoint.save(groups, {"history": self.history, "scaler": self.update.scaler.state_dict()})
+        checkpoint.save(groups, {"history": self.history, "scaler": self.steps.scaler.state_dict()})
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         found = checkpoint.restore()
@@ -131,5 +132,8 @@ class Trainer:
             raise ModelError(
                 f"{checkpoint.path} holds a network of another shape. Delete it to start again."
             ) from error
-        self.update.restore(groups, state["scaler"])
+        for group, tensors in self.update.tensors().items():
+            for name, saved in groups.get(group, {}).items():
+                tensors[name].copy_(saved)
+        self.steps.scaler.load_state_dict(state["scaler"])
         self.history, self.best = state["history"], dict(groups["best"])

@@ -1,6 +1,6 @@
 """The steps of one epoch. The host queues them without waiting, and reads their losses every ``CHECK_EVERY``.
 
-All that differs between steps stands in tables on the device, and a counter there says which row to use. So a static
+All that differs between steps stands in a table on the device, and a counter there says which row to use. So a static
 step needs nothing from the host, and can be replayed as a CUDA graph. An eager step gets its batch from the host,
 in its exact shape. Both draw the same noise, so they differ only by rounding.
 """
@@ -8,25 +8,28 @@ in its exact shape. Both draw the same noise, so they differ only by rounding.
 import math
 import warnings
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import Variable
 
 from .._tensors import to_device
 from ..errors import UnavailableError
+from ..ops.adam import Adam
 from . import distributed
-from .capture import CaptureFailed, CudaGraphs, ReplayDiffers, State
+from .capture import CaptureFailed, CudaGraphs, ReplayDiffers
 from .task import Forward, Schedule, Task
-from .update import Update
 
 CHECK_EVERY = 50
 WARM_UP = 0.1  # the share of the steps over which an encoder's rate rises, while the new layers are still random
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-# The columns of the table of floats. From PRESENT on, it has each text's weight, and 0 for each free slot.
-LEARNING_RATE, ENCODER_RATE, AVERAGE_WEIGHT, LOSS_SCALE, PENALTY_WEIGHT, PRESENT = range(6)
+# A step's floats. The first three are Adam's. From PRESENT on stands each text's weight, and 0 for each free slot.
+LEARNING_RATE, ENCODER_RATE, AVERAGE_WEIGHT, LOSS_SCALE, PENALTY_SCALE, PENALTY_WEIGHT, PRESENT = range(7)
 
 
 class Diverged(Exception):
@@ -42,13 +45,20 @@ class Steps:
 
     def __init__(self, task: Task, schedule: Schedule, device: torch.device, must_capture: bool = False) -> None:
         self.task, self.schedule, self.device, self.must_capture = task, schedule, device, must_capture
-        self.update, self.static = Update(task.model, schedule, device, task.encoder), task.static
+        self.objective, self.static = replace(task.objective, backend=schedule.backend), task.static
         self.graphs = CudaGraphs(device) if device.type == "cuda" else None
         self.count = math.ceil(len(task.train) / schedule.batch_size)
         self.slots = math.ceil(math.ceil(len(task.train) / self.count) / distributed.size())
-        self.counter = torch.zeros(1, dtype=torch.int64, device=device)
-        self.losses = torch.zeros(self.count, device=device)
-        self.tables: list[Tensor] = []
+        trained = [parameter for parameter in task.model.parameters() if parameter.requires_grad]
+        pretrained = set(() if task.encoder is None else task.encoder.parameters())
+        # An encoder goes without L2, which under Adam would soon erase the weights that have small gradients.
+        groups = [x for x in trained if x not in pretrained], [x for x in trained if x in pretrained]
+        self.update = Adam(groups, schedule.weight_decay, schedule.average, torch.zeros(self.count, device=device))
+        self.scaler: Any = torch.amp.GradScaler(device.type, enabled=schedule.precision == "fp16")
+        self.tables: list[Tensor] = []  # on the host: each step's floats, seeds and targets
+        self.table = torch.empty(
+            0, dtype=torch.uint8, device=device
+        )  # their bytes, so that one launch fetches a step's
         self.batches: list[np.ndarray] = []
 
     def run(self, order: np.ndarray, epoch: int, seed: int, advance: Callable[[int], None]) -> float:
@@ -60,27 +70,25 @@ class Steps:
             for step in range(start, stop):
                 self.take(step, eager=redo)
                 advance(step + 1)
-            losses = self.losses[start:stop].tolist()
+            losses = self.update.losses[start:stop].tolist()
             finite = next((i for i, loss in enumerate(losses) if not math.isfinite(loss)), len(losses))
             total, start = total + sum(losses[:finite]), start + finite
             # A static step also gives NaN where its learned edges overflow. No update has taken effect since then.
-            if start < stop and (redo or self.update.scaler.is_enabled()):
+            if start < stop and (redo or self.scaler.is_enabled()):
                 raise Diverged
             if redo := start < stop:
-                self.update.clear()
-                self.counter.fill_(start)
-                self.losses.zero_()
+                self.update.rewind(start)
         return total
 
     def plan(self, order: np.ndarray, epoch: int, seed: int) -> None:
-        """Fill the tables for one epoch, in place, since a captured step knows them by address."""
+        """Fill the table for one epoch, in place, since a captured step knows it by address."""
         whole = np.array_split(order, self.count)
         self.batches = [distributed.shard(batch) for batch in whole]
         present = np.arange(self.slots) < np.array([len(batch) for batch in self.batches])[:, None]
         rows = np.zeros(present.shape, np.int64)
         rows[present] = np.concatenate(self.batches)
         step = epoch * self.count + np.arange(self.count)
-        floats = np.empty((self.count, PRESENT + self.slots), np.float32)
+        floats = np.zeros((self.count, (PRESENT + self.slots) // 2 * 2 + 2), np.float32)  # so that int64s can follow
         decayed = self.schedule.decay * step / (self.count * self.schedule.epochs)
         floats[:, LEARNING_RATE] = self.schedule.learning_rate * (1 - decayed)
         warmed = np.minimum(1, (step + 1) / (WARM_UP * self.count * self.schedule.epochs))
@@ -88,13 +96,14 @@ class Steps:
         floats[:, AVERAGE_WEIGHT] = 5 / (step + 5)
         floats[:, LOSS_SCALE] = [1 / len(batch) for batch in whole]
         floats[:, PENALTY_WEIGHT] = self.task.penalty_weight * present.sum(1)
-        row_weight = self.task.objective.row_weight
-        floats[:, PRESENT:] = present if row_weight is None else present * row_weight[rows]
+        floats[:, PENALTY_SCALE] = floats[:, PENALTY_WEIGHT] * floats[:, LOSS_SCALE]
+        row_weight = self.objective.row_weight
+        floats[:, PRESENT : PRESENT + self.slots] = present if row_weight is None else present * row_weight[rows]
         seeds = np.random.default_rng([seed, epoch, distributed.rank() + 1]).integers(2**62, size=present.shape)
-        tables = [to_device(table, self.device) for table in (floats, seeds, self.task.objective.targets[rows])]
-        self.tables = [old.copy_(new) for old, new in zip(self.tables, tables, strict=False)] or tables
-        self.counter.zero_()
-        self.losses.zero_()  # the check of a replay measures a loss by how far it moves this table
+        self.tables = [torch.from_numpy(table) for table in (floats, seeds, self.objective.targets[rows])]
+        table = to_device(torch.cat([table.flatten(1).view(torch.uint8) for table in self.tables], 1), self.device)
+        self.table.resize_as_(table).copy_(table)
+        self.update.rewind(0)
         if self.static is not None:
             self.static.plan(self.batches, self.slots)
 
@@ -108,7 +117,7 @@ class Steps:
             shared = self._eager(self.batches[step])
         if shared is not None:  # outside the graph, since the processes may be in different buckets
             torch.distributed.all_reduce(shared)  # a GPU queues the sum, and the host does not wait
-            self._apply(self.update.split(shared[:-1]), shared[-1], self._current(self.tables[0]))
+            self._apply(self.update.split(shared[:-1]), shared[-1], self._current()[0])
 
     def release(self) -> None:
         """Destroy the captured steps, and do not leave that to the garbage collector."""
@@ -126,41 +135,46 @@ class Steps:
         self.static = None
         self.release()
 
-    def _state(self) -> State:
-        if distributed.size() > 1:  # the update then lies outside the graph
-            return {}
-        return {"loss": [self.losses], "step counter": [self.counter], **self.update.state()}
-
     def _eager(self, rows: np.ndarray) -> Tensor | None:
         return self._step(partial(self.task.forward, rows), len(rows))
 
     def _static(self, bucket: Hashable) -> Tensor | None:
         assert self.static is not None
-        step = partial(self._step, partial(self.static.forward, bucket, self.counter), self.slots)
-        return step() if self.graphs is None else self.graphs.run(bucket, step, self._state)
+        step = partial(self._step, partial(self.static.forward, bucket, self.update.counter), self.slots)
+        state = self.update.state if distributed.size() == 1 else dict  # otherwise the update lies outside the graph
+        return step() if self.graphs is None else self.graphs.run(bucket, step, state)
 
-    def _current(self, table: Tensor) -> Tensor:
-        return table.index_select(0, self.counter)[0]
+    def _current(self) -> list[Tensor]:
+        """This step's floats, seeds and targets."""
+        parts = self.table.index_select(0, self.update.counter)[0].split([x.nbytes // len(x) for x in self.tables])
+        return [part.view(like.dtype).view(like.shape[1:]) for part, like in zip(parts, self.tables, strict=True)]
 
     def _step(self, forward: Callable[[Tensor], Forward], rows: int) -> Tensor | None:
         """A whole step. Under ``torchrun`` it stops before the update, and returns the gradients and the loss."""
-        floats, seeds, targets = map(self._current, self.tables)
+        floats, seeds, targets = self._current()
         parameters, precision = self.update.parameters, PRECISIONS[self.schedule.precision]
         try:
             with torch.autocast(self.device.type, precision, enabled=precision != torch.float32, cache_enabled=False):
                 logits, penalty = forward(seeds)
-            loss = self.task.objective.loss(logits, targets[:rows], floats[PRESENT : PRESENT + rows])
-            loss = loss if penalty is None else loss.addcmul(penalty, floats[PENALTY_WEIGHT])
+            loss = self.objective.loss(logits, targets[:rows], floats[PRESENT : PRESENT + rows])
         except FloatingPointError:  # the other processes still need this one's part
-            loss = parameters[0].sum() * math.nan
-        scaled = self.update.scaler.scale(loss)
-        gradients = torch.autograd.grad(scaled, parameters, floats[LOSS_SCALE], materialize_grads=True)
+            loss, penalty = parameters[0].sum() * math.nan, None
+        terms = (loss, penalty) if penalty is not None and penalty.requires_grad else (loss,)
+        factors = self.scaler.scale(floats[LOSS_SCALE : LOSS_SCALE + len(terms)]).unbind()
+        # This is the call that torch.autograd.grad makes, after it has imported SymPy to compare the factors' shapes.
+        found = Variable._execution_engine.run_backward(terms, factors, False, False, tuple(parameters), True)
+        gradients = [torch.zeros_like(x) if grad is None else grad for x, grad in zip(parameters, found, strict=True)]
+        loss = loss.detach() if penalty is None else loss.detach().addcmul(penalty.detach(), floats[PENALTY_WEIGHT])
         if distributed.size() > 1:
-            return torch.cat([part.flatten() for part in (*gradients, loss.detach())])
-        self._apply(list(gradients), loss.detach(), floats)
+            return torch.cat([part.flatten() for part in (*gradients, loss)])
+        self._apply([gradient.contiguous() for gradient in gradients], loss, floats)
         return None
 
     def _apply(self, gradients: list[Tensor], loss: Tensor, floats: Tensor) -> None:
-        self.update.apply(gradients, loss, (floats[LEARNING_RATE], floats[ENCODER_RATE]), floats[AVERAGE_WEIGHT])
-        self.losses.index_copy_(0, self.counter, loss[None])
-        self.counter.add_(1)
+        for parameter, gradient in zip(self.update.parameters, gradients, strict=True):
+            parameter.grad = gradient
+        self.scaler.unscale_(self.update)
+        self.scaler.step(self.update, gradients, loss, floats, self.schedule.backend)
+        self.scaler.update()
+        for parameter in self.update.parameters:
+            parameter.grad = None

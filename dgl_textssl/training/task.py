@@ -63,3 +63,4 @@ class Schedule:
     precision: str = "fp32"
     average: bool = False
     encoder_learning_rate: float | None = None
+    backend: str = "auto"

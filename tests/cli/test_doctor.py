@@ -122,7 +122,7 @@ def test_a_dgl_that_does_not_import_is_not_simply_replaced(monkeypatch, capsys, 
 @pytest.mark.parametrize(
     ("plant", "status", "words"),
     [
-        ("", 0, "cpu: all 8 families of kernels agree"),
+        ("", 0, r"cpu: all \d+ families of kernels agree"),
         (
             "kernel.module = Planted(kernel.module, 'dropout'); TRIALS['entropy'] = lambda *_: os.abort()",
             1,

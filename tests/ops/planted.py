@@ -17,9 +17,11 @@ PLANTS = {
     "dropout": ("dropout", lambda a: (a[-2], a[2] * a[3])),
     "embed_forward": ("embedding", lambda a: (a[-2], a[2] * a[3])),
     "embed_backward": ("embedding", lambda a: (a[-3], a[8] * a[3])),
-    "readout_forward": ("readout", lambda a: (a[-3], a[5] * a[3])),
-    "readout_backward": ("readout", lambda a: (a[-3], a[2] * a[3])),
-    "entropy_terms": ("entropy", lambda a: (a[-2], a[3])),
+    "readout_forward": ("readout", lambda a: (a[-2], a[5] * a[3])),
+    "readout_backward": ("readout", lambda a: (a[-4], a[2] * a[3])),
+    "mean_entropy": ("entropy", lambda a: (a[-2], a[3])),
+    "cross_entropy": ("entropy", lambda a: (a[-2], a[4] * a[5])),
+    "adam_step": ("adam", lambda a: (a[0][0][0], a[0][0][2])),
     "gather_batch": ("batch", lambda a: (a[-2], a[4])),
 }
 

@@ -14,7 +14,7 @@ our own kernels. A replay repeats them on the same memory, with the Python numbe
 graph, a seed, a rate or a shape that came from the host stays frozen, and torch's own random numbers are drawn afresh.
 
 Unlike a real capture, recording also runs the function. ``launches`` counts an aten call as one launch unless it only
-allocates or makes a view; on a GPU a few take two or more. Every tensor counts as being on the GPU.
+allocates, makes a view or has no elements; on a GPU a few take two or more. Every tensor counts as being on the GPU.
 """
 
 import ctypes
@@ -23,7 +23,7 @@ from functools import partial
 from unittest import mock
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dgl_textssl.ops import backends
@@ -74,6 +74,7 @@ def recording(module, state):
         stack.enter_context(mock.patch.object(backends, "_cpu", "a CUDA graph is being recorded"))
         for name in "tolist", "numpy", "cpu":  # these do not reach the dispatcher
             stack.enter_context(mock.patch.object(torch.Tensor, name, _forbidden(name)))
+        stack.enter_context(mock.patch.object(torch.Tensor, "data_ptr", _keeping(recorder.graph)))
         recorder.shim.simt_record(True)
         stack.callback(recorder.shim.simt_record, False)
         with recorder:
@@ -81,6 +82,19 @@ def recording(module, state):
         recorder.take_kernels()
     if state.waits != waits:
         raise Waited("a kernel's launcher waits for its stream")
+
+
+def _keeping(graph):
+    """``Tensor.data_ptr``, which first notes the tensor's contents, since a kernel may write wherever it can read."""
+    data_ptr = torch.Tensor.data_ptr
+
+    def address(tensor):
+        with _disable_current_modes():
+            if tensor.is_contiguous() and not tensor.is_inference():
+                graph.overwritten.append((tensor.data, tensor.data.clone()))
+        return data_ptr(tensor)
+
+    return address
 
 
 def _forbidden(name):
@@ -116,7 +130,8 @@ class _Recorder(TorchDispatchMode):
         outputs = _aliases(result)
         self.graph.memory += [inputs, outputs]  # the kernels hold bare addresses
         is_view = op.is_view or name in UNMARKED_VIEWS or torch.Tag.inplace_view in op.tags
-        if op.namespace != "profiler" and not is_view and name not in ALLOCATIONS:
+        is_empty = isinstance(result, torch.Tensor) and not result.numel()
+        if op.namespace != "profiler" and not is_view and not is_empty and name not in ALLOCATIONS:
             self.graph.steps.append(partial(_run_aten, op, *inputs, outputs))
             self.graph.launches.append(name)
         return result

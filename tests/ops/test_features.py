@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from dgl_textssl._native import cpu_module
 from dgl_textssl.ops.dropout import dropout
 from dgl_textssl.ops.embedding import embed
-from dgl_textssl.ops.entropy import mean_entropy
+from dgl_textssl.ops.entropy import cross_entropy, mean_entropy
 from dgl_textssl.ops.messages import gather_messages
 from dgl_textssl.ops.readout import readout
 
@@ -95,17 +95,24 @@ def test_deterministic_algorithms_keep_a_gpu_from_atomic_sums(emulate):
 @given(st.lists(st.sampled_from([0, 1, 7, 70]), max_size=5), st.sampled_from([0, 3]), widths, st.booleans())
 def test_readout(device, sizes, padding, width, gated):
     torch.manual_seed(width)
-    feat, graph_ptr = (
-        torch.randn(2, sum(sizes) + padding, width, requires_grad=True),
-        torch.tensor([0, *sizes]).cumsum(0),
-    )
-    values, gate = feat.to(device)
-    assert_twins(lambda backend: readout(values, graph_ptr.to(device), gate if gated else None, backend), [feat])
+    feat = torch.randn(sum(sizes) + padding, width, requires_grad=True)
+    graph_ptr = torch.tensor([0, *sizes]).cumsum(0)
+    gate = [torch.randn(shape, device=device).div(4).requires_grad_() for shape in [(width, width), width] * gated]
+    assert_twins(lambda backend: readout(feat.to(device), graph_ptr.to(device), gate, backend), [feat, *gate])
+
+
+def test_the_gate_is_a_sigmoid_over_all_floats(device):
+    logit = torch.cat([torch.linspace(-20, 20, 500), torch.tensor([-3e38, -200, 200, 3e38, torch.nan])]).to(device)
+    gate = torch.zeros(505, 505, device=device), logit
+    found = readout(torch.ones(1, 505, device=device), torch.tensor([0, 1]), gate)[0, :505]
+    torch.testing.assert_close(found, logit.double().sigmoid().float(), atol=1e-29, rtol=2e-6, equal_nan=True)
 
 
 def test_the_first_of_equal_maxima_gets_the_gradient(device):
-    feat = torch.zeros(30, 1, device=device).index_fill(0, torch.tensor([7, 9, 16], device=device), 1).requires_grad_()
-    readout(feat, torch.tensor([0, 30]), torch.zeros_like(feat))[0, 1].backward()
+    feat = torch.zeros(300, 1, device=device)
+    feat[[7, 9, 16, 65, 71, 256]] = 1
+    feat.requires_grad_()
+    readout(feat, torch.tensor([0, 300]), (feat.new_zeros(1, 1), feat.new_zeros(1)))[0, 1].backward()
     assert feat.grad.nonzero().tolist() == [[7, 0]]
 
 
@@ -115,36 +122,74 @@ def test_offsets_past_the_features_are_refused():
 
 
 @on_each
-@given(widths, st.booleans(), st.booleans(), st.booleans())
-def test_embedding(device, width, shared, positions, context):
+@given(st.sampled_from([1, 8, 43]), widths, st.booleans(), st.sampled_from([0, 4, 11]), st.booleans(), st.booleans())
+def test_embedding(device, nodes, width, shared, positions, context, biased):
     torch.manual_seed(width)
-    terms = [torch.randn(rows, width, device=device, requires_grad=True) for rows in (9 if shared else 40, 4, 40)]
-    word, group = torch.randint(9, (2, 40), device=device)
-    table, position, extra = (term if used else None for term, used in zip(terms, (1, positions, context), strict=True))
+    shapes = (9 if shared else nodes, width), (positions, width), (nodes, width), (width,)
+    terms = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+    word, group = torch.randint(9, (2, nodes), device=device)
+    table, position, extra, bias = (
+        x if used else None for x, used in zip(terms, (1, positions, context, biased), strict=True)
+    )
     arguments = table, word if shared else None, position, group, extra
-    inputs = [term for term in (table, position, extra) if term is not None]
-    assert_twins(lambda backend: embed(*arguments, word_rate=0, rate=0, backend=backend), inputs)
+    inputs = [term for term in (table, position, extra, bias) if term is not None]
+    assert_twins(lambda backend: embed(*arguments, bias=bias, word_rate=0, rate=0, backend=backend), inputs)
 
 
 def test_the_embedding_drops_whole_words_and_replays_its_masks_backward(device):
-    shapes = (600, 1.0), (1, 2.0), (600, 4.0)
-    table, position, extra = (torch.full((rows, 16), value, device=device) for rows, value in shapes)
-    terms, group = [x.requires_grad_() for x in (table, position, extra)], torch.zeros(600, device=device).long()
-    out = embed(table, None, position, group, extra, word_rate=0.25, rate=0.5, seed=torch.tensor([5], device=device))
+    shapes = ((600, 16), 0.75), ((1, 16), 2.0), ((600, 16), 4.0), ((16,), 0.25)
+    table, position, extra, bias = terms = [torch.full(*each, device=device, requires_grad=True) for each in shapes]
+    group, seed = torch.zeros(600, device=device).long(), torch.tensor([5], device=device)
+    out = embed(table, None, position, group, extra, bias=bias, word_rate=0.25, rate=0.5, seed=seed)
     kept = out.amax(1, keepdim=True) == 14
     assert set(out[kept[:, 0]].unique().tolist()) == {0, 14} and set(out[~kept[:, 0]].unique().tolist()) == {0, 12}
     assert kept.float().mean().item() == pytest.approx(0.75, abs=0.05)
     mask = (out != 0) * 2.0
     assert mask.mean().item() == pytest.approx(1, abs=0.05)
-    torch.testing.assert_close(torch.autograd.grad(out.sum(), terms), (mask * kept, mask.sum(0, keepdim=True), mask))
+    expected = mask * kept, mask.sum(0, keepdim=True), mask, (mask * kept).sum(0)
+    torch.testing.assert_close(torch.autograd.grad(out.sum(), terms), expected)
 
 
 @on_each
-@given(st.sampled_from([1, 300]), st.sampled_from([1, 200]))
+@given(st.sampled_from([0, 1, 300, 2100]), st.sampled_from([1, 200]))
 def test_entropy(device, edges, spread):
     torch.manual_seed(edges)
     logit, (src, dst) = (spread * torch.randn(edges, device=device)).requires_grad_(), torch.randint(3, (2, edges))
     assert_twins(lambda backend: edges * mean_entropy(logit, src.to(device), dst.to(device), backend), [logit])
+
+
+@on_each
+@given(st.sampled_from([0, 1, 32, 70]), st.sampled_from([1, 2, 77]), st.sampled_from([1, 200]))
+def test_cross_entropy(device, rows, classes, spread):
+    torch.manual_seed(rows)
+    logits = (spread * torch.randn(rows, classes, device=device)).requires_grad_()
+    target, weight = torch.randint(classes, (rows,), device=device), torch.randn(rows, device=device).relu()
+    shift, share = torch.randn(2, classes, device=device)
+    constants = torch.stack([shift, 0.9 + share.softmax(0) / 10, share.softmax(0) / 10])
+    assert_twins(lambda backend: cross_entropy(logits, target, weight, constants, backend), [logits])
+
+
+def test_a_loss_over_more_items_than_its_parts_take_at_once(device):
+    logits, target = torch.randn(4200, 3, device=device), torch.randint(3, (4200,), device=device)
+    constants = torch.tensor([0.0, 1, 0], device=device)[:, None].expand(3, 3)
+    found = cross_entropy(logits, target, torch.ones(4200, device=device), constants)
+    torch.testing.assert_close(
+        found, torch.nn.functional.cross_entropy(logits, target, reduction="sum"), rtol=1e-5, atol=0
+    )
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_a_logit_that_is_not_finite_shows_in_the_loss(device, value):
+    logits, constants = torch.tensor([[0, value]], device=device), torch.tensor([[0, 0], [0.95] * 2, [0.05] * 2])
+    assert not cross_entropy(logits, logits.new_zeros(1).long(), logits.new_ones(1), constants.to(device)).isfinite()
+
+
+@pytest.mark.parametrize("relu", [False, True])
+def test_dropout_adds_a_residual_that_it_neither_drops_nor_gates(device, relu):
+    feat, plus = (torch.randn(30, 40, device=device, requires_grad=True) for _ in range(2))
+    noise = {"rate": 0.5, "relu": relu, "seed": torch.tensor([1], device=device)}
+    ways = {"fused": dropout(feat, plus=plus, **noise), "torch": dropout(feat, **noise) + plus}
+    assert_twins(ways.get, [feat, plus])
 
 
 def test_a_seed_and_a_site_decide_the_mask_on_any_device(device, cpu_module):
@@ -152,7 +197,7 @@ def test_a_seed_and_a_site_decide_the_mask_on_any_device(device, cpu_module):
         return dropout(torch.ones(9, 50, device=device), 0.5, seed=torch.tensor([seed], device=device), site=site).cpu()
 
     ones, expected, seed = torch.ones(9, 50), torch.empty(9, 50), torch.tensor([3])
-    cpu_module.dropout(ones.data_ptr(), 0, 9, 50, seed.data_ptr(), 1, 0.5, expected.data_ptr(), 1)
+    cpu_module.dropout(ones.data_ptr(), 0, 9, 50, seed.data_ptr(), 1, 0.5, 0, expected.data_ptr(), 1)
     assert [torch.equal(mask(*noise), expected) for noise in ((3, 1), (3, 2), (4, 1))] == [True, False, False]
 
 

@@ -221,7 +221,7 @@ def test_rounding_cannot_change_what_the_batches_select(cpu_module, monkeypatch,
         with backends.on_trial(CpuKernel(cpu_module)):
             results = [value.detach() for _, value in TRIALS[family](CPU, True)]
         if family == "readout":  # the gradient of feat shows which nodes had a maximum
-            return [results[-2]]
+            return [results[-3]]
         return [value for value in results if not value.is_floating_point()]
 
     wanted, floats, generator = selected(), trials.graphs.Graphs.floats, torch.Generator().manual_seed(0)

@@ -2,12 +2,13 @@
 
 import gc
 import weakref
+from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
 
-from dgl_textssl.training import steps
+from dgl_textssl.training import capture, steps
 from dgl_textssl.training.capture import CudaGraphs
 from tests.ops.replay import recording
 
@@ -19,8 +20,9 @@ class StandinCuda:
         self.module, self.state = module, state
         self.alive, self.launches, self.replays, self.collector_was_on = weakref.WeakSet(), [], 0, False
         self.tamper, self.on_capture = lambda record: None, lambda: None
-        stream = SimpleNamespace(wait_stream=lambda other: None)
-        parts = {"Stream": lambda device: stream, "current_stream": lambda device: stream, "graph": self.capture}
+        self.streams, main = [], SimpleNamespace(wait_stream=lambda other: None)
+        monkeypatch.setattr(capture, "_idle_streams", defaultdict(list))
+        parts = {"Stream": self.stream, "current_stream": lambda device: main, "graph": self.capture}
         parts |= {"device": nullcontext, "stream": nullcontext, "CUDAGraph": self.graph, "graph_pool_handle": object}
         for name, part in parts.items():
             monkeypatch.setattr(torch.cuda, name, part)
@@ -31,6 +33,10 @@ class StandinCuda:
             instance.graphs = CudaGraphs(instance.device)
 
         monkeypatch.setattr(steps.Steps, "__init__", init)
+
+    def stream(self, device):
+        self.streams.append(SimpleNamespace(wait_stream=lambda other: None))
+        return self.streams[-1]
 
     def graph(self):
         graph = _Graph(self)

@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -24,7 +25,7 @@ def plug_in(monkeypatch, simt_build, emulate):
     return lambda: StandinCuda(monkeypatch, simt_build[0], emulate())
 
 
-@pytest.mark.parametrize(("k", "launches"), [(0, 100), (2, 140)])
+@pytest.mark.parametrize(("k", "launches"), [(0, 63), (2, 140)])
 def test_a_replayed_step_has_no_wait_no_copy_and_few_launches(plug_in, tmp_path, k, launches):
     options = {"vectors": write_vectors(tmp_path / "vectors.txt"), "batch_size": 4, "hidden": 8, "k": k, "cv": 0}
     eager, cuda = fit(uneven(24), **options), plug_in()
@@ -35,30 +36,21 @@ def test_a_replayed_step_has_no_wait_no_copy_and_few_launches(plug_in, tmp_path,
     assert max(map(len, cuda.launches)) <= launches, cuda.launches[0]
 
 
-def skip(name):
-    """A replay that leaves out the last launch of this name."""
-
-    def tamper(record):
-        del record.steps[len(record.launches) - 1 - record.launches[::-1].index(name)]
-
-    return tamper
+def skip(place):
+    """A replay that leaves out one launch. The last two are Adam's."""
+    return lambda record: record.steps.pop(place)
 
 
 def spoil_gradients(record):
-    place = record.launches.index("_fused_adam_")
-    gradients = record.steps[place].args[1][1]
-    record.steps.insert(place, lambda: gradients[-2].zero_())
+    """Zero the result of the last product, which is the gradient of a layer's weight."""
+    place = len(record.launches) - record.launches[::-1].index("mm")
+    record.steps.insert(place, record.steps[place - 1].args[3].zero_)
 
 
 @pytest.mark.parametrize(
     ("tamper", "where"),
-    [
-        (skip("_fused_adam_"), "optimiser's exp_avg"),
-        (skip("lerp_"), "running mean"),
-        (skip("index_copy_"), "loss"),
-        (spoil_gradients, "parameters"),
-    ],
-    ids=["no update", "no mean", "no loss", "a gradient"],
+    [(skip(-1), "first moments"), (skip(-2), "loss"), (spoil_gradients, "first moments")],
+    ids=["no update", "no loss", "a gradient"],
 )
 def test_a_wrong_replay_is_undone_and_the_fit_goes_on_eagerly(plug_in, tamper, where):
     eager, cuda = fit(**TINY), plug_in()
@@ -109,6 +101,35 @@ def test_no_graph_outlives_its_fit_and_the_collector_stays_out_of_captures(plug_
     with collector_off(), interrupted_after(2), pytest.raises(KeyboardInterrupt) as kept:
         TextSSLClassifier(**SMALL, capture=True).fit(*corpus(6), checkpoint=tmp_path / "state")
     assert kept.tb and len(others) == 4 and not cuda.alive
+
+
+def test_a_fit_takes_an_earlier_fits_stream_and_never_one_that_is_in_use(plug_in):
+    cuda, device = plug_in(), torch.device("cpu")
+    fit(capture=True, **TINY | {"cv": 2})
+    assert len(cuda.streams) == 1
+    together = [CudaGraphs(device) for _ in range(2)]
+    for graphs in together:
+        graphs.run("key", lambda: None, dict)
+    assert len(cuda.streams) == 2 and together[0]._stream is not together[1]._stream
+
+
+@pytest.mark.gpu
+def test_fits_on_a_gpu_leave_no_memory_behind():
+    def kept_after_a_fit():
+        fit(capture=True, device="cuda")
+        gc.collect()
+        return torch.cuda.memory_allocated()
+
+    first, *_, last = (kept_after_a_fit() for _ in range(4))
+    assert last - first < 2**20
+
+
+@pytest.mark.gpu
+def test_fits_in_threads_on_a_gpu_learn_what_a_lone_one_does():
+    alone = fit(capture=True, device="cuda")
+    with ThreadPoolExecutor(3) as pool:
+        for model in pool.map(lambda _: fit(capture=True, device="cuda"), range(3)):
+            assert model.history_[-1]["loss"] == pytest.approx(alone.history_[-1]["loss"], rel=0.2)
 
 
 def test_a_failed_capture_is_explained(plug_in, monkeypatch):

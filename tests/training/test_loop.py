@@ -88,12 +88,13 @@ def test_averaging_keeps_the_mean_and_leaves_the_steps_alone():
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
-def test_class_weights_move_the_optimum_but_no_text_outweighs_another(smoothing):
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_class_weights_move_the_optimum_but_no_text_outweighs_another(smoothing, backend):
     weight = np.array([0.1, 1.0, 100.0])
-    objective = Objective(np.array([0] * 7 + [1] * 2 + [2]), weight, smoothing)
+    objective = Objective(np.array([0] * 7 + [1] * 2 + [2]), weight, smoothing, backend=backend)
     best = (1 - smoothing) * np.array([0.7, 0.2, 0.1]) * weight + smoothing / (1 / weight).sum()
     logits = torch.tensor(best).log().repeat(10, 1).requires_grad_()
-    objective.loss(logits, torch.from_numpy(objective.targets)).backward()
+    objective.loss(logits, torch.from_numpy(objective.targets), torch.ones(10)).backward()
     assert logits.grad.sum(0).abs().max() < 1e-5 and logits.grad.abs().max() < 1
 
 

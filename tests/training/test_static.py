@@ -87,7 +87,7 @@ def test_hgats_step_does_not_wait(monkeypatch, record):
     monkeypatch.setattr(torch, "from_numpy", lambda array: torch.from_dlpack(array.copy()))  # its copies do not wait
 
     def eager(self, rows):
-        return graphs.append(record(original, self, rows)) if self.update.optimizer.state else original(self, rows)
+        return graphs.append(record(original, self, rows)) if self.update.steps.any() else original(self, rows)
 
     monkeypatch.setattr(steps.Steps, "_eager", eager)
     HGATClassifier(vectors="none", epochs=2, hidden=8, topics=2, random_state=0, device="cpu").fit(*corpus(12))

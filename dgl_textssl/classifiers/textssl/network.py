@@ -85,8 +85,8 @@ class TextSSL(nn.Module):
     def _learners(self) -> list[SparseStructureLayer]:
         return [layer for layer in self.layers if isinstance(layer, SparseStructureLayer)]
 
-    def drop(self, feat: Tensor, seeds: Tensor | None, site: int, relu: bool = True) -> Tensor:
-        return dropout(feat, self.dropout if self.training else 0.0, relu, self.backend, seeds, site)
+    def drop(self, feat: Tensor, seeds: Tensor | None, site: int, relu: bool = True, plus: Any = None) -> Tensor:
+        return dropout(feat, self.dropout if self.training else 0.0, relu, self.backend, seeds, site, plus)
 
     def embed(self, batch: Batch, seeds: Tensor | None = None) -> Tensor:
         """The nodes' first features."""
@@ -94,9 +94,11 @@ class TextSSL(nn.Module):
         if self.context is not None and batch.context is not None:
             context = (batch.context - self.context_mean) * self.context_scale
             extra = self.context(self.drop(context, seeds, 0, relu=False))
-        table, sentence = self.project(batch.vectors), batch.structure.group
+        bias = getattr(self.project, "bias", None)  # left to the kernel, which also sums its gradient
+        table = self.project(batch.vectors) if bias is None else batch.vectors @ self.project.weight.T
         rates = {"word_rate": self.word_dropout * self.training, "rate": self.dropout * self.training}
-        return embed(table, batch.word, self.position, sentence, extra, seed=seeds, backend=self.backend, **rates)
+        terms = table, batch.word, self.position, batch.structure.group, extra
+        return embed(*terms, bias=bias, seed=seeds, backend=self.backend, **rates)
 
     # The steps in which the network for pairs differs.
 
@@ -135,8 +137,9 @@ class TextSSL(nn.Module):
         """
         first = self.embed(batch, seeds) if first is None else first
         structure = self.graphs(batch.structure, len(first))
-        feat, losses = self.drop(self.first(structure, first), seeds, 1), []
+        new, losses = self.first(structure, first), []
         for depth, layer in enumerate(self._learners()):
+            feat = self.drop(new, seeds, 1 + depth)
             if edges is None:
                 seed = None
                 if seeds is not None:
@@ -147,11 +150,10 @@ class TextSSL(nn.Module):
             else:
                 structure = structure.with_choice(edges[depth])
                 new = layer.conv(structure, feat)
-            feat = self.drop(self.updated(depth, structure, first, new), seeds, 2 + depth)
+            new = self.updated(depth, structure, first, new)
+        feat = self.drop(new, seeds, 1 + len(self.layers), plus=first if self.residual else None)
         losses = losses or [feat.new_zeros(())]
         reg_loss = losses[0] if len(losses) == 1 else torch.stack(losses).mean()
-        if self.residual:
-            feat = feat + first
-        gate = None if self.gate is None else self.gate(feat)
+        gate = () if self.gate is None else (self.gate.weight, self.gate.bias)
         documents = self.summarise(readout(feat, batch.structure.graph_ptr, gate, self.backend), seeds)
         return Output(self.classify(documents), reg_loss, documents, feat, list(structure.choices))

@@ -68,7 +68,7 @@ class StaticDocuments:
         }
         # With a margin, so that a batch's nodes usually decide its bucket.
         self.edges_per_node = 1.05 * max(len(self.corpus.src), 1) / max(len(self.corpus.word), 1)
-        self.table: Tensor | None = None
+        self.table = torch.empty(0, dtype=torch.int64, device=self.device)
 
     def plan(self, batches: Sequence[np.ndarray], slots: int) -> None:
         batches, slots = [documents_of(rows, self.pairs) for rows in batches], slots * (1 + self.pairs)
@@ -86,7 +86,7 @@ class StaticDocuments:
             starts[:, steps] = [offsets(size[steps].ravel())[:-1].reshape(-1, slots + 1) for size in sizes]
         self.shard_of = {step: number for number, steps in enumerate(self.shards, 1) for step in steps}
         table = to_device(np.stack([*(sizes.cumsum(2) - sizes), *starts], axis=1), self.device)
-        self.table = table if self.table is None else self.table.copy_(table)
+        self.table.resize_as_(table).copy_(table)  # in place, since a captured step knows it by address
 
     def _bucket(self, nodes: int, edges: int, largest: int) -> Bucket | None:
         needed = max(nodes, edges / self.edges_per_node, MIN_NODES)
@@ -121,7 +121,6 @@ class StaticDocuments:
 
     def batch(self, bucket: Bucket, step: Tensor) -> Batch:
         """Each node has its own word vector, as finding the distinct ones would wait for the GPU."""
-        assert self.table is not None
         corpus = [self.arrays[name] for name in ("word", "sentence", *EDGE_ARRAYS)]
         graph_ptr, fields, ends, weight = gather_batch(self.table, step, corpus, bucket.nodes, bucket.edges)
         node, word, sentence = fields

@@ -5,13 +5,16 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from ..adam import Adam
 from ..batch import gather_batch
 from ..dropout import dropout
 from ..embedding import embed
-from ..entropy import mean_entropy
+from ..entropy import cross_entropy, mean_entropy
 from ..messages import gather_messages
 from ..readout import readout
 from .graphs import SMALL, WIDTH, Graphs, Results
+
+RATE = {True: 0.3, False: 1e-12}  # a rate of 0 would skip the kernel; the small one runs it and drops nothing
 
 
 def _messages(device: torch.device, drops: bool) -> Results:
@@ -23,37 +26,49 @@ def _messages(device: torch.device, drops: bool) -> Results:
 
 
 def _embedding(device: torch.device, drops: bool) -> Results:
-    graphs, rate = Graphs(SMALL, device), _rate(drops)
+    graphs, rate = Graphs(SMALL, device), RATE[drops]
     table, position, extra = (graphs.floats(rows, WIDTH) for rows in (graphs.nodes, 3, graphs.nodes))
-    feat = embed(table, graphs.src.abs(), position, graphs.group, extra, word_rate=rate, rate=rate, seed=graphs.seed)
-    yield from graphs.results({"embedding": feat}, table=table, position=position, extra=extra)
-    feat = embed(table, None, None, None, None, word_rate=0, rate=0)
+    bias, noise = graphs.floats(WIDTH), {"word_rate": rate, "rate": rate}
+    feat = embed(table, graphs.src.abs(), position, graphs.group, extra, bias=bias, seed=graphs.seed, **noise)
+    yield from graphs.results({"embedding": feat}, table=table, bias=bias, position=position, extra=extra)
+    feat = embed(table, None, None, None, None, seed=graphs.seed, **noise)
     yield from graphs.results({"embedding": feat}, table=table)
 
 
 def _dropout(device: torch.device, drops: bool) -> Results:
     graphs = Graphs(SMALL, device)
     feat = graphs.floats(graphs.nodes, WIDTH)
-    for relu in False, True:
-        yield from graphs.results({"output": dropout(feat, _rate(drops), relu, seed=graphs.seed, site=1)}, feat=feat)
-
-
-def _rate(drops: bool) -> float:
-    """A rate of 0 would skip the kernel. The smaller one runs it and drops nothing."""
-    return 0.3 if drops else 1e-12
+    for relu, plus in (False, None), (True, graphs.floats(graphs.nodes, WIDTH)):
+        yield from graphs.results({"output": dropout(feat, RATE[drops], relu, "auto", graphs.seed, 1, plus)}, feat=feat)
 
 
 def _readout(device: torch.device, drops: bool) -> Results:
     graphs = Graphs(SMALL, device)
-    feat, gate = graphs.floats(graphs.nodes, WIDTH), graphs.floats(graphs.nodes, WIDTH)
+    feat, weight, bias = graphs.floats(graphs.nodes, WIDTH), graphs.floats(WIDTH, WIDTH), graphs.floats(WIDTH)
     yield from graphs.results({"sum": readout(feat, graphs.ptr)}, feat=feat)
-    yield from graphs.results({"mean or maximum": readout(feat, graphs.ptr, gate)}, feat=feat, gate=gate)
+    pooled = readout(feat, graphs.ptr, (weight / 8, bias))
+    yield from graphs.results({"mean or maximum": pooled}, feat=feat, weight=weight, bias=bias)
 
 
 def _entropy(device: torch.device, drops: bool) -> Results:
     graphs = Graphs(SMALL, device)
-    logit = graphs.floats(len(graphs.src))
+    logit, logits = graphs.floats(len(graphs.src)), graphs.floats(graphs.nodes, WIDTH)
     yield from graphs.results({"entropy": mean_entropy(logit, graphs.src, graphs.dst)}, logit=logit)
+    constants = graphs.tensor(np.array([np.arange(WIDTH) / 9, [0.61] * WIDTH, [0.01] * WIDTH], np.float32))
+    for rows in 20, graphs.nodes:  # in one block, and in several
+        loss = cross_entropy(logits[:rows], graphs.dst[:rows] % WIDTH, logit.detach()[:rows].abs(), constants)
+        yield from graphs.results({"cross-entropy": loss}, logits=logits)
+
+
+def _adam(device: torch.device, drops: bool) -> Results:
+    """The third loss is not finite, so the last two steps must change nothing."""
+    graphs = Graphs(SMALL, device)
+    parameters = [graphs.floats(size).detach() for size in (3000, 1, 70)]
+    # With this decay the first gradients are exact. Adam would magnify the rounding of one that nearly cancels.
+    adam = Adam((parameters[:2], parameters[2:]), 1 / 8, True, torch.zeros(4, device=device))
+    for loss in graphs.tensor(np.array([1, 2, np.inf, 3], np.float32)):
+        adam.step([graphs.floats(len(each)) for each in parameters], loss, graphs.floats(3).abs() / 2)
+        yield "update", torch.cat([*parameters, adam.average, adam.losses.clamp(max=9)])
 
 
 def _batch(device: torch.device, drops: bool) -> Results:
@@ -73,4 +88,5 @@ TRIALS: dict[str, Callable[[torch.device, bool], Results]] = {
     "readout": _readout,
     "entropy": _entropy,
     "batch": _batch,
+    "adam": _adam,
 }
