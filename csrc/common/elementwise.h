@@ -124,15 +124,16 @@ struct EmbedBackward : Embedding {
   TEXTSSL_INLINE void send(int64_t node, uint32_t chosen, int first, int step, float* target) const {
     if (kAdds && !chosen) return;
     const Mask mask(seed, kEmbeddingSite, rate);
-    const int64_t end = width;
-    const float scale = rate.scale;
+    const int64_t row = node * width;
+    const float *from = grad + row, scale = rate.scale;
+    const int end = static_cast<int>(width);
     TEXTSSL_COLUMNS
-    for (int64_t i = first; i < end; i += step) {
+    for (int i = first; i < end; i += step) {
       float sum = 0.0f;
       for (int k = 0; k < kNodes; ++k) {
-        const int64_t at = (node + k) * end + i;
-        const bool counts = chosen >> k & 1;  // a strip's last nodes may not exist
-        sum += (kNodes == 1 || counts ? grad[at] : 0.0f) * (mask.drops(at) | !counts ? 0.0f : scale);
+        const bool counts = chosen >> k & 1;
+        const int at = (counts ? k * end : 0) + i;  // a strip's last nodes may not exist
+        sum += from[at] * (mask.drops(row + at) | !counts ? 0.0f : scale);
       }
       if constexpr (kAdds) {
         add_to(target + i, sum);
@@ -144,10 +145,10 @@ struct EmbedBackward : Embedding {
 
   // A bit for each node of the strip from `node` on for which `holds`.
   template <class Predicate>
-  TEXTSSL_INLINE uint32_t those(int64_t node, Predicate holds) const {
-    uint32_t bits = 0;
-    for (int k = 0; k < kStrip; ++k) bits |= (holds(node + k < nodes ? node + k : node) && node + k < nodes) << k;
-    return bits;
+  TEXTSSL_INLINE uint32_t those(int64_t node, int first, int step, Predicate holds) const {
+    float bits = 0.0f;
+    for (int k = first; k < kStrip && node + k < nodes; k += step) bits += static_cast<float>(holds(node + k) << k);
+    return static_cast<uint32_t>(row_sum(bits));
   }
 
   // Every node adds to the bias and to one of a few positions. So that their additions do not queue up on a GPU,
@@ -164,7 +165,7 @@ struct EmbedBackward : Embedding {
     const int64_t strip = node - node % kStrip;
     for (int64_t shared = node % kStrip; shared <= positions; shared += kStrip) {
       const auto adds = [&](int64_t each) { return shared ? position_of(each) == shared - 1 : kept(each) != 0.0f; };
-      send<kStrip, true>(strip, those(strip, adds), first, step, grad_bias + shared * width);
+      send<kStrip, true>(strip, those(strip, first, step, adds), first, step, grad_bias + shared * width);
     }
   }
 };
