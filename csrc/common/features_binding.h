@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "features.h"
+#include "scores.h"
 
 namespace textssl {
 
@@ -69,6 +70,10 @@ void bind_kernel(pybind11::module_& module, const char* name, void (*kernel)(Par
 inline void bind_features(pybind11::module_& module) {
   bind_kernel(module, "gather_forward", gather_forward);
   bind_kernel(module, "gather_backward", gather_backward);
+  bind_kernel(module, "attention_forward", attention_forward);
+  bind_kernel(module, "attention_backward", attention_backward);
+  bind_kernel(module, "directions_forward", directions_forward);
+  bind_kernel(module, "directions_backward", directions_backward);
   bind_kernel(module, "dropout", dropout);
   bind_kernel(module, "embed_forward", embed_forward);
   bind_kernel(module, "embed_backward", embed_backward);

@@ -74,7 +74,7 @@ def fit(**options):
 @pytest.mark.parametrize("function", [name for name in PLANTS if name != "gather_batch"])
 def test_a_planted_fault_is_found_and_the_fit_finishes_on_the_fallback(card, function):
     family = PLANTS[function][0]
-    k = 2 if family == "select_topk" else 0
+    k = 2 if family == "select_topk" or function.startswith("directions") else 0
     wanted, kernel = fit(k=k), card(function)
     kernel.faults.update({other: None for other in TRIALS if other != family})
     with pytest.warns(RuntimeWarning, match=f"{family} gave a wrong .* on the emulator.*fallback is in use") as caught:

@@ -12,6 +12,7 @@ from ..embedding import embed
 from ..entropy import cross_entropy, mean_entropy
 from ..messages import gather_messages
 from ..readout import readout
+from ..scores import attention_terms, directions
 from .graphs import SMALL, WIDTH, Graphs, Results
 
 RATE = {True: 0.3, False: 1e-12}  # a rate of 0 would skip the kernel; the small one runs it and drops nothing
@@ -23,6 +24,15 @@ def _messages(device: torch.device, drops: bool) -> Results:
     kinds = [(graphs.src, graphs.dst, weight.detach().abs()), (graphs.dst, graphs.src, weight + 2)]
     yield from graphs.results({"message": gather_messages(feat, kinds[:1])}, feat=feat)
     yield from graphs.results({"message": gather_messages(feat, kinds)}, feat=feat, weight=weight)
+
+
+def _scores(device: torch.device, drops: bool) -> Results:
+    graphs = Graphs(SMALL, device)
+    feat, mapped, scale = graphs.floats(graphs.nodes, WIDTH), graphs.floats(graphs.nodes, 2, WIDTH), graphs.floats(1)
+    terms = torch.stack(list(attention_terms(feat, mapped[0], mapped[:WIDTH, 1])))
+    yield from graphs.results({"attention": terms}, feat=feat, weights=mapped)
+    rows = torch.stack(list(directions(feat, mapped, scale[0], 2.0)))
+    yield from graphs.results({"direction": rows}, feat=feat, mapped=mapped, scale=scale)
 
 
 def _embedding(device: torch.device, drops: bool) -> Results:
@@ -83,6 +93,7 @@ def _batch(device: torch.device, drops: bool) -> Results:
 
 TRIALS: dict[str, Callable[[torch.device, bool], Results]] = {
     "messages": _messages,
+    "scores": _scores,
     "embedding": _embedding,
     "dropout": _dropout,
     "readout": _readout,
