@@ -63,6 +63,32 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, stop):
     torch.testing.assert_close(resumed.task.model.state_dict(), whole.task.model.state_dict(), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_fp16_skips_the_steps_that_overflow_and_learns_what_fp32_does(backend):
+    schedule = replace(SCHEDULE, backend=backend, weight_decay=0.01)
+    full, half, overflowing = (trainer(replace(schedule, precision=name)) for name in ("fp32", "fp16", "fp16"))
+    half.steps.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**8)
+    overflowing.steps.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**24)
+    for run in full, half, overflowing:
+        run.run()
+    torch.testing.assert_close(half.update.parameters, full.update.parameters, atol=0.01, rtol=0)
+    skipped = 24 - np.log2(overflowing.steps.scaler.get_scale())
+    assert skipped > 3 and overflowing.update.steps.tolist() == [30 - skipped] * 2
+
+
+def test_an_encoder_has_its_own_rate_and_no_l2():
+    task = trainer().task
+    task.model.encoder = torch.nn.Linear(1, 1, bias=False)  # the loss does not depend on it
+    task.model.forward = lambda x: task.model[1](x)
+    unused, used = task.model.encoder.weight.clone(), task.model[1].weight.clone()
+    schedule = replace(SCHEDULE, weight_decay=0.1, encoder_learning_rate=0.1)
+    Trainer(replace(task, encoder=task.model.encoder), schedule, 0, CPU).epoch(task.train)
+    assert torch.equal(task.model.encoder.weight, unused) and not torch.equal(task.model[1].weight, used)
+    used, schedule = task.model[1].weight.clone(), replace(schedule, encoder_learning_rate=0)
+    Trainer(replace(task, encoder=task.model[1]), schedule, 0, CPU).epoch(task.train)
+    assert torch.equal(task.model[1].weight, used) and not torch.equal(task.model.encoder.weight, unused)
+
+
 def test_an_unasked_for_or_damaged_checkpoint_is_refused(tmp_path):
     path = tmp_path / "state"
     trainer().run(Checkpoint(path, {"hidden": 4}))

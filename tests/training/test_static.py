@@ -94,6 +94,12 @@ def test_hgats_step_does_not_wait(monkeypatch, record):
     assert len(graphs) == 1
 
 
+def test_the_fallback_runs_no_kernel(emulate):
+    state = emulate()
+    fit(corpus(6), backend="torch", epochs=1)
+    assert state.launches == 0
+
+
 def test_scoring_waits_once_a_batch(emulate):
     model, state = fit(epochs=1), emulate()
     model.predictor_.uses_torch = True  # as on a GPU
