@@ -10,6 +10,7 @@ COMMANDS = {
     "topk": ("bench.topk", "select_topk against matmul and topk, DGL's nearest neighbours and FAISS"),
     "knn": ("bench.topk_knn", "knn_graph and knn against torch_cluster, k-d trees, FAISS and matmul and topk"),
     "approximate": ("bench.topk_approximate", "approximate search against the exact one and FAISS, to a million nodes"),
+    "layer": ("bench.layer", "both passes of the layer, eager and compiled, beside PyG's GATConv"),
     "step": ("bench.step.run", "a training step against stock DGL and padded PyTorch, and an epoch"),
     "job": ("bench.job", "a whole training run, prediction, and growth with the corpus"),
     "predict": ("bench.predict", "serving beside the SVM, fastText, model2vec and MiniLM; start, memory and size"),
