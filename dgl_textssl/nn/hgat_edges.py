@@ -69,6 +69,8 @@ class Neighbourhoods:
         parts = [(own[:0], own[:0], torch.ones(0, device=device))]
         for relation in filter(graph.num_edges, graph.canonical_etypes):
             src, dst = (ends.to(device, torch.int64) for ends in edge_ends(graph, relation))
+            if torch.minimum(src, dst).min() < 0:
+                raise InputError(f"An edge of {relation} has a negative node id. Build the graph again without it.")
             weight = given[relation].to(device).flatten() if relation in given else torch.ones_like(src).float()
             if len(weight) != len(src) or not are_weights(weight.float()):
                 raise InputError(f"edge_weight for {relation} must hold {len(src)} finite numbers of at least 0.")

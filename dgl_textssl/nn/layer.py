@@ -10,25 +10,15 @@ from torch import Tensor, nn
 from ..errors import InputError
 from .joint import JointConv
 from .schema import Features, Graph, Relation
-from .selector import EdgeSelector
+from .selector import SAMPLER_SETTINGS, TOPK_SETTINGS, EdgeSelector
 from .structure import Structure
 
-
-class _Setting:
-    """An attribute of the layer that these halves hold."""
-
-    def __init__(self, *halves: str) -> None:
-        self.halves = halves
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, layer: nn.Module | None, owner: type) -> Any:
-        return self if layer is None else getattr(getattr(layer, self.halves[0]), self.name)
-
-    def __set__(self, layer: nn.Module, value: Any) -> None:
-        for half in self.halves:
-            setattr(getattr(layer, half), self.name, value)
+# The layer's arguments that its halves take, and hold as attributes.
+SHARED = ("node_type", "static_types", "learned_type", "weight_field", "backend")
+SETTINGS = {
+    "selector": ("k", "temperature", "group_field", *TOPK_SETTINGS, *SAMPLER_SETTINGS, *SHARED),
+    "conv": ("in_feats", "out_feats", "activation", *SHARED),
+}
 
 
 class LayerOutput(NamedTuple):
@@ -48,8 +38,8 @@ class SparseStructureLayer(nn.Module):
     Settings are attributes that may change between calls, as in ``layer.temperature = 0.2``.
 
     .. warning::
-        ``dgl.add_self_loop``, ``dgl.add_edges`` and PyG's ``to_dgl`` drop a batch's sizes. The batch then looks like
-        one graph, and learned edges join its members. Transform each graph before ``dgl.batch``, and bring a PyG
+        ``dgl.add_self_loop``, PyG's ``to_dgl`` and most other transforms drop a batch's sizes. The batch then looks
+        like one graph, and learned edges join its members. Transform each graph before ``dgl.batch``, and bring a PyG
         batch in with :meth:`Structure.from_edge_index`. The layer itself needs no self-loops.
 
     Parameters
@@ -103,25 +93,6 @@ class SparseStructureLayer(nn.Module):
     torch.Size([7, 96])
     """
 
-    k = _Setting("selector")
-    noise = _Setting("selector")
-    metric = _Setting("selector")
-    search = _Setting("selector")
-    gate = _Setting("selector")
-    temperature = _Setting("selector")
-    threshold = _Setting("selector")
-    negative_slope = _Setting("selector")
-    sampler = _Setting("selector")
-    group_field = _Setting("selector")
-    in_feats = _Setting("conv")
-    out_feats = _Setting("conv")
-    activation = _Setting("conv")
-    node_type = _Setting("selector", "conv")
-    static_types = _Setting("selector", "conv")
-    learned_type = _Setting("selector", "conv")
-    weight_field = _Setting("selector", "conv")
-    backend = _Setting("selector", "conv")
-
     def __init__(
         self,
         in_feats: int,
@@ -147,35 +118,20 @@ class SparseStructureLayer(nn.Module):
         sampler: str = "auto",
     ) -> None:
         super().__init__()
-        shared: dict[str, Any] = {
-            "node_type": node_type,
-            "static_types": static_types,
-            "learned_type": learned_type,
-            "weight_field": weight_field,
-            "backend": backend,
-        }
-        self.selector = EdgeSelector(
-            in_feats if score_feats is None else score_feats,
-            temperature,
-            threshold,
-            k=k,
-            noise=noise,
-            metric=metric,
-            search=search,
-            gate=gate,
-            scorer=scorer,
-            negative_slope=negative_slope,
-            group_field=group_field,
-            sampler=sampler,
-            **shared,
-        )
-        self.conv = JointConv(in_feats, out_feats, activation=activation, **shared)
+        given = locals()
+        selector, conv = ({name: given[name] for name in names} for names in SETTINGS.values())
+        self.selector = EdgeSelector(in_feats if score_feats is None else score_feats, scorer=scorer, **selector)
+        self.conv = JointConv(**conv)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in SETTINGS["selector"]:
+            return getattr(self.selector, name)
+        return getattr(self.conv, name) if name in SETTINGS["conv"] else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(getattr(type(self), name, None), _Setting):
-            object.__setattr__(self, name, value)  # nn.Module would keep an activation such as nn.Tanh() for itself
-        else:
-            super().__setattr__(name, value)
+        halves = [getattr(self, half) for half, names in SETTINGS.items() if name in names]
+        for holder in halves or [super()]:
+            holder.__setattr__(name, value)
 
     def reset_parameters(self) -> None:
         self.selector.reset_parameters()

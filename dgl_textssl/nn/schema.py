@@ -169,14 +169,17 @@ class Schema:
         found = read_together(
             {("nodes", name): graph.batch_num_nodes(name) for name in (learned[0], node)}
             | {("edges", relation): graph.batch_num_edges(relation) for relation in counted}
+            | {("ids", relation): torch.cat(edge_ends(graph, relation)).clamp(max=0).sum()[None] for relation in used}
             | {("valid", relation): are_weights(weight) for relation, weight in weights.items()}
         )
+        if any(value < 0 for values in found.values() for value in values):
+            raise InputError("The graph has a negative node id or batch size. Build it again without that.")
         graphs = len(found["nodes", node])
-        if not all(_divide(found["nodes", name], graph.num_nodes(name)) for name in (learned[0], node)):
+        if any(sum(found["nodes", name]) != graph.num_nodes(name) for name in (learned[0], node)):
             raise InputError("The graph's batch sizes do not add up to its nodes. Batch it again with dgl.batch.")
         for relation in counted:
             counts = found["edges", relation]
-            if len(counts) != graphs or not _divide(counts, graph.num_edges(relation)):
+            if len(counts) != graphs or sum(counts) != graph.num_edges(relation):
                 raise InputError("The graph's batch sizes do not fit its edges. Call set_batch_num_edges or dgl.batch.")
         for relation, weight in weights.items():
             if len(weight) != graph.num_edges(relation) or not all(found["valid", relation]):
@@ -274,10 +277,6 @@ class Schema:
         if graph.etypes == ["_E"] and static and self.static_types is None and learned[1] != "intra":
             tables[node, "intra", node] = tables.pop(static[0])
         return _heterograph(graph, tables)
-
-
-def _divide(sizes: list[int], total: int) -> bool:
-    return sum(sizes) == total and min(sizes, default=0) >= 0
 
 
 def _refuse_lost_batch(graph: DGLGraph, node: str) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..ops.arguments import MAX_NODES, SEARCHES, read_choice
+from ..ops.arguments import MAX_NODES, SEARCHES, read_choice, read_number
 from ..ops.entropy import mean_entropy
 from ..ops.scores import attention_terms, directions
 from ..ops.threshold import MIN_TEMPERATURE, SKIP_FROM, edge_capacity, select_edges, select_padded
@@ -203,12 +203,9 @@ class EdgeSelector(SchemaModule):
         k = self.k
         if k is not None and (not isinstance(k, Integral) or isinstance(k, bool) or k < 1):
             raise InputError(f"k must be a whole number of 1 or more, or None for the paper's sampler; got {k!r}.")
-        if not MIN_TEMPERATURE <= self.temperature < math.inf:
-            raise InputError(f"temperature must be at least {MIN_TEMPERATURE}, such as 0.5; got {self.temperature}.")
-        if not 0 <= self.threshold <= 1:
-            raise InputError(f"threshold must lie between 0 (every edge) and 1 (none); got {self.threshold}.")
-        if not 0 <= self.noise < math.inf:
-            raise InputError(f"noise must be a finite number of 0 or more, such as 0.1; got {self.noise}.")
+        read_number("temperature", self.temperature, MIN_TEMPERATURE, math.inf)
+        read_number("threshold", self.threshold, 0, 1)
+        read_number("noise", self.noise, 0, math.inf)
         read_choice("metric", self.metric, ("cosine", "euclidean"))
         gate = self.gate
         if gate is not None and (isinstance(gate, bool) or not isinstance(gate, Real) or not 0 <= gate < math.inf):
@@ -237,7 +234,7 @@ class EdgeSelector(SchemaModule):
         if structure.padded:
             dst = dst.masked_fill(src < 0, -1)
         elif len(feat) and not (least := score.detach().min().item()) > 0:  # 0 for a missing source, NaN for a failure
-            if math.isnan(least) and not (mixed and _overflowed(query, key)):
+            if math.isnan(least) and (not mixed or feat.isfinite().all()):
                 select(backend="torch")  # raises on the host, and names the bad value
             dst, rank = (src >= 0).nonzero(as_tuple=True)
             src, score = src[dst, rank], score[dst, rank]
@@ -290,7 +287,7 @@ class EdgeSelector(SchemaModule):
             try:
                 chosen = select_edges(query, key, structure.graph_ptr, **options)
             except InputError:
-                if not (mixed and _overflowed(query, key)):
+                if not mixed or feat.isfinite().all():
                     raise
                 chosen = select_padded(query, key, structure.graph_ptr, capacity=1, **options)  # a loop that weighs NaN
         if regularise:
@@ -312,10 +309,6 @@ class _StraightThrough(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         return grad
-
-
-def _overflowed(query: Tensor, key: Tensor) -> bool:
-    return not (query.isfinite().all() and key.isfinite().all())
 
 
 def to_signs(salt: Tensor) -> Tensor:

@@ -105,6 +105,16 @@ def test_an_exported_model_gives_the_same_results_and_checks_its_input(options):
         exported(x, edge_index, batch.flip(0))
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="torch.export is a prototype")
+def test_on_a_card_an_exported_model_refuses_a_wrong_edge_and_goes_on_working():
+    model, (x, edge_index, batch) = Model(k=3).cuda().eval(), (each.cuda() for each in inputs(9, 5))
+    exported = torch.export.export(model, (x, edge_index, batch), strict=False).module()
+    with pytest.raises(RuntimeError, match="from 0 to num_nodes - 1"):
+        exported(x, edge_index + 100, batch)
+    torch.testing.assert_close(exported(x, edge_index, batch), model(x, edge_index, batch))
+
+
 @pytest.mark.parametrize("layer", [SparseStructureLayer(6, 4, k=2), HGATConv({"_N": 6}, 4)], ids=["ours", "hgat"])
 def test_exporting_a_dgl_graph_is_refused(layer):
     graph = plain(8)

@@ -5,12 +5,14 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dgl_textssl import SparseStructureLayer, TextSSLClassifier
+from dgl_textssl import HGATConv, JointConv, SparseStructureLayer, Structure, TextSSLClassifier, to_homogeneous
 from dgl_textssl._tensors import to_device
 from dgl_textssl.errors import InputError
+from dgl_textssl.ops import scores
 from dgl_textssl.training.steps import Steps
 from tests.classifiers.corpora import QUICK, corpus
 from tests.nn.graphs import features, plain
+from tests.ops import replay
 from tests.ops.conftest import emulate, simt_build  # noqa: F401
 
 READS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -46,6 +48,88 @@ def test_a_call_on_a_dgl_graph_waits_three_times_at_most(monkeypatch, make, trai
     feat = features(graph)
     counter = counted(monkeypatch, lambda: layer(graph, feat))
     assert 0 < len(counter.reads) <= 3, counter.reads
+
+
+def both_passes(device="cpu"):
+    batch = torch.arange(48, device=device) // 24
+    graph = Structure.from_edge_index(torch.randint(24, (2, 40), device=device), 48, batch)
+    layer, feat = SparseStructureLayer(6, 4, k=8).to(device), torch.randn(48, 6, device=device, requires_grad=True)
+    upstream = torch.randn(48, 4, device=device)
+    return lambda: torch.autograd.grad(layer(graph, feat).feat, [feat, *layer.parameters()], upstream)
+
+
+@pytest.mark.skipif(not scores._BOUND, reason="the CPU kernel is not built")
+def test_both_passes_on_a_structure_wait_once_and_make_60_launches_at_most(monkeypatch, simt_build, emulate):  # noqa: F811
+    step, state = both_passes(), emulate()
+    assert counted(monkeypatch, step).reads == ["_local_scalar_dense"]
+    monkeypatch.setattr(replay, "_refuse_waits", lambda *_: None)
+    launches = replay.record(simt_build[0], state, step).launches
+    assert len(launches) <= 60, " ".join(launches)
+
+
+@pytest.mark.gpu
+def test_on_a_card_both_passes_wait_once():
+    step = both_passes("cuda")
+    step()  # the self-checks wait
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with pytest.warns(UserWarning, match="synchronizing") as caught:
+            step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert sum("called a synchronizing" in str(each.message) for each in caught) == 1
+
+
+@pytest.mark.parametrize("way", ["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("options", [{"k": 2}, {"k": 2, "metric": "euclidean"}, {}], ids=str)
+def test_under_autocast_an_overflow_only_skips_its_step(request, options, way):
+    if way == "emulated":
+        request.getfixturevalue("emulate")()
+    device, graph = "cuda" if way == "cuda" else "cpu", dgl.batch([plain(8), plain(5, 1)])
+    layers = torch.nn.ModuleList(SparseStructureLayer(6, 6, **options) for _ in range(2)).to(device)
+    optimizer, scaler = torch.optim.SGD(layers.parameters(), 0.1), torch.amp.GradScaler(device, init_scale=8)
+    for size in 1e6, 1:
+        before, learned, feat = layers[1].conv.weight.clone(), graph, (size * features(graph)).half().to(device)
+        with torch.autocast(device, torch.float16):
+            for layer in layers:
+                learned, feat, _ = layer(learned, feat)
+            assert to_homogeneous(learned).edata["weight"].isnan().any() == (size > 1)
+        optimizer.zero_grad()
+        scaler.scale(feat.float().mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        assert torch.equal(layers[1].conv.weight, before) == (size > 1)
+
+
+@pytest.mark.parametrize("k", [2, None])
+def test_under_autocast_a_wrong_graph_still_raises(k):
+    graph = dgl.graph(([0], [5]))
+    graph.set_batch_num_nodes(torch.tensor([3, 3]))
+    graph.set_batch_num_edges(torch.tensor([1, 0]))
+    with torch.autocast("cpu"), pytest.raises(InputError, match="crosses"):
+        SparseStructureLayer(6, 4, k=k)(graph, features(graph))
+
+
+@pytest.mark.parametrize("layer", [SparseStructureLayer(6, 4), JointConv(6, 4), HGATConv({"_N": 6}, 4)], ids=type)
+def test_negative_ids_and_sizes_never_reach_an_index(layer):
+    graphs = [dgl.graph(([0], [-50]), num_nodes=3)]
+    if not isinstance(layer, HGATConv):
+        graphs.append(dgl.graph(([0], [1]), num_nodes=3))
+        graphs[1].set_batch_num_nodes(torch.tensor([-1, 4]))
+        graphs[1].set_batch_num_edges(torch.tensor([0, 1]))
+    for graph in graphs:
+        with pytest.raises(InputError, match="negative node id"):
+            layer(graph, {"_N": features(graph)})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{"k": 2}, {"k": 2, "metric": "euclidean"}, {}], ids=str)
+def test_on_a_card_a_bad_feature_raises_and_the_next_call_works(options):
+    graph, layer = plain(12), SparseStructureLayer(6, 4, **options).cuda()
+    for value in torch.nan, torch.inf:
+        with pytest.raises(InputError, match="Check the features"):
+            layer(graph, features(graph).index_fill(0, torch.tensor(5), value).cuda())
+        assert layer(graph, features(graph).cuda()).feat.isfinite().all()
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
