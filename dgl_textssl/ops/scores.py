@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import cpu_module
 from .features import kernel_for, run, twin_gradients
 
 MAX_ATTENTION_WIDTH = 256
-_BOUND = hasattr(cpu_module(), "directions_forward")
 
 
 def attention_terms(feat: Tensor, attention: Tensor, weight: Tensor, backend: str = "auto") -> Sequence[Tensor]:
@@ -48,7 +46,7 @@ Call = tuple[str, Callable[..., Tensor], Sequence[int], tuple[float, ...]]  # ke
 
 def _call(call: Call, backend: str, feat: Tensor, *others: Tensor) -> Sequence[Tensor]:
     others = tuple(each.to(feat.dtype).contiguous() for each in others)
-    if _BOUND and (kernel := kernel_for(backend, feat, "scores")):
+    if kernel := kernel_for(backend, feat, "scores"):
         return _Scores.apply(kernel, call, feat.contiguous(), *others)
     return call[1](feat, *others, *call[3]).unbind()
 

@@ -8,7 +8,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from dgl_textssl import HGATConv, JointConv, SparseStructureLayer, Structure, TextSSLClassifier, to_homogeneous
 from dgl_textssl._tensors import to_device
 from dgl_textssl.errors import InputError
-from dgl_textssl.ops import scores
 from dgl_textssl.training.steps import Steps
 from tests.classifiers.corpora import QUICK, corpus
 from tests.nn.graphs import features, plain
@@ -58,7 +57,6 @@ def both_passes(device="cpu"):
     return lambda: torch.autograd.grad(layer(graph, feat).feat, [feat, *layer.parameters()], upstream)
 
 
-@pytest.mark.skipif(not scores._BOUND, reason="the CPU kernel is not built")
 def test_both_passes_on_a_structure_wait_once_and_make_60_launches_at_most(monkeypatch, simt_build, emulate):  # noqa: F811
     step, state = both_passes(), emulate()
     assert counted(monkeypatch, step).reads == ["_local_scalar_dense"]

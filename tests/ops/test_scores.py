@@ -5,11 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgl_textssl.ops import scores
 from dgl_textssl.ops.scores import attention_terms, directions
-from tests.ops.test_features import device, on_each  # noqa: F401
-
-pytestmark = pytest.mark.skipif(not scores._BOUND, reason="the CPU kernel is not built")
+from tests.ops.test_features import device, on_each, pytestmark  # noqa: F401
 
 
 def assert_as_in_float64(function, inputs, device, tolerance):  # noqa: F811
