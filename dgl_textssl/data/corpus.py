@@ -2,10 +2,9 @@
 
 import os
 import random
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import length_hint
@@ -17,7 +16,7 @@ from . import limits, names
 from .benchmarks import find_benchmark, without_label_leaks
 from .columns import Columns, refuse_structure, text_of
 from .folders import read_folder
-from .formats import read_table
+from .formats import open_table
 from .formats.annotations import read_export
 from .formats.header import repeats
 from .labels import Label, hidden_splits, label_key, listed, settle_labels
@@ -32,6 +31,7 @@ from .table import (
     blaming,
     cell_text,
     flatten,
+    joined,
     quoted,
     take_rows,
     whole_characters,
@@ -74,19 +74,27 @@ class Corpus:
 
 @contextmanager
 def _open(source: Source, options: ReadOptions, notes: Notes, labelled: bool) -> Iterator[Table]:
-    with ExitStack() as stack:
-        if source == "-":
-            yield read_table(sys.stdin.buffer, "", options, notes, stack, labelled)
-            return
-        path = Path(source).expanduser()
-        if is_benchmark := not path.exists():
-            path = find_benchmark(str(source), notes)
-        if path.is_dir():
-            yield read_folder(path, options, notes, labelled)
-            return
-        _check_size(path.stat().st_size if labelled else 0)
-        table = read_table(stack.enter_context(path.open("rb")), path.name, options, notes, stack, labelled)
+    path = None if source == "-" else Path(source).expanduser()
+    if is_benchmark := path and not path.exists():
+        path = find_benchmark(str(source), notes)
+    if path and path.is_dir():
+        yield read_folder(path, options, notes, labelled)
+        return
+    _check_size(path.stat().st_size if path and labelled else 0)
+    with open_table(path, options, notes, labelled) as table:
         yield without_label_leaks(str(source), table, notes) if is_benchmark else table
+
+
+def _several(sources: list[Source], options: ReadOptions, notes: Notes) -> Iterator[Row]:
+    """Sources with names such as train and test are those splits."""
+    if len(set(map(os.path.realpath, sources))) < len(sources):
+        raise InputError("the same data is given twice; name each file once")
+    splits = [names.split_in(Path(source).name) for source in sources]
+    are_splits = "train" in splits and len(set(splits) - {None}) > 1
+    return joined(
+        (str(source), (split or "train") if are_splits else None, _open(source, options, notes, labelled=True))
+        for source, split in zip(sources, splits, strict=True)
+    )
 
 
 def _split_of(place: str, value: Any, notes: Notes) -> str:
@@ -114,27 +122,6 @@ def _all_rows(table: Table, notes: Notes) -> dict[int, Row]:
     if not rows:
         raise InputError("it holds no records; check that it is the right file")
     return rows
-
-
-def _read_rows(sources: list[Source], options: ReadOptions, notes: Notes) -> tuple[dict[int, Row], Table]:
-    """The rows of all ``sources``, and the last table. Sources with names such as train and test are those splits."""
-    if len(set(map(os.path.realpath, sources))) < len(sources):
-        raise InputError("the same data is given twice; name each file once")
-    splits = [names.split_in(Path(source).name) for source in sources]
-    are_splits = "train" in splits and len(set(splits) - {None}) > 1
-    joined: list[Row] = []
-    first: set[str] = set()
-    for source, split in zip(sources, splits, strict=True):
-        with blaming(source), _open(source, options, notes, labelled=True) as table:
-            rows = _all_rows(table, notes)
-            if len(sources) == 1:
-                return rows, table
-            found = list(table.names or {name: None for row in rows.values() for name in row.fields})
-            if set(found) != (first := first or set(found)):
-                raise InputError(f"its columns ({quoted(found)}) are not the first file's; make them the same")
-        own = {"split": split or "train"} if are_splits else {}
-        joined += (Row(f"{source}, {place}", own | fields) for place, fields in rows.values())
-    return _all_rows(Table(iter(joined)), notes), table
 
 
 def _check_size(size: int) -> None:
@@ -260,8 +247,9 @@ def read_corpus(
     """
     notes = Notes()
     sources = source if isinstance(source, list) else [source]
-    rows, table = _read_rows(sources, options, notes)
-    with blaming(", ".join(map(str, sources))):
+    whole = nullcontext(Table(_several(sources, options, notes))) if len(sources) > 1 else None
+    with blaming("the data" if whole else sources[0]), whole or _open(sources[0], options, notes, True) as table:
+        rows = _all_rows(table, notes)
         export = read_export(rows, notes)
         columns = Columns(table.names, _sample(list(rows.values())))
         layout, split = Chooser(columns, options, notes, export).choose(labelled=True)

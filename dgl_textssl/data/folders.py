@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from .._files import holds_model, is_our_page
 from ..errors import InputError
 from . import names
-from .formats import read_table, suffix
+from .formats import open_table, suffix
 from .streams import NotTextError, read_text
-from .table import Notes, ReadOptions, Row, Table, blaming, quoted
+from .table import Notes, ReadOptions, Row, Table, blaming, joined, quoted
 
 _TABLES = {"csv", "tsv", "json", "jsonl", "ndjson", "xlsx", "parquet", "arff"}
 _NOT_TEXT = {"pdf", "doc", "docx", "odt", "rtf", "png", "jpg", "jpeg", "gif", "zip", "xlsx", "parquet"}
@@ -43,20 +43,20 @@ class _Folder:
     def __init__(self, root: Path, options: ReadOptions, notes: Notes, labelled: bool) -> None:
         self.root, self.options, self.notes, self.labelled = root, options, notes, labelled
 
-    def _place(self, path: Path) -> str:
+    def place(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
 
     def skip(self, paths: list[Path], why: str) -> None:
         for path in paths:
-            self.notes.count(f"Files {why}, skipped", self._place(path))
+            self.notes.count(f"Files {why}, skipped", self.place(path))
 
     def _document(self, path: Path) -> str | None:
         if suffix(path.name) == "parquet" and "=" in path.parent.name:
             raise InputError("it is partitioned Parquet, which is not read; save it as one Parquet file")
         if path.is_file() and suffix(path.name) not in _NOT_TEXT:
-            with blaming(self._place(path)), suppress(NotTextError), path.open("rb") as stream:
+            with blaming(self.place(path)), suppress(NotTextError), path.open("rb") as stream:
                 text = read_text(stream, self.options.encoding, own := Notes())
-                self.notes.count(f"Files in the encoding {own.encoding}", self._place(path))
+                self.notes.count(f"Files in the encoding {own.encoding}", self.place(path))
                 return text
         return None
 
@@ -66,8 +66,8 @@ class _Folder:
                 self.skip([path], "that are not plain text")
                 continue
             if suffix(path.name) in _TABLES:
-                self.notes.count("Tables that were each read as one text", self._place(path))
-            yield Row(self._place(path), {"file": self._place(path), "text": text, **fields})
+                self.notes.count("Tables that were each read as one text", self.place(path))
+            yield Row(self.place(path), {"file": self.place(path), "text": text, **fields})
 
     def classes(self, folder: Path, fields: dict[str, str]) -> Iterator[Row]:
         folders, files = _entries(folder)
@@ -78,17 +78,6 @@ class _Folder:
         for inner in folders:
             label = "" if inner.name.casefold() in _UNLABELLED else inner.name
             yield from self.documents(_files(inner), {**fields, "label": label})
-
-    def tables(self, paths: dict[Path, str]) -> Iterator[Row]:
-        columns: set[str] | None = None
-        for path, split in sorted(paths.items(), key=lambda item: item[1] != "train"):
-            with blaming(self._place(path)), path.open("rb") as stream, ExitStack() as stack:
-                table = read_table(stream, path.name, self.options, self.notes, stack, self.labelled)
-                if table.names and columns and not set(table.names) <= columns:
-                    raise InputError(f"its columns ({quoted(table.names)}) are not the first file's; rename them")
-                columns = columns or set(table.names)
-                for place, fields in table.rows:
-                    yield Row(f"{self._place(path)}, {place}", {**fields, "split": split})
 
 
 def _split_files(files: list[Path], splits: dict[Path, str], labelled: bool) -> dict[Path, str]:
@@ -131,7 +120,8 @@ def read_folder(root: Path, options: ReadOptions, notes: Notes, labelled: bool) 
     if parts := _split_files(files, splits if 2 * len(splits) > len(folders) else {}, labelled):
         notes.add(f"Read as a file for each split: {quoted([path.name for path in parts])}")
         reader.skip([path for path in _files(root) if path not in parts], "of no split")
-        return Table(reader.tables(parts))
+        paths = sorted(parts, key=lambda path: parts[path] != "train")
+        return Table(joined((reader.place(p), parts[p], open_table(p, options, notes, labelled)) for p in paths))
     if not folders and (tables := [path.name for path in files if suffix(path.name) in _TABLES]):
         raise InputError(f"it holds tables ({quoted(tables)}); name one of them, or call them train, val and test")
     _refuse_table_options(options)

@@ -4,10 +4,11 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ..errors import InputError, TextSSLError, UnavailableError
@@ -173,6 +174,19 @@ def take_rows(rows: Iterator[Any], stalled: Callable[[], bool], most: int = SAMP
         if len(taken) >= most or size > 8 * SAMPLE_CHARACTERS or stalled():
             break
     return taken
+
+
+def joined(parts: Iterable[tuple[str, str | None, AbstractContextManager[Table]]]) -> Iterator[Row]:
+    """The rows of several tables, each given with its name and any split. Only a split may lack some columns."""
+    first: set[str] = set()
+    for name, split, opening in parts:
+        with blaming(name), opening as table:
+            sample = take_rows(table.rows, table.stalled)
+            found = set(table.names or (key for row in sample for key in row.fields if not split))
+            if found != (first := first or found) and not (split and found < first):
+                raise InputError(f"its columns ({quoted(sorted(found))}) are not the first table's; make them the same")
+            for place, fields in chain(sample, table.rows):
+                yield Row(f"{name}, {place}", fields | {"split": split} if split else fields)
 
 
 def quoted(values: Sequence[Any], most: int = 8) -> str:

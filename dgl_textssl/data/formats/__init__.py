@@ -4,8 +4,10 @@
 """
 
 import re
-from contextlib import ExitStack
-from pathlib import PurePath
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePath
 from typing import Any
 
 from ...errors import InputError
@@ -55,8 +57,15 @@ def _read_text(lines: Lines, extension: str, options: ReadOptions, notes: Notes,
     return read_back(read_delimited(lines, options, notes, kind or extension, labelled))
 
 
-def read_table(stream: Any, name: str, options: ReadOptions, notes: Notes, stack: ExitStack, labelled: bool) -> Table:
-    """The table in a binary ``stream``. Unless it is ``labelled``, it is for ``predict`` and a pipe is read live."""
+@contextmanager
+def open_table(path: Path | None, options: ReadOptions, notes: Notes, labelled: bool) -> Iterator[Table]:
+    """The table in a file, or in standard input. Unless it is ``labelled``, a pipe is read live, for ``predict``."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
+        yield _read_table(stream, path.name if path else "", options, notes, stack, labelled)
+
+
+def _read_table(stream: Any, name: str, options: ReadOptions, notes: Notes, stack: ExitStack, labelled: bool) -> Table:
     if options.input_format not in (None, *FORMATS):
         raise InputError(f"--input-format must be one of {', '.join(FORMATS)}")
     content = open_bytes(stream, live=not labelled and not stream.seekable())
