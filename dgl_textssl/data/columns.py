@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from statistics import median
 from typing import Any
 
 from ..errors import InputError, LimitError
@@ -116,27 +115,14 @@ class Columns:
             raise InputError(f"none of its columns ({quoted(self.names)}) looks like text; name one with --text-column")
         return best
 
-    def possible_texts(self, taken: Sequence[str]) -> list[str]:
-        """The columns that are named as texts, or that mostly hold more than one word."""
-
-        def is_possible(name: str) -> bool:
-            phrases = sum(" " in value or not value.isascii() for value in self._values[name])
-            return names.is_text(name) or (2 * phrases > len(self._values[name]) and not names.is_label(name))
-
-        return list(filter(is_possible, self._plain(taken)))
-
-    def other_texts(self, text: str, taken: Sequence[str]) -> list[str]:
-        """The columns beside ``text`` that hold writing too. A short value that repeats is a class."""
+    def other_texts(self, taken: Sequence[str]) -> list[str]:
+        """The further columns that are named as texts, or that mostly hold several words."""
 
         def is_writing(name: str) -> bool:
-            values = self._values[name]
-            if 2 * sum(" " in value or not value.isascii() for value in values) <= len(self._rows):
-                return False
-            return median(map(len, values)) >= 30 or (
-                not repeats(values) and 20 * self._prose(name) > self._prose(text)
-            )
+            phrases = sum(" " in value or not value.isascii() for value in self._values[name])
+            return (names.is_text(name) or 2 * phrases > len(self._values[name])) and not names.is_label(name)
 
-        return [name for name in self.own if name not in taken and not names.is_label(name) and is_writing(name)]
+        return list(filter(is_writing, self._plain(taken)))
 
     def split(self, taken: Sequence[str | None]) -> list[str]:
         for name in sorted(self.names, key=lambda name: names.bare(name) != "split"):

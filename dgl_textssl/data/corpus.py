@@ -39,7 +39,6 @@ from .table import (
 
 Source = str | os.PathLike[str]
 
-_EMPTY = "Rows with neither text nor label, skipped"
 _DEFAULTS = ReadOptions()
 
 
@@ -98,14 +97,11 @@ def _several(sources: list[Source], options: ReadOptions, notes: Notes) -> Itera
 
 
 def _split_of(place: str, value: Any, notes: Notes) -> str:
-    text = cell_text(value).strip()
-    if not text:
+    if not (text := cell_text(value).strip()):
         notes.count("Rows without a split, used for training", place)
     elif not names.split_name(text):
-        raise InputError(
-            f"{place} is in the split {quoted([text])}, which is not train, val or test; "
-            "rename it, or pass --split-column none"
-        )
+        remedy = "call it train, val or test, or pass --split-column none"
+        raise InputError(f"{place} is in the unknown split {quoted([text])}; {remedy}")
     return names.split_name(text) or "train"
 
 
@@ -114,7 +110,7 @@ def _all_rows(table: Table, notes: Notes) -> dict[int, Row]:
     rows, size = {}, 0
     for number, row in enumerate(table.rows):
         if all(value == "" for value in row.fields.values()):
-            notes.count(_EMPTY, row.place)
+            notes.count("Empty rows, skipped", row.place)
             continue
         rows[number] = row
         size += 200 + sum(60 + len(value if isinstance(value, str) else str(value)) for value in row.fields.values())
@@ -142,18 +138,15 @@ def _one_example_a_row(rows: dict[int, Row], layout: Layout, split: str | None, 
     if len(layout.text_columns) > 1 or not isinstance(flatten(next(iter(rows.values())).fields).get(name), list):
         return rows
     records = [Row(place, flatten(fields)) for place, fields in rows.values()]
-    labels = [[fields.get(key) for key in layout.label_columns] for _, fields in records]
-    keys = [cell_text([label, row.fields.get(split or "")]) for label, row in zip(labels, records, strict=True)]
     lists = [cell if isinstance(cell := fields.get(name), list) else [cell] for _, fields in records]
-    is_named = names.bare(name) in names.EXAMPLES
-    are_phrases = is_named or any(" " in cell_text(text) for text in chain(*lists))
-    are_classes = not repeats(keys) and not any(isinstance(label, list) for label in chain(*labels))
-    if not (are_phrases and are_classes if layout.label_columns else is_named):
-        notes.add(f"Each list in {name!r} was joined into one text")
-        return rows
-    notes.add(f"Each entry of a list in {name!r} is a text")
-    pairs = zip(records, lists, strict=True)
-    return dict(enumerate(Row(place, fields | {name: text}) for (place, fields), texts in pairs for text in texts))
+    are_texts = names.bare(name) in names.EXAMPLES
+    if layout.label_columns:
+        keys = [(fields.get(layout.label_columns[0]), fields.get(split or "")) for _, fields in records]
+        are_classes = not repeats(list(map(str, keys))) and not isinstance(keys[0][0], list)
+        are_texts = are_classes and (are_texts or any(" " in cell_text(text) for text in chain(*lists)))
+    notes.add(f"Each list in {name!r} is read as {'several texts' if are_texts else 'the parts of one text'}")
+    spread = (Row(row.place, row.fields | {name: x}) for row, own in zip(records, lists, strict=True) for x in own)
+    return dict(enumerate(spread)) if are_texts else rows
 
 
 class _Example(NamedTuple):
@@ -188,11 +181,8 @@ def _examples(rows: dict[int, Row], layout: Layout, split_column: str | None, no
     in_use = set() if all(each.text for each in examples) else {key(each) for each in examples if each.text}
     for example in examples:
         if not example.text:
-            if not any(key(example)):
-                notes.count(_EMPTY, example.place)
-                continue
-            if key(example) not in in_use:
-                notes.count("Rows without a text whose label no text has, skipped", example.place)
+            if not any(key(example)) or key(example) not in in_use:
+                notes.count("Rows without a text, and without a label that a text has, skipped", example.place)
                 continue
             notes.count("Rows with an empty text", example.place)
         if split_column:

@@ -22,7 +22,7 @@ class Chooser:
     export: Export | None = None
 
     def _given(self, wanted: Sequence[str | None], flag: str) -> list[str]:
-        return list(dict.fromkeys(self.columns.find(name, flag) for name in wanted if name is not None))
+        return list(dict.fromkeys(self.columns.find(name, flag) for name in wanted if name and self.columns.names))
 
     def _remembered(self, wanted: Sequence[str], role: str, taken: Sequence[str]) -> list[str]:
         """Those of a model's columns that the table has."""
@@ -39,9 +39,8 @@ class Chooser:
     def _check_sole(self, texts: Sequence[str], taken: Sequence[str]) -> None:
         """Another column may stand in for the model's own text columns only if nothing else could."""
         wanted = (self.options.remembered or Layout()).text_columns
-        if not wanted and names.is_text(texts[0]):  # the model was fitted on a list, which has no name
-            return
-        if len(found := list(dict.fromkeys([*texts, *self.columns.possible_texts(taken)]))) > 1:
+        found = [*texts, *self.columns.other_texts([*texts, *taken])]
+        if len(found) > 1 and (wanted or not names.is_text(texts[0])):  # a model fitted on a list remembers no name
             fault = f"the model's text came from {quoted(wanted)}, but here it" if wanted else "the text"
             raise InputError(f"{fault} could be in {quoted(found)}; choose with --text-column, and repeat it to join")
 
@@ -94,14 +93,13 @@ class Chooser:
         if guesses_labels := labelled and not (labels or self.export or options.label_column):
             labels = columns.labels(chosen)
         chosen += labels
-        if guesses_text and (others := columns.other_texts(texts[0], chosen)):
+        if guesses_labels and (others := columns.other_labels(labels, chosen)):
+            hints["Labels"] = f"; they could also be in {quoted(others)}, which --label-column chooses"
+        if guesses_text and (others := columns.other_texts([*chosen, *columns.other_labels([], chosen)])):
             hints["Text"] = f"; to add {quoted(others, 3)}, give --text-column for each"
             if not (pair or options.pair_column or options.remembered):
                 first, second = sorted([texts[0], others[0]], key=columns.names.index)
                 hints["Text"] += f"; for pairs, pass --text-column {first!r} --pair-column {second!r}"
-            chosen += others
-        if guesses_labels and (others := columns.other_labels(labels, chosen)):
-            hints["Labels"] = f"; they could also be in {quoted(others)}, which --label-column chooses"
         if labelled and (used := [name for name in labels if name in columns.guesses]):
             self.notes.add(f"The labels in {quoted(used)} are a model's guesses, unless someone has corrected them")
         elif labelled and columns.guesses:

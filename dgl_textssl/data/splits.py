@@ -51,10 +51,6 @@ def holdout(
     Duplicates stay on one side, and every class keeps a training text, so validation may be empty.
     A tuple is the set of a text's labels, and such a text is stratified by the rarest of them.
     """
-    if len(texts) != len(labels):
-        raise InputError(f"there are {len(texts)} texts and {len(labels)} labels; give one label for each text")
-    if not 0 <= fraction < 1:
-        raise InputError(f"the validation fraction must be at least 0 and below 1, not {fraction}")
     classes = _as_tuples(labels)
     left = Counter(name for names in classes for name in names)
     held = np.zeros(len(texts), dtype=bool)

@@ -9,7 +9,8 @@ import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from typing import IO, Any, cast
 
 from .._compression import DAMAGE, Opener, decompressor
@@ -42,48 +43,40 @@ def check_length(characters: int, place: str) -> None:
 
 
 class Bytes:
-    """A binary stream whose first bytes, ``head``, can be looked at before it is read."""
+    """A binary stream, or else ``chunks``, whose first bytes, ``head``, can be looked at before it is read."""
 
-    def __init__(self, stream: Any, live: bool = False) -> None:
-        self.stream, self.live = stream, live
-        self.delivered = 0
-        self._read = getattr(stream, "read1", stream.read)  # read1 returns what a pipe holds, without waiting for more
-        self.head = b""
-        while len(self.head) < (_CHUNK if live else _HEAD) and (chunk := self._read(_CHUNK)):
+    def __init__(self, stream: Any, live: bool = False, chunks: Iterator[bytes] | None = None) -> None:
+        self.stream, self.live, self.delivered = stream, live, 0
+        self._chunks = chunks or iter(partial(stream.read1, _CHUNK), b"")  # read1 does not wait for a pipe to fill
+        self.head = self._unread = b""
+        for chunk in self._chunks:
             self.head += chunk
-            if b"\n" in chunk and live and self._silent():
+            if len(self.head) >= (_CHUNK if live else _HEAD) or (b"\n" in chunk and self.stalled()):
                 break
         self._unread = self.head
 
     def read(self, size: int = _CHUNK) -> bytes:
-        chunk, self._unread = self._unread[:size], self._unread[size:]
-        chunk = chunk or self._read(size)
+        unread = self._unread or next(self._chunks, b"")
+        chunk, self._unread = unread[:size], unread[size:]
         self.delivered += len(chunk)
         return chunk
 
     def stalled(self) -> bool:
-        return self.live and not self._unread and self._silent()
-
-    def _silent(self) -> bool:
+        """Whether a live pipe has nothing more for now."""
         try:
-            return not select.select([self.stream], [], [], _PATIENCE)[0]
+            return self.live and not self._unread and not select.select([self.stream], [], [], _PATIENCE)[0]
         except (OSError, ValueError, TypeError):  # no descriptor, or a pipe on Windows
             return False
 
 
-class _Unpacked:
-    def __init__(self, packed: Bytes, opener: Opener) -> None:
-        self.packed, self._file = packed, opener(packed)
-        self.size = 0
-
-    def read(self, size: int) -> bytes:
-        try:
-            chunk: bytes = self._file.read(size)
-        except DAMAGE as error:
-            raise InputError(f"the compressed data is damaged or cut short ({error}); fetch it again") from None
-        self.size += len(chunk)
-        check_expansion(self.packed.delivered, self.size)
-        return chunk
+def _unpacked(packed: Bytes, opener: Opener) -> Iterator[bytes]:
+    file, size = opener(packed), 0
+    try:
+        while chunk := file.read(_CHUNK):
+            check_expansion(packed.delivered, size := size + len(chunk))
+            yield chunk
+    except DAMAGE as error:
+        raise InputError(f"the compressed data is damaged or cut short ({error}); fetch it again") from None
 
 
 def open_bytes(stream: Any, live: bool = False) -> Bytes:
@@ -94,12 +87,10 @@ def open_bytes(stream: Any, live: bool = False) -> Bytes:
     if stream.seekable():
         # Parsing is far slower than unpacking, so find a bomb or damage now, and not minutes later.
         start = stream.tell() - len(content.head)
-        trial = _Unpacked(content, opener)
-        while trial.size < 4 * limits.FREE_EXPANSION and trial.read(2**20):
-            pass
+        deque(islice(_unpacked(content, opener), 4 * limits.FREE_EXPANSION // _CHUNK), maxlen=0)
         stream.seek(start)
         content = Bytes(stream)
-    return Bytes(_Unpacked(content, opener))
+    return Bytes(None, chunks=_unpacked(content, opener))
 
 
 def seekable(content: Bytes, stack: ExitStack) -> IO[bytes]:
@@ -160,17 +151,15 @@ class Lines(Iterator[str]):
         self._pieces: deque[str] = deque()  # lines, or parts of them where a chunk ended
 
     def _fill(self) -> bool:
-        chunk = next(self._chunks, None)
-        if chunk is not None:
+        if (chunk := next(self._chunks, None)) is not None:
             self._pieces.extend(io.StringIO(chunk, newline="\n"))  # splitlines() would also break at U+0085
         return chunk is not None
 
     def piece(self) -> str:
         """The next line or part of one, for formats whose lines may have any length. Empty at the end."""
-        while not self._pieces:
-            if not self._fill():
-                return ""
-        return self._pieces.popleft()
+        while not self._pieces and self._fill():
+            pass
+        return self._pieces.popleft() if self._pieces else ""
 
     def __next__(self) -> str:
         parts, size = [], 0
@@ -200,13 +189,12 @@ class Lines(Iterator[str]):
     def sample(self, at_least: int = 1) -> list[str]:
         """The next lines, enough to tell a format by, left in place. They end outside quotes if they can."""
         lines = []
-        size = doubles = singles = 0
+        size = quotes = 0
         for line in self:
             lines.append(line)
             size += len(line)
-            doubles += line.count('"')
-            singles += line.count("'")
-            slack = 5 if doubles % 2 or singles % 2 else 1
+            quotes += line.count('"')
+            slack = 5 if quotes % 2 else 1
             is_long = size > slack * limits.SAMPLE_CHARACTERS and len(lines) >= 4
             if is_long or len(lines) >= slack * limits.SAMPLE_ROWS or (len(lines) >= at_least and self.stalled()):
                 break

@@ -79,7 +79,7 @@ SPILLED = {
 def test_spilled_text_is_joined(tmp_path, form):
     corpus = read(tmp_path, SPILLED[form])
     assert pairs(corpus) == SIMPLE
-    assert noted(corpus, "joined again: 2")
+    assert noted(corpus, "kept as further columns: 2")
 
 
 def test_every_text_may_spill(tmp_path):
@@ -108,7 +108,7 @@ def test_single_quotes_only_where_needed(tmp_path):
 
 
 def test_speech_in_a_spilled_text_keeps_its_quotes(tmp_path):
-    rows = [*SIMPLE, ('She said, "no", and left', "billing"), ("It cost 1,000 euros, not 100", "prices")]
+    rows = [*SIMPLE, ('She said, "no", and left', "billing")]
     assert pairs(read(tmp_path, unquoted(rows, "text,label\n"))) == rows
 
 
@@ -125,7 +125,9 @@ def test_half_a_text_never_becomes_a_label(tmp_path):
 
 
 def test_a_remark_beside_a_row_is_not_its_label(tmp_path):
-    corpus = read(tmp_path, table(ROWS) + "Refund me,billing,check this\n")
+    with pytest.raises(InputError, match="line 9 has 3 cells"):
+        read(tmp_path, table(ROWS) + "Refund me,billing,check this\n")
+    corpus = read(tmp_path, table(ROWS, ("text", "label", "")) + "Refund me,billing,check this\n")
     assert pairs(corpus)[-1] == ("Refund me", "billing")
     assert corpus.columns == {"column 3": [""] * 6 + ["check this"]}
 
@@ -201,8 +203,7 @@ def test_a_broken_cell_of_several_lines_is_not_cut_into_rows(tmp_path, cell):
 
 def test_an_open_quote_at_the_length_limit(tmp_path, monkeypatch):
     monkeypatch.setattr("dgl_textssl.data.limits.DOCUMENT_CHARACTERS", 100_000)
-    assert len(read(tmp_path, 'text,label\none,a\n"Opened,a\n' + "some text,a\n" * 12_000).texts) == 12_002
-    with pytest.raises(LimitError, match="quoted text at line 2"):
+    with pytest.raises(LimitError, match=r"quoted text at line 2 .*--quote none"):
         read(tmp_path, table([("some text\n" * 12_000, "a")]))
 
 

@@ -1,11 +1,9 @@
 from collections import Counter
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dgl_textssl.data.splits import holdout
-from dgl_textssl.errors import InputError
 
 
 def test_each_class_gives_its_share():
@@ -35,9 +33,3 @@ def test_invariants(rows, fraction, seed):
     assert sorted([*train, *val]) == list(range(len(rows)))
     assert classes(val) <= classes(train)
     assert not {tuple(texts[i].lower().split()) for i in train} & {tuple(texts[i].lower().split()) for i in val}
-
-
-@pytest.mark.parametrize(("labels", "fraction"), [(["a"], 0.1), (["a", "b"], 1), (["a", "b"], float("nan"))])
-def test_bad_arguments(labels, fraction):
-    with pytest.raises(InputError):
-        holdout(["one", "two"], labels, fraction, 0)

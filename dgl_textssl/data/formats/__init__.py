@@ -60,24 +60,21 @@ def _read_text(lines: Lines, extension: str, options: ReadOptions, notes: Notes,
 @contextmanager
 def open_table(path: Path | None, options: ReadOptions, notes: Notes, labelled: bool) -> Iterator[Table]:
     """The table in a file, or in standard input. Unless it is ``labelled``, a pipe is read live, for ``predict``."""
-    with ExitStack() as stack:
-        stream = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
-        yield _read_table(stream, path.name if path else "", options, notes, stack, labelled)
-
-
-def _read_table(stream: Any, name: str, options: ReadOptions, notes: Notes, stack: ExitStack, labelled: bool) -> Table:
     if options.input_format not in (None, *FORMATS):
         raise InputError(f"--input-format must be one of {', '.join(FORMATS)}")
-    content = open_bytes(stream, live=not labelled and not stream.seekable())
-    for magic, remedy in _UNREAD.items():
-        if options.input_format is None and re.match(magic, content.head[:4096]):
-            raise InputError(f"it is {remedy}")
-    kind = next((kind for kind, magic in _BINARY.items() if content.head.startswith(magic)), options.input_format)
-    if options.input_format not in (None, kind):
-        raise InputError(f"its format is {kind}, not {options.input_format}; leave out --input-format")
-    if kind == "xlsx":
-        return read_workbook(seekable(content, stack), options, notes, stack)
-    if kind == "parquet":
-        return read_parquet(seekable(content, stack), options)
-    lines = Lines(decode(content, options.encoding, notes), content if content.live else None)
-    return _read_text(lines, suffix(name), options, notes, labelled)
+    with ExitStack() as stack:
+        stream = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
+        content = open_bytes(stream, live=not labelled and not stream.seekable())
+        for magic, remedy in _UNREAD.items():
+            if options.input_format is None and re.match(magic, content.head[:4096]):
+                raise InputError(f"it is {remedy}")
+        kind = next((kind for kind, magic in _BINARY.items() if content.head.startswith(magic)), options.input_format)
+        if options.input_format not in (None, kind):
+            raise InputError(f"its format is {kind}, not {options.input_format}; leave out --input-format")
+        if kind == "xlsx":
+            yield read_workbook(seekable(content, stack), options, notes, stack)
+        elif kind == "parquet":
+            yield read_parquet(seekable(content, stack), options)
+        else:
+            lines = Lines(decode(content, options.encoding, notes), content if content.live else None)
+            yield _read_text(lines, suffix(path.name if path else ""), options, notes, labelled)

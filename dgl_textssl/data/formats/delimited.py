@@ -8,31 +8,30 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...errors import InputError, LimitError
+from ...errors import InputError
 from .. import limits
-from ..streams import Lines
+from ..streams import Lines, check_length
 from ..table import Notes
 from .header import Cells
 
 _STAND_IN = "\udfff"  # for a delimiter of several characters, which csv does not take. No decoded text holds it.
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     delimiter: str
     quote: str
     padded: bool = False  # a space follows each delimiter
 
-    def parse_record(self, taken: list[str], lines: Iterator[str], escape: str | None) -> Cells | None:
+    def parse_record(self, taken: list[str], lines: Lines, escape: str | None) -> Cells | None:
         """The well-formed record that starts with the one line in ``taken``, to which its further lines are added."""
         mark = self.delimiter if len(self.delimiter) == 1 else _STAND_IN
 
         def feed() -> Iterator[str]:
-            size = 0
-            while taken[-1] and (size := size + len(taken[-1])) <= limits.DOCUMENT_CHARACTERS:
+            size, place = 0, f"the quoted text at line {lines.number} (--quote none ignores its quote)"
+            while taken[-1]:
+                check_length(size := size + len(taken[-1]), place)
                 yield taken[-1].replace(self.delimiter, mark)
                 taken.append(next(lines, ""))
 
@@ -52,12 +51,8 @@ class Dialect:
         if not quote or quote not in line:
             return line.split(self.delimiter)
         enclosed = f"{' *' * self.padded}{quote}([^{quote}]*(?:{quote * 2}[^{quote}]*)*){quote} *"
-        cells = re.findall(f"(?:{enclosed}|(.*?)){mark}", line + self.delimiter)
+        cells = re.findall(f"(?:{enclosed}|(.*?))(?:{mark}|\n)", line + "\n")
         return [inner.replace(quote * 2, quote) or plain for inner, plain in cells]
-
-    def are_rows(self, lines: list[str], width: int) -> bool:
-        """Whether the first few ``lines`` would each fill a row of the table."""
-        return all(len(self.split_line(line)) >= width for line in lines[:5] if line.strip())
 
 
 def read_records(lines: Lines, dialect: Dialect, notes: Notes, checked: bool = False) -> Iterator[tuple[str, Cells]]:
@@ -73,18 +68,14 @@ def read_records(lines: Lines, dialect: Dialect, notes: Notes, checked: bool = F
             width = max(widths, key=widths.__getitem__, default=0)
             for escape in (None, "\\") if "\\" + dialect.quote in line else (None,):
                 cells = dialect.parse_record(taken := [line], lines, escape)
-                are_rows = len(taken) > 1 and width > 1 and dialect.are_rows(taken, width)
+                rows = (dialect.split_line(each) for each in taken[:5] if each.strip())
+                are_rows = len(taken) > 1 and 1 < width <= min(map(len, rows))
                 if cells and (len(cells) in widths or not are_rows):
                     break
                 cells = None
                 lines.put_back(filter(None, taken[1:]))
                 reread += len(taken)
             if cells is None:
-                if not are_rows and sum(map(len, taken)) > limits.DOCUMENT_CHARACTERS:
-                    raise LimitError(
-                        f"the quoted text at {place} is longer than the limit of {limits.DOCUMENT_CHARACTERS:,} "
-                        "characters; split it, or pass --quote none if that quote is only text"
-                    )
                 is_broken = checked and width and len(taken) > 1 and not are_rows
                 if is_broken or reread > max(10 * lines.number + 5 * 10**5, 20 * len(taken)):  # or time is quadratic
                     raise InputError(f"the quote at {place} is not closed properly; correct it, or pass --quote none")

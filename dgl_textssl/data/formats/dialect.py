@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from enum import IntEnum
 from itertools import pairwise
 
 from ...errors import InputError
@@ -17,15 +16,7 @@ from .lines import read_lines, split_label, starts_with_labels
 
 DELIMITERS = {"tab": "\t", "bar": "|", "semicolon": ";", "comma": ","}  # those that are rare in prose win a tie
 QUOTES = {"double": '"', "single": "'", "none": ""}
-
-
-class _Evidence(IntEnum):
-    """What shows that lines were split at the right character."""
-
-    NONE = 0
-    EVEN_ROWS = 1
-    CLASSES = 2
-    HEADER = 3
+_NONE, _EVEN_ROWS, _CLASSES, _HEADER = range(4)  # the evidence that lines were split at the right mark, weakest first
 
 
 def _dialect(text: str, mark: str, options: ReadOptions) -> Dialect:
@@ -47,7 +38,7 @@ def _is_tight(row: Cells) -> bool:
     return any(right[:1] != " " and not (left[-1:].isdigit() and right[:1].isdigit()) for left, right in pairwise(row))
 
 
-def _evidence(rows: list[Cells], delimiter: str, options: ReadOptions, expected: bool) -> tuple[_Evidence, float]:
+def _evidence(rows: list[Cells], delimiter: str, options: ReadOptions, expected: bool) -> tuple[int, float]:
     """The best evidence, and the share of rows of the usual width. Less is needed where a table is ``expected``."""
     rows = [row for row in rows if any(map(str.strip, row))] or [[""]]
     width, count = Counter(map(len, rows)).most_common(1)[0]
@@ -57,17 +48,17 @@ def _evidence(rows: list[Cells], delimiter: str, options: ReadOptions, expected:
         is_plain = all(map(names.is_known, header)) or (_is_tight(header) and len(rows) > 1 and even > 0.5)
         has_text = options.column_names or options.text_columns or any(map(names.is_text, header))
         if (expected and (_is_tight(header) or even > 0.5)) or (is_plain and has_text):
-            return _Evidence.HEADER, even
+            return _HEADER, even
     wide = [row for row in rows if len(row) > 1]
     tight = len(wide) if delimiter == "\t" else sum(_is_tight(row) or row[0].isdigit() for row in wide)
     has_ids = all(row[0].strip().isdigit() for row in rows[1:])
     if len(wide) >= max(2, 0.8 * len(rows) - 2) and (expected or tight >= 0.9 * len(rows)):
         ends = [[row[side] for row in wide] for side in ((0, 1, -1) if has_ids else (0, -1))]
         if any(map(repeats, [*ends, *(zip(*wide, strict=False) if even > 0.8 else ())])):
-            return _Evidence.CLASSES, even
+            return _CLASSES, even
     is_strict = even == 1 and len(rows) > 2 and (delimiter != "," or has_ids or find_start(rows, options)[1])
     is_even = even > 0.7 and tight >= 0.7 * len(rows) and (expected or is_strict)
-    return (_Evidence.EVEN_ROWS, even) if is_even else (_Evidence.NONE, 0.0)
+    return (_EVEN_ROWS, even) if is_even else (_NONE, 0.0)
 
 
 def _given_delimiter(lines: Lines, options: ReadOptions) -> str | None:
@@ -81,9 +72,9 @@ def _given_delimiter(lines: Lines, options: ReadOptions) -> str | None:
     return given
 
 
-def _is_label_then_text(sample: list[str], rows: list[Cells], evidence: _Evidence, options: ReadOptions) -> bool:
+def _is_label_then_text(sample: list[str], rows: list[Cells], evidence: int, options: ReadOptions) -> bool:
     """Lines that are parted by spaces are a table only if they have a header or quote their texts."""
-    is_table = evidence is _Evidence.HEADER or 2 * sum(line.strip()[-1:] == '"' for line in sample) >= len(sample)
+    is_table = evidence == _HEADER or 2 * sum(line.strip()[-1:] == '"' for line in sample) >= len(sample)
     return not is_table and ("1" in options.label_columns or repeats([row[0] for row in rows if row]))
 
 

@@ -25,7 +25,7 @@ def _width(header: Cells | None, body: Sequence[Cells]) -> int:
     else:
         width = min((cells for cells in map(reach, rows) if cells > 1), default=1)
         most, count = Counter(map(len, rows)).most_common(1)[0]
-        if count < 0.9 * len(rows):
+        if count < 0.9 * len(rows):  # ragged, and even the shortest rows may hold a text that has spilled
             shortest = zip(*(row[:width] for row in rows if reach(row) == width), strict=True)
             if width > 2 and sum(not repeats(cells) and " " in "".join(cells) for cells in shortest) > 1:
                 raise InputError("its rows differ in their number of cells; add a header, or put the texts in quotes")
@@ -54,42 +54,22 @@ def _has_row_numbers(header: Cells, body: Sequence[Cells]) -> bool:
     return is_wider and len(set(firsts)) == len(firsts) > 2 and not names.is_id(header[0])
 
 
-def _spill_joiner(
-    header: Cells | None, body: Sequence[Cells], width: int, delimiter: str, notes: Notes
-) -> Callable[[str, list[Any]], list[Any]]:
-    """A function that gives a row's surplus cells back to its text, unless the row makes sense as it stands."""
-    whole = [row for row in body if 0 < reach(row) <= width]
-    named = [at for at, name in enumerate((header or [])[:width]) if names.is_text(name)]
-    text = max(named or range(width), key=lambda at: sum(len(c) + 9 * c.count(" ") for c in column(whole or body, at)))
-    unpadded = [row for row in whole if len(row) <= max(width, len(header or ()))]
-    seen = [set(map(str.casefold, column(unpadded or whole, at))) for at in range(text + 1, width)]
-
-    def fit(cells: Cells) -> int:
-        return sum(cell.strip().casefold() in values for cell, values in zip(cells, seen, strict=False))
-
-    def join(place: str, cells: list[Any]) -> list[Any]:
-        shown, end = list(map(cell_text, cells)), reach(cells)
-        is_prose = shown[text + 1].startswith(" ") and not fit(shown[text + 1 :])  # as in "Hello, world"
-        if end <= width:  # empty cells are padding, unless prose stands in the label's place
-            if not (is_prose and seen):
-                return cells[:width]
-            end = max(len(cells) - len((header or [])[width:]), width)
-        rest = text + 1 + end - width
-        after = shown[rest:end]
-        is_valid = (not delimiter or len(cells) <= len(header or ())) and not (is_prose or fit(after))
-        if is_valid or fit(shown[text + 1 :]) >= max(fit(after), 1):
-            notes.count("Rows with cells beyond the last column, kept under their column's number", place)
-            return cells[:end]
-        has_prose = any(cell.startswith(" ") for cell in shown[text + 1 : rest])
-        if after and not fit(after) and (not has_prose or after[-1].startswith(" ")):
+def _rejoined(place: str, cells: list[Any], text: int, width: int, declared: int, delimiter: str) -> list[Any]:
+    """A row that is too wide, with any parts of its ``text`` column joined. The header has ``declared`` cells."""
+    shown = list(map(cell_text, cells))
+    end = max(reach(cells), len(cells) - max(declared - width, 0), width)
+    rest = text + 1 + end - width
+    # In prose a space follows the comma, and between cells it does not.
+    is_prose = rest > text + 1 and all(shown[at].startswith(" ") == (at < rest) for at in range(text + 1, end))
+    if not is_prose:
+        if reach(cells) <= width or len(cells) <= declared or not delimiter:
+            return cells[: max(reach(cells), width)]
+        if text < width - 1:
             raise InputError(
-                f"{place} has {end} cells where the table has {width} columns; "
-                "put its text in double quotes, or pass the right --delimiter or --quote"
+                f"{place} has {reach(cells)} cells where the table has {width} columns; "
+                "put its text in double quotes, name every column, or pass the right --delimiter or --quote"
             )
-        notes.count("Rows whose text spilled into further cells and was joined again", place)
-        return [*cells[:text], (delimiter or ",").join(shown[text:rest]), *cells[rest:end]]
-
-    return join
+    return [*cells[:text], (delimiter or ",").join(shown[text:rest]), *cells[rest:end]]
 
 
 def grid_table(
@@ -130,7 +110,9 @@ def grid_table(
     if width > limits.COLUMNS:
         raise LimitError(f"it has more than the limit of {limits.COLUMNS:,} columns; check --delimiter")
     columns = _unique((header or [""] * width)[:width])
-    join = _spill_joiner(header, body, width, delimiter, notes)
+    named = [at for at, name in enumerate(columns) if names.is_text(name)]
+    whole = [row for row in body if 0 < reach(row) <= width] or body
+    text = max(named or range(width), key=lambda at: sum(len(c) + 9 * c.count(" ") for c in column(whole, at)))
     waiting = iter(sample[len(sample) - len(body) :])
 
     def is_header(cells: list[Any]) -> bool:
@@ -145,7 +127,11 @@ def grid_table(
             else:
                 if 0 < len(cells) < width and reach(cells):
                     notes.count("Rows with fewer cells than the table has columns", place)
-                cells = join(place, cells) if len(cells) > width else cells + [""] * (width - len(cells))
+                if len(cells) > width:
+                    if reach(cells) > width:
+                        notes.count("Rows with too many cells, joined to their text or kept as further columns", place)
+                    cells = _rejoined(place, cells, text, width, len(header or ()), delimiter)
+                cells += [""] * (width - len(cells))
                 keys = columns if len(cells) == width else _unique([*columns, *[""] * (len(cells) - width)])
                 yield Row(place, dict(zip(keys, cells, strict=True)))
 

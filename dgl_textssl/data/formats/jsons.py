@@ -134,17 +134,6 @@ def _as_record(item: Any) -> dict[str, Any]:
     return item if isinstance(item, dict) else {"text": item}
 
 
-def _from_objects(whole: dict[str, dict[str, Any]]) -> list[Any] | None:
-    """The records of an object of objects, in the two ways that pandas writes one."""
-    values = list(whole.values())
-    if all(key.isdigit() for value in values for key in value):
-        keys = dict.fromkeys(chain.from_iterable(values))
-        return [{name: column[key] for name, column in whole.items() if key in column} for key in keys]
-    are_alike = len(values) > 1 and all(value.keys() == values[0].keys() for value in values)
-    is_keyed = are_alike and not all(map(names.split_name, whole))
-    return [{"id": key, **record} for key, record in whole.items()] if is_keyed else None
-
-
 def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
     """The records inside a file's only object, or None if that object is itself a record."""
     wanted = {*options.text_columns, *(options.remembered or Layout()).text_columns}
@@ -155,10 +144,13 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):  # pandas: orient="split"
         return [whole["columns"], *whole["data"]]
     values = list(whole.values())
-    if all(isinstance(value, dict) for value in values) and (records := _from_objects(whole)) is not None:
-        return records
-    if len(values) == 1 and isinstance(values[0], dict):
-        return _unwrap(values[0], options)
+    if all(isinstance(value, dict) for value in values):
+        if all(key.isdigit() for key in chain(*values)):  # pandas: orient="columns"
+            return [{name: whole[name].get(key) for name in whole} for key in dict.fromkeys(chain(*values))]
+        if len(values) == 1:
+            return _unwrap(values[0], options)
+        if all(value.keys() == values[0].keys() for value in values) and not all(map(names.split_name, whole)):
+            return [{"id": key, **record} for key, record in whole.items()]
     members = flatten(whole)
     lists = {key: value for key, value in members.items() if value and isinstance(value, list)}
     are_columns = any(names.is_known(key) or names.is_text(key) or key in texts for key in lists)
@@ -195,12 +187,10 @@ def _chosen(value: Any, wanted: str) -> list[Any]:
 def read_json(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
     values = _Values(lines, notes)
     records = values.records()
-    first = next(records, None)
-    if first is None:
+    if (first := next(records, None)) is None:
         return Table(iter(()))
     place, value = first
-    is_whole = isinstance(value, dict) and place.startswith("line") and not values.stalled() and not values.peek()
-    if is_whole:
+    if is_whole := isinstance(value, dict) and place.startswith("line") and not (values.stalled() or values.peek()):
         _check_depth(place, value)
         if (inner := _chosen(value, options.records) if options.records else _unwrap(value, options)) is not None:
             records = ((f"record {number}", record) for number, record in enumerate(inner, 1))
