@@ -202,6 +202,7 @@ def test_labels_in_the_test_split_alone_give_a_score_without_rivals(capsys):
         ("c.txt", "Our teams:\n- **café**: coffee, tea\n- law\n"),
         ("c.txt", "• café: coffee, tea\n• law\n"),
         ("c.txt", "Intents:\n1. café: coffee, tea\n2) law\n"),
+        ("c.csv", 'label,text\ncafé,"coffee, tea"\nlaw,\n'),
         ("c.txt", "0 café: coffee, tea\n1 law\n"),
     ],
 )
@@ -217,6 +218,7 @@ def test_the_list_of_classes_as_people_save_it(name, content):
         ("law\n: tea\n", "has no name"),
         ("law, tea\n", "at least two"),
         ("0,law\n1,tea\n", "ids or classes"),
+        ("- law\n  and courts\n- tea\n", "only some lines have a bullet"),
         ('[\n"law",\n"tea"\n]', "has no name"),
     ],
 )
@@ -227,7 +229,16 @@ def test_a_faulty_list_is_refused(content, message):
 
 
 @pytest.mark.parametrize(
-    "names", [["1 star", "2 stars", "3 stars"], ["0", "1"], ["-1", "+1"], ["1.1", "1.2"], ["question", "name"]]
+    "names",
+    [
+        ["1 star", "2 stars", "3 stars"],
+        ["0", "1"],
+        ["-1", "+1"],
+        ["-ve", "+ve"],
+        ["1 star", "5 stars"],
+        ["1.1", "1.2"],
+        ["question", "name"],
+    ],
 )
 def test_names_that_resemble_bullets_or_a_header_stay(names):
     Path("c.txt").write_text("".join(f"{name}: some words\n" for name in names))

@@ -23,6 +23,8 @@ FORMS = {
     "joined arrays": lines([RECORDS[:2], RECORDS[2:]]),
     "wrapped": json.dumps({"version": "1", "data": RECORDS}, indent=1),
     "nested beside metadata": json.dumps({"v": 2, "meta": {"name": "x"}, "assets": {"utterances": RECORDS}}),
+    "columns beside metadata": json.dumps({"meta": {"v": "2"}, "data": COLUMNS}),
+    "beside a description": json.dumps({"description": "Ours", "rows": [{"q": a, "team": b} for a, b in ROWS]}),
     "nested splits": json.dumps({"train": {"data": RECORDS[:4]}, "test": {"data": RECORDS[4:]}}),
     "columns": json.dumps(COLUMNS),
     "pandas columns": json.dumps({name: dict(enumerate(values)) for name, values in COLUMNS.items()}),

@@ -20,36 +20,43 @@ _PAST_LATIN = "\u0370"
 _CELL = 32_000  # characters that a spreadsheet's cell is sure to hold
 _CLASS = re.compile(r"(?i)(class|label|category|intent|topic)?[ _]?names?|classes|intents")
 _DESCRIPTION = re.compile(r"(?i)descriptions?( \(.*\))?|definition|meaning|beschreibung|descripción")
-_BULLET = re.compile(r"\s*(?:[-*+–]\s|[•·]|\d+[.)、](?!\d)|\d+ [-–]?(?=\s*[^\W\d]))\s*")
+_OTHER_HEAD = re.compile(r"(?i)[ _]id$|^(code|number|examples?)$")
+_BULLET = re.compile(r"\s*(?:[-*+–](?![\d.])|[•·]|\d+(?:[.)、](?!\d)| [-–] )|[a-z]\) )\s*")
 
 
 def _below_header(lines: list[str]) -> list[str] | None:
     """The lines below a header, with only their name and description. None if there is no header."""
     for number, line in enumerate(lines):
         mark = next((mark for mark in "\t|;,:" if mark in line), "\t")
-        heads = [head.strip(" *#") for head in line.split(mark)]
-        described = [at for at, head in enumerate(heads) if _DESCRIPTION.fullmatch(head)]
-        named = [at for at, head in enumerate(heads) if _CLASS.fullmatch(head)]
-        named += [at for at, head in enumerate(heads) if any(names.bare(head) in tier for tier in names.LABEL)]
-        others = [at for at, head in enumerate(heads) if head and at not in (*named, *described)]
-        if named and not (others or described) and len(named) == 1 and number == 0:
+        heads = {at: head.strip(" *#") for at, head in enumerate(line.split(mark)) if head.strip()}
+        described = [at for at, head in heads.items() if _DESCRIPTION.fullmatch(head)]
+        named = [at for at, head in heads.items() if _CLASS.fullmatch(head)]
+        named += [at for at, head in heads.items() if any(names.bare(head) in tier for tier in names.LABEL)]
+        others = sorted(heads.keys() - {*named, *described}, key=lambda at: (names.is_id(heads[at]), at))
+        if number == 0 and named and len(heads) == 1:
             return lines[1:]
-        is_header = described or (named and all(names.is_id(heads[at]) or heads[at] == "code" for at in others))
-        if is_header and len(described + named + others) > 1 and (named or others):
-            name = (named or sorted(others, key=lambda at: names.is_id(heads[at])))[0]
-            rows = [
-                dict(enumerate(row.split(mark, len(heads) - 1))) for row in lines[number + 1 :] if row.strip("|-: ")
-            ]
-            return ["\t".join(row.get(at, "").strip('" ') for at in (name, *described[:1])) for row in rows]
+        is_plain = named and all(names.is_known(heads[at]) or _OTHER_HEAD.search(heads[at]) for at in others)
+        may_be_header = number == 0 or mark in "\t|" or (named and described)  # below a title, more is needed
+        if may_be_header and len(heads) > 1 and (named or others) and (described or is_plain):
+            kept = [(named or others)[0], *(described or [at for at in others if names.is_text(heads[at])])[:1]]
+            rows = (dict(enumerate(row.split(mark, max(heads)))) for row in lines[number + 1 :] if row.strip("|-: "))
+            return ["\t".join(row.get(at, "").strip('"| ') for at in kept) for row in rows]
     return None
 
 
-def _without_bullets(lines: list[str]) -> list[str]:
-    """If the lines are a list with bullets or numbers, its entries. Any line above it is a title."""
-    start = next((number for number, line in enumerate(lines) if _BULLET.match(line)), 0)
-    entries = [line[match.end() :] for line in lines[start:] if (match := _BULLET.match(line))]
-    is_list = len(set(entries)) == len(lines) - start > 1  # unlike "2 stars" and "3 stars"
-    return entries if is_list and (start < 2 or lines[start - 1].endswith(":")) else lines
+def _without_bullets(path: str, lines: list[str]) -> list[str]:
+    """The entries, if the lines are a list with bullets or numbers. One line above the list is its title."""
+    for first in 0, 1:
+        if all(line.startswith(f"{number} ") for number, line in enumerate(lines, first)):
+            entries = [line.partition(" ")[2].lstrip("-– ") for line in lines]
+            break
+    else:
+        entries = [line[match.end() :] for line in lines if (match := _BULLET.match(line))]
+    if len(set(entries)) < max(len(entries), 2):  # "2 stars" and "3 stars", or "+ve" and "-ve"
+        return lines
+    if len(entries) < len(lines) and not (len(entries) == len(lines) - 1 and all(map(_BULLET.match, lines[1:]))):
+        raise InputError(f"{path}: only some lines have a bullet or number; give each class one line, and nothing else")
+    return entries
 
 
 def read_classes(path: str) -> dict[str, str]:
@@ -62,7 +69,7 @@ def read_classes(path: str) -> dict[str, str]:
     if body is None and all(re.match(r"\d+[\t,]", line) for line in lines[-2:] or [""]):
         raise InputError(f"{path}: its numbers may be ids or classes; add the header id,name or else name,description")
     classes: dict[str, tuple[str, str]] = {}
-    for line in _without_bullets(list(filter(str.strip, lines if body is None else body))):
+    for line in _without_bullets(path, list(filter(str.strip, lines if body is None else body))):
         # A name may hold a colon, as in "LOC:city: a town", and a space may be missing, as in "law:courts".
         line = re.sub(r"^\s*(\*\*|`)(.+?)\1", r"\2", line)  # Markdown
         name, *rest = re.split(r":\s|:$|：|\t" if re.search(r":\s|:$|：|\t", line) else ":", line, maxsplit=1)

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
-from typing import Any
 
 from ...errors import InputError
 from ..predictions import read_back
@@ -45,7 +44,7 @@ def suffix(name: str) -> str:
 def _read_text(lines: Lines, extension: str, options: ReadOptions, notes: Notes, labelled: bool) -> Table:
     kind = options.input_format
     if kind in ("json", "jsonl") or (kind is None and is_json(lines.start(), extension)):
-        return read_json(lines, options, notes)
+        return read_json(lines, options, notes, labelled)
     if kind is None and extension in ("yml", "yaml"):
         raise InputError(f"it is {_YAML}")
     if kind == "arff" or (kind is None and is_arff(lines.start(), extension)):

@@ -134,8 +134,8 @@ def _as_record(item: Any) -> dict[str, Any]:
     return item if isinstance(item, dict) else {"text": item}
 
 
-def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
-    """The records inside a file's only object, or None if that object is itself a record."""
+def _unwrap(whole: dict[str, Any], options: ReadOptions, labelled: bool) -> list[Any] | None:
+    """The records inside a file's only object, or None if it is itself a record, as one to predict may well be."""
     wanted = {*options.text_columns, *(options.remembered or Layout()).text_columns}
     texts = [key for key in whole if key in wanted or names.rank(key, names.TEXT[:1]) == 0]
     is_task = "data" in whole and "annotations" in whole  # a single one of Label Studio's
@@ -148,7 +148,7 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
         if all(key.isdigit() for key in chain(*values)):  # pandas: orient="columns"
             return [{name: whole[name].get(key) for name in whole} for key in dict.fromkeys(chain(*values))]
         if len(values) == 1:
-            return _unwrap(values[0], options)
+            return _unwrap(values[0], options, labelled)
         if all(value.keys() == values[0].keys() for value in values) and not all(map(names.split_name, whole)):
             return [{"id": key, **record} for key, record in whole.items()]
     members = flatten(whole)
@@ -163,11 +163,11 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions) -> list[Any] | None:
         raise InputError(f"it holds several lists of records ({quoted(list(tables))}); choose with --records")
     if tables:
         records = next(iter(tables.values()))
-        has_text = any(isinstance(value, str) and names.is_text(key) for key, value in members.items())
-        first = flatten(_as_record(records[0]))
-        return None if has_text and not any(names.is_text(key) or names.is_label(key) for key in first) else records
+        has_text = not labelled and any(isinstance(value, str) and names.is_text(key) for key, value in members.items())
+        return None if has_text and not any(map(names.is_text, flatten(_as_record(records[0])))) else records
     if lists.keys() != whole.keys():
-        return None
+        inner = [whole.get(key) for key in {key.partition(".")[0] for key in lists}]  # the members that hold lists
+        return _unwrap(inner[0], options, True) if labelled and list(map(type, inner)) == [dict] else None
     if not are_columns:
         return [{"text": text, "label": label} for label, texts in lists.items() for text in texts]
     if len(set(map(len, values))) > 1:
@@ -184,7 +184,7 @@ def _chosen(value: Any, wanted: str) -> list[Any]:
     return lists[keys[0]]
 
 
-def read_json(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
+def read_json(lines: Lines, options: ReadOptions, notes: Notes, labelled: bool) -> Table:
     values = _Values(lines, notes)
     records = values.records()
     if (first := next(records, None)) is None:
@@ -192,7 +192,8 @@ def read_json(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
     place, value = first
     if is_whole := isinstance(value, dict) and place.startswith("line") and not (values.stalled() or values.peek()):
         _check_depth(place, value)
-        if (inner := _chosen(value, options.records) if options.records else _unwrap(value, options)) is not None:
+        inner = _chosen(value, options.records) if options.records else _unwrap(value, options, labelled)
+        if inner is not None:
             records = ((f"record {number}", record) for number, record in enumerate(inner, 1))
             first = next(records, ("record 1", {}))
     kind = next((kind for kind in (dict, list, str) if isinstance(first[1], kind)), dict)
