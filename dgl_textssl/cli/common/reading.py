@@ -17,6 +17,7 @@ from ...errors import InputError
 from .terminal import say
 
 DATA_HELP = "a file, a folder, - for standard input, or a benchmark's name"
+_DEVICE_HELP = "cpu, cuda or cuda:N (default: the CPU; an encoder other than a plain BERT takes a GPU if there is one)"
 
 
 def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +56,7 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="the folder that train saved")
-    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    parser.add_argument("--device", default="auto", help=_DEVICE_HELP)
 
 
 def read_options(args: argparse.Namespace, model: Any = None) -> ReadOptions:
