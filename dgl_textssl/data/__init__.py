@@ -1,6 +1,6 @@
 """Users' files and the benchmark corpora, as records.
 
-Bytes become text (``streams``), text becomes a table (``formats``), its columns get their roles (``layout``,
+Bytes (``sources``) become text (``streams``) and a table (``formats``), its columns get their roles (``layout``,
 ``columns``), and its rows become texts, labels and splits (``corpus``, ``labels``, ``multilabel``).
 """
 

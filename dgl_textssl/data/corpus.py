@@ -1,43 +1,25 @@
 """The reader's two doors: a whole corpus for training, and a stream of texts for prediction."""
 
-import os
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import length_hint
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import InputError, LimitError
+from ..errors import InputError
 from . import limits, names
-from .benchmarks import find_benchmark, without_label_leaks
 from .columns import Columns, refuse_structure, text_of
-from .folders import read_folder
-from .formats import open_table
 from .formats.annotations import read_export
 from .formats.header import repeats
 from .labels import Label, hidden_splits, label_key, listed, settle_labels
 from .layout import Chooser
 from .multilabel import read_labels
-from .table import (
-    Layout,
-    Notes,
-    ReadOptions,
-    Row,
-    Table,
-    blaming,
-    cell_text,
-    flatten,
-    joined,
-    quoted,
-    take_rows,
-    whole_characters,
-)
-
-Source = str | os.PathLike[str]
+from .sources import Source, all_rows, check_size, open_source, open_sources
+from .table import Layout, Notes, ReadOptions, Row, blaming, cell_text, flatten, quoted, take_rows, whole_characters
 
 _DEFAULTS = ReadOptions()
 
@@ -71,31 +53,6 @@ class Corpus:
         return self.layout.label_columns[0] if len(self.layout.label_columns) == 1 else None
 
 
-@contextmanager
-def _open(source: Source, options: ReadOptions, notes: Notes, labelled: bool) -> Iterator[Table]:
-    path = None if source == "-" else Path(source).expanduser()
-    if is_benchmark := path and not path.exists():
-        path = find_benchmark(str(source), notes)
-    if path and path.is_dir():
-        yield read_folder(path, options, notes, labelled)
-        return
-    _check_size(path.stat().st_size if path and labelled else 0)
-    with open_table(path, options, notes, labelled) as table:
-        yield without_label_leaks(str(source), table, notes) if is_benchmark else table
-
-
-def _several(sources: list[Source], options: ReadOptions, notes: Notes) -> Iterator[Row]:
-    """Sources with names such as train and test are those splits."""
-    if len(set(map(os.path.realpath, sources))) < len(sources):
-        raise InputError("the same data is given twice; name each file once")
-    splits = [names.split_in(Path(source).name) for source in sources]
-    are_splits = "train" in splits and len(set(splits) - {None}) > 1
-    return joined(
-        (str(source), (split or "train") if are_splits else None, _open(source, options, notes, labelled=True))
-        for source, split in zip(sources, splits, strict=True)
-    )
-
-
 def _split_of(place: str, value: Any, notes: Notes) -> str:
     if not (text := cell_text(value).strip()):
         notes.count("Rows without a split, used for training", place)
@@ -103,26 +60,6 @@ def _split_of(place: str, value: Any, notes: Notes) -> str:
         remedy = "call it train, val or test, or pass --split-column none"
         raise InputError(f"{place} is in the unknown split {quoted([text])}; {remedy}")
     return names.split_name(text) or "train"
-
-
-def _all_rows(table: Table, notes: Notes) -> dict[int, Row]:
-    """The rows that hold anything, by their number."""
-    rows, size = {}, 0
-    for number, row in enumerate(table.rows):
-        if all(value == "" for value in row.fields.values()):
-            notes.count("Empty rows, skipped", row.place)
-            continue
-        rows[number] = row
-        size += 200 + sum(60 + len(value if isinstance(value, str) else str(value)) for value in row.fields.values())
-        _check_size(size)
-    if not rows:
-        raise InputError("it holds no records; check that it is the right file")
-    return rows
-
-
-def _check_size(size: int) -> None:
-    if size > limits.CORPUS_BYTES:
-        raise LimitError(f"it needs more than the limit of {limits.CORPUS_BYTES // 2**30} GiB of memory; use a sample")
 
 
 def _sample(rows: list[Row]) -> list[Row]:
@@ -237,16 +174,16 @@ def read_corpus(
     """
     notes = Notes()
     sources = source if isinstance(source, list) else [source]
-    whole = nullcontext(Table(_several(sources, options, notes))) if len(sources) > 1 else None
-    with blaming("the data" if whole else sources[0]), whole or _open(sources[0], options, notes, True) as table:
-        rows = _all_rows(table, notes)
+    with blaming("the data" if sources[1:] else sources[0]), ExitStack() as stack:
+        table = open_sources(sources, options, notes, stack)
+        rows = all_rows(table, notes)
         export = read_export(rows, notes)
         columns = Columns(table.names, _sample(list(rows.values())))
         layout, split = Chooser(columns, options, notes, export).choose(labelled=True)
         rows = _one_example_a_row(rows, layout, split, notes)
         used = {*layout.text_columns, *layout.label_columns, layout.pair_column, split}
         others = [name for name in columns.names if name not in used]
-        _check_size(8 * len(rows) * len(others))
+        check_size(8 * len(rows) * len(others))
         examples = _examples(rows, layout, split, notes)
         if not any(example.text for example in examples):
             raise InputError(f"there is no text in {quoted(layout.text_columns)}; name the column with --text-column")
@@ -308,14 +245,14 @@ def stream_texts(
     notes = Notes()
     with ExitStack() as stack:
         with blaming(source):
-            table = stack.enter_context(_open(source, options, notes, labelled=False))
+            table = open_source(source, options, notes, False, stack)
             sample = take_rows(table.rows, table.stalled)
             columns = Columns(table.names, sample)
             layout, _ = Chooser(columns, options, notes).choose(labelled=False)
             fields = dict.fromkeys(chain(table.names, *(row.fields for row in sample)))
             if all_names and not table.names and source != "-" and Path(source).expanduser().is_file():
-                with _open(source, options, Notes(), labelled=False) as again:
-                    fields |= {name: None for row in again.rows for name in row.fields}
+                again = open_source(source, options, Notes(), False, stack)
+                fields |= {name: None for row in again.rows for name in row.fields}
         waiting = iter(sample)
 
         def pair(row: Row) -> tuple[Any, dict[str, Any]]:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from .._files import holds_model, is_our_page
 from ..errors import InputError
 from . import names
-from .formats import open_table, suffix
+from .formats import read_table, suffix
 from .streams import NotTextError, read_text
 from .table import Notes, ReadOptions, Row, Table, blaming, joined, quoted
 
@@ -69,6 +70,10 @@ class _Folder:
                 self.notes.count("Tables that were each read as one text", self.place(path))
             yield Row(self.place(path), {"file": self.place(path), "text": text, **fields})
 
+    def table(self, path: Path, stack: ExitStack) -> Table:
+        stream = stack.enter_context(path.open("rb"))
+        return read_table(stream, path.name, self.options, self.notes, stack, self.labelled)
+
     def classes(self, folder: Path, fields: dict[str, str]) -> Iterator[Row]:
         folders, files = _entries(folder)
         if folders and self.labelled:
@@ -121,7 +126,7 @@ def read_folder(root: Path, options: ReadOptions, notes: Notes, labelled: bool) 
         notes.add(f"Read as a file for each split: {quoted([path.name for path in parts])}")
         reader.skip([path for path in _files(root) if path not in parts], "of no split")
         paths = sorted(parts, key=lambda path: parts[path] != "train")
-        return Table(joined((reader.place(p), parts[p], open_table(p, options, notes, labelled)) for p in paths))
+        return Table(joined((reader.place(p), parts[p], partial(reader.table, p)) for p in paths))
     if not folders and (tables := [path.name for path in files if suffix(path.name) in _TABLES]):
         raise InputError(f"it holds tables ({quoted(tables)}); name one of them, or call them train, val and test")
     _refuse_table_options(options)

@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import chain
@@ -176,11 +176,12 @@ def take_rows(rows: Iterator[Any], stalled: Callable[[], bool], most: int = SAMP
     return taken
 
 
-def joined(parts: Iterable[tuple[str, str | None, AbstractContextManager[Table]]]) -> Iterator[Row]:
+def joined(parts: Iterable[tuple[str, str | None, Callable[[ExitStack], Table]]]) -> Iterator[Row]:
     """The rows of several tables, each given with its name and any split. Only a split may lack some columns."""
     first: set[str] = set()
-    for name, split, opening in parts:
-        with blaming(name), opening as table:
+    for name, split, open_table in parts:
+        with blaming(name), ExitStack() as stack:
+            table = open_table(stack)
             sample = take_rows(table.rows, table.stalled)
             found = set(table.names or (key for row in sample for key in row.fields if not split))
             if found != (first := first or found) and not (split and found < first):

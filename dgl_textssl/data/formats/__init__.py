@@ -4,10 +4,9 @@
 """
 
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePath
+from contextlib import ExitStack
+from pathlib import PurePath
+from typing import Any
 
 from ...errors import InputError
 from ..predictions import read_back
@@ -56,24 +55,20 @@ def _read_text(lines: Lines, extension: str, options: ReadOptions, notes: Notes,
     return read_back(read_delimited(lines, options, notes, kind or extension, labelled))
 
 
-@contextmanager
-def open_table(path: Path | None, options: ReadOptions, notes: Notes, labelled: bool) -> Iterator[Table]:
-    """The table in a file, or in standard input. Unless it is ``labelled``, a pipe is read live, for ``predict``."""
+def read_table(stream: Any, name: str, options: ReadOptions, notes: Notes, stack: ExitStack, labelled: bool) -> Table:
+    """The table in a binary ``stream``. Unless it is ``labelled``, it is for ``predict`` and a pipe is read live."""
     if options.input_format not in (None, *FORMATS):
         raise InputError(f"--input-format must be one of {', '.join(FORMATS)}")
-    with ExitStack() as stack:
-        stream = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
-        content = open_bytes(stream, live=not labelled and not stream.seekable())
-        for magic, remedy in _UNREAD.items():
-            if options.input_format is None and re.match(magic, content.head[:4096]):
-                raise InputError(f"it is {remedy}")
-        kind = next((kind for kind, magic in _BINARY.items() if content.head.startswith(magic)), options.input_format)
-        if options.input_format not in (None, kind):
-            raise InputError(f"its format is {kind}, not {options.input_format}; leave out --input-format")
-        if kind == "xlsx":
-            yield read_workbook(seekable(content, stack), options, notes, stack)
-        elif kind == "parquet":
-            yield read_parquet(seekable(content, stack), options)
-        else:
-            lines = Lines(decode(content, options.encoding, notes), content if content.live else None)
-            yield _read_text(lines, suffix(path.name if path else ""), options, notes, labelled)
+    content = open_bytes(stream, live=not labelled and not stream.seekable())
+    for magic, remedy in _UNREAD.items():
+        if options.input_format is None and re.match(magic, content.head[:4096]):
+            raise InputError(f"it is {remedy}")
+    kind = next((kind for kind, magic in _BINARY.items() if content.head.startswith(magic)), options.input_format)
+    if options.input_format not in (None, kind):
+        raise InputError(f"its format is {kind}, not {options.input_format}; leave out --input-format")
+    if kind == "xlsx":
+        return read_workbook(seekable(content, stack), options, notes, stack)
+    if kind == "parquet":
+        return read_parquet(seekable(content, stack), options)
+    lines = Lines(decode(content, options.encoding, notes), content if content.live else None)
+    return _read_text(lines, suffix(name), options, notes, labelled)

@@ -166,7 +166,7 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions, labelled: bool) -> list
         has_text = not labelled and any(isinstance(value, str) and names.is_text(key) for key, value in members.items())
         return None if has_text and not any(map(names.is_text, flatten(_as_record(records[0])))) else records
     if lists.keys() != whole.keys():
-        inner = [whole.get(key) for key in {key.partition(".")[0] for key in lists}]  # the members that hold lists
+        inner: list[Any] = [whole.get(key) for key in {key.partition(".")[0] for key in lists}]  # those that hold lists
         return _unwrap(inner[0], options, True) if labelled and list(map(type, inner)) == [dict] else None
     if not are_columns:
         return [{"text": text, "label": label} for label, texts in lists.items() for text in texts]

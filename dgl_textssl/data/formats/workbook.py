@@ -4,14 +4,14 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from itertools import islice
 from typing import IO, Any
 
 from ...errors import InputError, LimitError
 from .. import limits, names
 from ..streams import check_expansion
-from ..table import Notes, ReadOptions, Table, cell_text, joined, optional, parsing, quoted
+from ..table import Notes, ReadOptions, Row, Table, cell_text, optional, parsing, quoted
 from .grid import grid_table
 from .header import named_header
 
@@ -128,4 +128,8 @@ def read_workbook(file: IO[bytes], options: ReadOptions, notes: Notes, stack: Ex
     tables = {sheet.title: grid_table(workbook.grid(sheet), options, notes) for sheet in sheets}
     if len(tables) == 1:
         return tables.popitem()[1]
-    return Table(joined((title, title, nullcontext(table)) for title, table in tables.items()))
+    return Table(
+        Row(f"{title}, {place}", {"split": title, **fields})
+        for title, table in tables.items()
+        for place, fields in table.rows
+    )
