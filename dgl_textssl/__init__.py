@@ -10,37 +10,22 @@ from typing import TYPE_CHECKING, Any
 from . import _dgl, _install, _old_pickles
 
 if TYPE_CHECKING:
-    from .classifiers.audit import audit
-    from .classifiers.hgat.classifier import HGATClassifier
-    from .classifiers.loading import load, load_predictor
-    from .classifiers.suggest import suggest
-    from .classifiers.textssl.classifier import TextSSLClassifier
-    from .graphs.dataset import DocumentDataset
-    from .graphs.document import document_graph
-    from .nn.hgat import HGATConv
-    from .nn.homogeneous import to_homogeneous
-    from .nn.joint import JointConv
-    from .nn.layer import SparseStructureLayer
-    from .nn.selector import EdgeSelector
-    from .nn.structure import Structure
+    from .classifiers.audit import audit as audit
+    from .classifiers.hgat.classifier import HGATClassifier as HGATClassifier
+    from .classifiers.loading import load as load
+    from .classifiers.loading import load_predictor as load_predictor
+    from .classifiers.suggest import suggest as suggest
+    from .classifiers.textssl.classifier import TextSSLClassifier as TextSSLClassifier
+    from .graphs.dataset import DocumentDataset as DocumentDataset
+    from .graphs.document import document_graph as document_graph
+    from .nn.hgat import HGATConv as HGATConv
+    from .nn.homogeneous import to_homogeneous as to_homogeneous
+    from .nn.joint import JointConv as JointConv
+    from .nn.layer import SparseStructureLayer as SparseStructureLayer
+    from .nn.selector import EdgeSelector as EdgeSelector
+    from .nn.structure import Structure as Structure
 
 __version__ = "0.3.0"
-__all__ = [
-    "DocumentDataset",
-    "EdgeSelector",
-    "HGATClassifier",
-    "HGATConv",
-    "JointConv",
-    "SparseStructureLayer",
-    "Structure",
-    "TextSSLClassifier",
-    "audit",
-    "document_graph",
-    "load",
-    "load_predictor",
-    "suggest",
-    "to_homogeneous",
-]
 _HOMES = {
     "DocumentDataset": "graphs.dataset",
     "EdgeSelector": "nn.selector",
@@ -57,6 +42,7 @@ _HOMES = {
     "suggest": "classifiers.suggest",
     "to_homogeneous": "nn.homogeneous",
 }
+__all__ = list(_HOMES)
 
 _dgl.prepare()
 _old_pickles.register_modules()

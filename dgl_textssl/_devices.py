@@ -6,7 +6,6 @@ import ctypes
 import os
 import sys
 import warnings
-from importlib import util
 from typing import TYPE_CHECKING
 
 from ._forks import FIRST_PROCESS
@@ -30,19 +29,10 @@ def cpu_threads() -> int:
     return max(int(asked), 1) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
 
 
-def prediction_device(name: str | torch.device | None) -> str:
-    """As :func:`resolve_device`, but without importing torch where the answer must be the CPU."""
-    if name == "cpu" or (name in (None, "auto") and not _may_find_gpu()):
-        return "cpu"
-    with needing_full(f"The device {name}"):
-        return str(resolve_device(name))
-
-
-def _may_find_gpu() -> bool:
-    if sys.modules.get("torch"):
-        return True
-    has_driver = driver_cuda() is not None or os.path.exists("/dev/kfd")  # the second is ROCm's
-    return has_driver and util.find_spec("torch") is not None
+def prediction_device(name: str | torch.device, purpose: str) -> str:
+    """As :func:`resolve_device`, but without importing torch for the CPU. ``purpose`` names what asks for it."""
+    with needing_full(purpose):
+        return "cpu" if name == "cpu" else str(resolve_device(name))
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:

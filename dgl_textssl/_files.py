@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from .errors import ModelError, UnavailableError
 
@@ -16,7 +16,7 @@ PARTIAL = ".partial-"
 LOCK = ".textssl.lock"
 WAIT_SECONDS = 120.0
 PAGE_OPENING = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="textssl">'
-_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
+_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 def holds_model(folder: Path) -> bool:
@@ -43,6 +43,12 @@ def check_writable(folder: Path) -> None:
         raise ModelError(f"Cannot write in {folder}: {error.strerror}. Choose another path.") from error
 
 
+def without_folder(value: Any) -> Any:
+    """An absolute path, perhaps behind ``hf:``, becomes ``./NAME``, which no hub model is called. All else stays."""
+    path = Path(str(value).removeprefix("hf:"))
+    return f"{'hf:' if value.startswith('hf:') else ''}./{path.name}" if path.is_absolute() else value
+
+
 def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}{PARTIAL}{secrets.token_hex(4)}")
 
@@ -66,7 +72,7 @@ def locked(path: Path, wait: float = WAIT_SECONDS) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     file = path.parent.resolve(strict=True) / f".{path.name[:100]}{LOCK}"
-    lock = FileLock(file, is_singleton=True)
+    lock = FileLock(file, is_singleton=True, fallback_to_soft=False)  # a soft lock would outlive a killed holder
     try:
         lock.acquire(timeout=wait)
     except Timeout:
@@ -92,8 +98,8 @@ def locked(path: Path, wait: float = WAIT_SECONDS) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path, wait: float = WAIT_SECONDS) -> Iterator[IO[bytes]]:
-    """A file that takes the place of ``path`` only once it is whole."""
+def replacing(path: Path, wait: float = WAIT_SECONDS, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A file that takes the place of ``path`` only once it is whole. It has that file's mode, or at most ``mode``."""
     if path.exists() and not path.is_file():  # a device or a named pipe
         with path.open("wb") as file:
             yield file
@@ -102,7 +108,8 @@ def replacing(path: Path, wait: float = WAIT_SECONDS) -> Iterator[IO[bytes]]:
     partial = partial_name(path)
     with locked(path, wait):
         try:
-            with partial.open("xb") as file:
+            first_mode = 0o600 if path.exists() else mode & 0o666
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
                 if path.exists():
                     shutil.copymode(path, partial)
                 yield file
@@ -113,7 +120,7 @@ def replacing(path: Path, wait: float = WAIT_SECONDS) -> Iterator[IO[bytes]]:
             partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     """After a crash at any moment, ``path`` holds either its old content or all of the new."""
-    with replacing(path) as file:
+    with replacing(path, mode=mode) as file:
         file.write(content)

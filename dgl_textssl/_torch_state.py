@@ -1,12 +1,26 @@
 """Shields the classifiers from the state in which the host program keeps torch."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from ._forks import FIRST_PROCESS
+from .errors import LimitError
+
+FREE_THE_GPU = "Free it (nvidia-smi shows what holds it), or use the device cpu."
+
+
+@contextmanager
+def explaining_gpu_memory(remedy: str = FREE_THE_GPU) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # of torch's allocator, the driver, cuBLAS or cuDNN
+        if not re.search("out of memory|_ALLOC_FAILED", str(error)):
+            raise
+        raise LimitError(f"The GPU ran out of memory. {remedy}") from error
 
 
 def survive_fork() -> None:
@@ -19,7 +33,7 @@ def survive_fork() -> None:
 def inference(device: str) -> Iterator[None]:
     """No gradients, and full precision even inside the caller's autocast."""
     survive_fork()
-    with torch.no_grad(), torch.autocast(torch.device(device).type, enabled=False):
+    with torch.no_grad(), torch.autocast(torch.device(device).type, enabled=False), explaining_gpu_memory():
         yield
 
 
@@ -30,7 +44,7 @@ def building() -> Iterator[None]:
     dtype = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
-        with torch.inference_mode(False):
+        with torch.inference_mode(False), explaining_gpu_memory():
             yield
     finally:
         if dtype != torch.float32:

@@ -39,7 +39,7 @@ def test_writers_take_turns(tmp_path):
     assert path.read_text() == "120"
 
 
-@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
 def test_a_file_system_without_locks_is_named_and_nothing_is_lost(number, tmp_path, monkeypatch):
     def refuse(*args):
         raise OSError(number, os.strerror(number))

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from .._torch_state import building
+from .._torch_state import building, explaining_gpu_memory
 from ..data.splits import duplicate_key
 from ..errors import InputError
 from .common.calibration import calibrate
 from .common.dataset import Dataset
 from .common.estimator import TextClassifier
 from .common.fitting import cross_validate
-from .common.job import Job
+from .common.job import Job, memory_advice
 from .common.labels import one_hot
 from .textssl.classifier import TextSSLClassifier
 
@@ -68,7 +68,7 @@ def audit_and_estimate(X: Any, y: Any, classifier: TextClassifier | None) -> tup
         raise InputError(f"audit takes a TextSSLClassifier or an HGATClassifier; got {type(classifier).__name__}.")
     job = Job(classifier, X, y, only_folds=True)
     plan, data = job.plan(), job.data
-    with building():
+    with building(), explaining_gpu_memory(memory_advice(plan)):
         folded, _ = cross_validate(job.method, plan, data, job.method.prepare(plan, data))
         _, parts, priors = job.method.complete(plan, data, folded)
     classes, targets = data.classes, data.targets[data.labelled]

@@ -50,7 +50,8 @@ def load(
     path : path
         The model's folder.
     device : str
-        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``. With ``"auto"``, a GPU runs only an encoder that ONNX
+        Runtime cannot.
     tokenizer : callable, optional
         The function that the model was trained with, if any: a model cannot hold code.
 

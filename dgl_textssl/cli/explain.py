@@ -8,7 +8,6 @@ from typing import Any
 
 import dgl_textssl
 
-from ..data.columns import text_of
 from ..data.labels import match_classes
 from ..data.streams import read_text
 from ..data.table import Notes, blaming, quoted
@@ -44,7 +43,7 @@ def _standard_input(encoding: str | None) -> str:
 
 
 def _with_columns(text: str, cells: list[str], model: Any) -> Any:
-    """``text`` is the cell of the model's first text column. The others are joined to it as they were in training."""
+    """``text`` is the cell of the model's first text column. With other ``cells``, it is part of a row."""
     layout, nodes = model.predictor_.record.layout, model.predictor_.columns or []
     joined, pair = layout.text_columns[1:], layout.pair_column
     known = [*joined, *filter(None, [pair]), *nodes]
@@ -55,12 +54,9 @@ def _with_columns(text: str, cells: list[str], model: Any) -> Any:
         )
     if missing := [name for name in joined if name not in row]:
         say(f"In training the text was joined with {quoted(missing)}; add that with --column NAME=VALUE")
-    if len(missing) < len(joined):
-        text = text_of("the row", [text, *map(row.get, joined)])
     if pair and pair not in row:
         raise InputError(f"the model takes pairs of texts; give the second with --column '{pair}=TEXT'")
-    fields = {name: row[name] for name in nodes if name in row}
-    return (text, row[pair]) if pair else fields | {"text": text} if fields else text
+    return dict.fromkeys(missing) | row | {next(iter(layout.text_columns), "text"): text} if row else text
 
 
 def _summary(data: dict[str, Any]) -> str:

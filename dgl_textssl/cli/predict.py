@@ -37,11 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _check_numbers(args: argparse.Namespace) -> None:
     if args.top_k is not None and args.top_k < 1:
         raise InputError(f"--top-k must be 1 or more, not {args.top_k}")
-    for name in "min_confidence", "cut_off":
+    for name, usual in ("min_confidence", 0.9), ("cut_off", 0.9), ("min_familiarity", 0.05):
         if not 0 <= (value := getattr(args, name) or 0) <= 1:
-            raise InputError(f"{flag(name)} must be a probability from 0 to 1, such as 0.9, not {value:g}")
-    if args.min_familiarity is not None and not 0 <= args.min_familiarity <= 1:
-        raise InputError(f"--min-familiarity must be a share from 0 to 1, such as 0.05, not {args.min_familiarity:g}")
+            raise InputError(f"{flag(name)} must be from 0 to 1, such as {usual}, not {value:g}")
 
 
 class _Labeller:
@@ -84,7 +82,7 @@ class _Labeller:
         rows = zip(batch, probabilities, decided, confidences, familiarities, strict=True)
         for (text, fields), chances, labels, confidence, familiarity in rows:
             kept = {self.rename(name): value for name, value in fields.items()}
-            if text is None:  # half a pair
+            if not any(text or ()):  # a blank text, a blank pair or half a pair
                 yield kept | dict.fromkeys(self.answers)
                 continue
             unsure = confidence < self.min_confidence
@@ -114,7 +112,7 @@ def run(args: argparse.Namespace) -> None:
     options = read_options(args, model)
     separator = args.label_separator or model.record.layout.label_separator or "|"
     label = _Labeller(model, args, None if kind == "jsonl" else separator)
-    with opened(args) as file, stream_texts(args.data, options) as stream:
+    with opened(args) as file, stream_texts(args.data, options, all_names=kind != "jsonl") as stream:
         for note in stream.notes.take(counts=False):
             say(note)
         if model.columns:

@@ -10,10 +10,10 @@ from datetime import date, time
 from functools import partial
 from typing import IO, Any
 
-from ..errors import LimitError
+from ..errors import InputError, LimitError
 from . import limits
 from .predictions import FORMULA, INNER_FORMULA
-from .table import Notes, cell_text, optional
+from .table import Notes, cell_text, optional, quoted
 
 Batches = Iterable[list[dict[str, Any]]]
 
@@ -22,9 +22,9 @@ _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]
 _UNSAFE_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def _cells(row: dict[str, Any], names: Sequence[str], notes: Notes) -> list[Any]:
-    for name in row.keys() - names:
-        notes.add(f"The field {name!r} came after the header was written, and is left out; --format jsonl keeps it")
+def _cells(row: dict[str, Any], names: Sequence[str]) -> list[Any]:
+    if late := sorted(row.keys() - names):
+        raise InputError(f"the field {quoted(late)} came after the header was written; pass --format jsonl to keep it")
     return [row.get(name) for name in names]
 
 
@@ -61,7 +61,7 @@ def write_csv(
         file.write(codecs.BOM_UTF8)  # which tells Excel that it is UTF-8
     write([names])
     for batch in batches:
-        write(_cells(row, names, notes) for row in batch)
+        write(_cells(row, names) for row in batch)
 
 
 def write_jsonl(file: IO[bytes], names: Sequence[str], batches: Batches, notes: Notes) -> None:
@@ -84,8 +84,8 @@ def write_xlsx(file: IO[bytes], names: Sequence[str], batches: Batches, notes: N
         text = cell_text(value).encode(errors="replace").decode()
         text = _UNSAFE_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
         if len(text) > limits.CELL_CHARACTERS:
-            notes.count(f"Cells cut to Excel's {limits.CELL_CHARACTERS:,} characters (CSV keeps all)", f"row {number}")
-        typed = openpyxl.cell.WriteOnlyCell(sheet, text[: limits.CELL_CHARACTERS])
+            raise LimitError(f"row {number} has a cell over Excel's {limits.CELL_CHARACTERS:,} characters; write CSV")
+        typed = openpyxl.cell.WriteOnlyCell(sheet, text)
         typed.data_type = "s"  # or a leading "=" would make it a formula
         return typed if text else None
 
@@ -94,7 +94,7 @@ def write_xlsx(file: IO[bytes], names: Sequence[str], batches: Batches, notes: N
         for number, row in enumerate((row for batch in batches for row in batch), 2):
             if number > limits.SHEET_ROWS:
                 raise LimitError(f"a sheet holds only {limits.SHEET_ROWS:,} rows; write CSV or JSON Lines instead")
-            sheet.append([cell(value, number) for value in _cells(row, names, notes)])
+            sheet.append([cell(value, number) for value in _cells(row, names)])
     except BaseException:
         sheet.close()  # left open, it prints a traceback when it is collected
         raise

@@ -4,12 +4,10 @@ from .encoder import Encoder, restore_encoder
 from .stop_words import NEGATIONS, STOP_WORDS
 from .tokenizer import Tokenizer
 from .vectors import WordVectors, check_vectors, names_transformer, open_vectors, restore_vectors, unsuited
-from .words import TEXT_VERSION
 
 __all__ = [
     "NEGATIONS",
     "STOP_WORDS",
-    "TEXT_VERSION",
     "Encoder",
     "Tokenizer",
     "WordVectors",

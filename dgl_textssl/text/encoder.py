@@ -43,8 +43,7 @@ class Encoder:
     carry : bool
         Whether :meth:`state` and pickles hold the weights, configuration and tokeniser, or only a name and a hash.
     version : int
-        The version of the text rules. Version 1 ignores sentence-transformers' settings, and 2 ignores ``truncate_dim``
-        and what ``tokenizer_config.json`` says of case and accents.
+        The version of the text rules. Older ones ignore some of sentence-transformers' settings.
     """
 
     pooling = Pooling()  # also that of an encoder that was pickled without one
@@ -218,11 +217,8 @@ class Encoder:
         return features
 
 
-def restore_encoder(
-    state: dict[str, Any], arrays: Mapping[str, np.ndarray] | None = None, device: str = "cpu"
-) -> Encoder:
+def restore_encoder(state: dict[str, Any], arrays: Mapping[str, np.ndarray], device: str = "cpu") -> Encoder:
     """The inverse of :meth:`Encoder.state`. A model that is not carried is looked for only when it must run."""
-    arrays = arrays or {}
     encoder = Encoder.__new__(Encoder)
     encoder._model = Transformer.restore(state, arrays, str(device))
     dense = {name.removeprefix("pooling/"): arrays[name] for name in arrays if name.startswith("pooling/")}

@@ -3,13 +3,9 @@
 The graph is written here from the weights, so a saved model needs no export, and holds no graph that could do more.
 """
 
-import ctypes
-import mmap
 import os
 import struct
-import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -133,30 +129,12 @@ def _layer(config: Mapping[str, Any], weights: Mapping[str, np.ndarray], number:
     return graph.session(added_to(states, wide, f"{prefix}.output"))
 
 
-def _release(arrays: Iterable[Any]) -> None:
-    """Give back the pages of the arrays that are mapped from a file, and the holes that copying left in the heap."""
-    for array in arrays:
-        owner = array
-        while isinstance(owner, np.ndarray):
-            owner = owner.base
-        if isinstance(mapping := getattr(owner, "obj", None), mmap.mmap):
-            start = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
-            with suppress(OSError):  # the process has locked its memory
-                mapping.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, array.nbytes)
-    with suppress(AttributeError):  # only glibc has it
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 class OnnxBert:
     """Maps piece ids ``[batch, length]``, without padding, to last hidden states ``[batch, length, dim]``."""
 
     def __init__(self, config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> None:
         self._tables = {name: array for name, array in weights.items() if name.startswith("embeddings.")}
-        self._layers = []
-        for number in range(config["num_hidden_layers"]):
-            self._layers.append(_layer(config, weights, number))
-            if sys.platform == "linux":  # ONNX Runtime now has its own copy of the layer
-                _release(array for name, array in weights.items() if name.startswith("encoder.") and array.size)
+        self._layers = [_layer(config, weights, number) for number in range(config["num_hidden_layers"])]
 
     def _embedded(self, kind: str, ids: np.ndarray | slice) -> np.ndarray:
         name = f"embeddings.{kind}_embeddings.weight"

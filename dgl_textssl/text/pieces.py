@@ -31,9 +31,6 @@ class PieceTokenizer:
         tokenizer.encode("")  # a damaged file fails here, where the caller knows its name
         return tokenizer
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PieceTokenizer, (self.packed,)
-
     def to_json(self) -> str:
         return zlib.decompress(self.packed.tobytes()).decode()
 

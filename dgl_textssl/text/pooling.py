@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,21 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "ReLU": lambda rows: rows.clip(0),
 }
 _NORMALIZE = "Normalize"
+# A transformer module's settings that are read here, or that do not bear on a plain ``encode``.
+_HANDLED = ("max_seq_length", "do_lower_case", "unpad_inputs", "query_length", "document_length")
+# Any other setting must be empty or have this value.
+_ASSUMED = {
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+}
+_WIRING = {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding"}  # of a later module
+
+
+def _require(assumed: dict[str, Any], settings: dict[str, Any], names: Iterable[str]) -> None:
+    for name in names:
+        if settings.get(name) and settings[name] != assumed.get(name):
+            raise ValueError(f"its {name} is {settings[name]!r}, which is not supported")
 
 
 @dataclass(frozen=True)
@@ -63,7 +78,7 @@ class Pooling:
 
     @classmethod
     def _read(cls, folder: Path, version: int) -> Pooling:
-        def optional(file: str) -> dict[str, Any]:
+        def optional(file: str | Path) -> dict[str, Any]:
             return json.loads((folder / file).read_bytes()) if (folder / file).is_file() else {}
 
         pooling: dict[str, Any] = {}
@@ -72,6 +87,8 @@ class Pooling:
         for module in json.loads((folder / hub.MODULES).read_bytes()):
             kind = module["type"].rpartition(".")[2]
             place = folder / module["path"]
+            if kind in ("Dense", _NORMALIZE) and version > 3:
+                _require(_WIRING, optional(Path(module["path"], "config.json")), _WIRING)
             if kind == "Pooling":
                 pooling = json.loads((place / "config.json").read_bytes())
             elif kind == "Dense":
@@ -95,6 +112,8 @@ class Pooling:
         if unknown := set(modes) - set(_MODES):
             raise ValueError(f"its pooling mode {min(unknown)} is not supported")
         own = optional("sentence_bert_config.json")
+        if version > 3:
+            _require(_ASSUMED, own, [name for name in own if name not in _HANDLED])
         general = optional("config_sentence_transformers.json")
         longest = own.get("max_seq_length") or optional("tokenizer_config.json").get("model_max_length")
         prompts = {"query": "", "document": ""} | (general.get("prompts") or {})  # every model has these two

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import __version__
-from .._cache import cache_folder
+from .._cache import cache_folder, make_private
 from .._files import replacing
 from .._progress import Advance, silent
 from ..errors import UnavailableError
@@ -33,6 +33,8 @@ class Store:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        with suppress(*_FAILURES):  # even where this run finds all that it needs, and writes nothing
+            self._path.parent.chmod(0o700)
 
     @property
     def _path(self) -> Path:
@@ -65,11 +67,10 @@ class Store:
                     self._write(entries)
 
     def _write(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        make_private(self._path.parent)
         with closing(sqlite3.connect(self._path, timeout=10)) as connection, connection:
             connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
             connection.execute(f"PRAGMA max_page_count = {_MAX_BYTES // _PAGE_BYTES}")
-            connection.execute("DROP TABLE IF EXISTS entries")  # earlier releases' table, which has no checksums
             connection.execute("CREATE TABLE IF NOT EXISTS checked (key BLOB PRIMARY KEY, value BLOB, checksum INT)")
             rows = ((key, value, zlib.crc32(key + value)) for key, value in entries)
             connection.executemany("INSERT OR REPLACE INTO checked VALUES (?, ?, ?)", rows)
@@ -124,7 +125,7 @@ def cached_table(path: Path, member: str | None = None) -> Table:
 
     table = read_vector_file(path, member)
     with suppress(OSError, UnavailableError):
-        cached.parent.mkdir(parents=True, exist_ok=True)
+        make_private(cached.parent)
         with replacing(cached, wait=0) as file:
             np.savez(file, **pack_table(*table))  # type: ignore[arg-type]
     return table

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ..errors import InputError, LimitError, ModelError
 from . import punkt
 from .sentences import ABBREVIATIONS, CLOSERS, DANGLING, OTHER_SCRIPTS, STARTERS, SentenceSplitter, wraps
-from .words import TEXT_VERSION, ChunkWords, chunk_words, fold, sentence_words, word_spans
+from .words import TEXT_VERSION, ChunkWords, chunk_words, fold, word_spans
 
 MAX_CHARACTERS = 100_000_000
 
@@ -71,7 +72,9 @@ class Tokenizer:
         """The words of each sentence that has any."""
         if self.words is not None:
             return [[word for word, _, _ in sentence] for sentence in self.spans(text)]
-        return sentence_words(text, self._splitter.bounds(_checked(text)), self.version)
+        words_of = chunk_words(self.version)
+        runs = (text[start:end].split() for start, end in self._splitter.bounds(_checked(text)))
+        return [words for chunks in runs if (words := list(chain.from_iterable(map(words_of, chunks))))]
 
     def spans(self, text: str) -> list[list[Span]]:
         """The same words as :meth:`sentences`, each with its start and end in ``text``."""

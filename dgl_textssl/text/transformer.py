@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._devices import cpu_threads
+from .._devices import cpu_threads, prediction_device
+from .._files import without_folder
 from .._forks import cached_property, no_fork
 from .._install import needing_full
 from ..errors import InputError, ModelError, UnavailableError
@@ -70,7 +71,7 @@ class Transformer:
         """Find or download a model, without loading it."""
         folder = hub.locate(name)
         if hub.static_folder(folder):
-            raise InputError(f"{name} is a table of static vectors, not a transformer. Give it as the vectors instead.")
+            raise InputError(f"{name} is a table of static vectors. Keep it for the vectors, and name another encoder.")
         try:
             config = json.loads((folder / "config.json").read_bytes())
             dim = next(int(config[key]) for key in ("hidden_size", "dim", "d_model", "n_embd") if key in config)
@@ -78,10 +79,8 @@ class Transformer:
             normalizer = hub.normalizer_settings(folder) if version > 2 else {}
         except (OSError, ValueError, TypeError, AttributeError, StopIteration) as error:
             raise InputError(f"{name} is damaged, or is not a text encoder. Check the files in {folder}.") from error
-        if hub.is_folder(name):
-            model = cls(str(folder), None, fingerprint, dim, device, normalizer=normalizer)
-        else:
-            model = cls(name, folder.name, fingerprint, dim, device, normalizer=normalizer)
+        name, revision = (str(folder), None) if hub.is_folder(name) else (name, folder.name)
+        model = cls(name, revision, fingerprint, dim, device, normalizer=normalizer)
         model.folder = folder
         model.carried = carried
         return model
@@ -96,11 +95,16 @@ class Transformer:
         state = {name: getattr(self, name) for name in ("name", "revision", "fingerprint", "dim", "normalizer")}
         if not self.carried:
             return state, {}
+        state["name"] = without_folder(self.name)
+        state["config"] = {name: value for name, value in self.config.items() if name != "_name_or_path"}
         arrays = {f"weights/{name}": array for name, array in self._stored().items()}
-        return state | {"config": self.config}, arrays | {"tokenizer": self.tokenizer.packed}
+        return state, arrays | {"tokenizer": self.tokenizer.packed}
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str = "cpu") -> Transformer:
+        """The device ``"auto"`` is the CPU wherever ONNX Runtime runs the model, and otherwise a GPU if one works."""
+        if device == "auto":
+            device = "cpu" if _is_plain_bert(state.get("config", {})) else prediction_device(device, "This model")
         contents = None
         if "config" in state:
             if "tokenizer" not in arrays:
@@ -115,9 +119,7 @@ class Transformer:
         raise ModelError(_DAMAGED)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        contents = Contents(self.config, self.tokenizer, self._stored()) if self.carried else None
-        arguments = self.name, self.revision, self.fingerprint, self.dim, self.device, contents, self.normalizer
-        return Transformer, arguments
+        return Transformer.restore, (*self.state(), self.device)
 
     @cached_property
     def folder(self) -> Path:
@@ -177,20 +179,29 @@ class Transformer:
         return weights
 
     def compact(self) -> Transformer:
-        """A carried copy of a quarter of the size, whose matrices have a byte a number."""
+        """A carried copy of a quarter of the size, whose matrices have a byte a number.
+
+        A plain BERT's copy is on the CPU, where it will be served: only ONNX Runtime rounds the activations too.
+        """
         weights = self._weights()
         for name, array in list(weights.items()):
             if array.ndim == 2 and array.dtype.kind == "f":
                 weights[name], weights[name + SCALES] = quantised(array, 127 if "embeddings" in name else _LEVELS)
         fingerprint = content_hash([self.fingerprint, _LEVELS], {})
-        return replace(self, fingerprint=fingerprint, contents=Contents(self.config, self.tokenizer, weights))
+        contents = Contents(self.config, self.tokenizer, weights)
+        device = "cpu" if _is_plain_bert(self.config) else self.device
+        return replace(self, fingerprint=fingerprint, device=device, contents=contents)
 
     def _is_used(self, name: str) -> bool:
         return not (_HEADS.search(name) or (self.config.get("is_encoder_decoder") and _DECODER.search(name)))
 
     def module(self) -> Any:
-        """A new copy of the model as transformers builds it: float32, on the CPU and in eval mode. For fine-tuning."""
-        return copy.deepcopy(self._transformers_model(self._weights()))
+        """A new copy of the model as transformers builds it: float32, on the CPU and in eval mode. For fine-tuning.
+
+        Its attention is plain products. In half precision torch's fused attention picks cuDNN, which plans anew for
+        each shape, and the only switch for that is shared by all threads. Frozen encoders run in float32.
+        """
+        return copy.deepcopy(self._transformers_model(self._weights(), attn_implementation="eager"))
 
     def tuned(self, module: Any) -> Transformer:
         """A carried transformer with the present weights of ``module``, which came from :meth:`module`."""
@@ -202,13 +213,10 @@ class Transformer:
         }
         if prefix:  # the whole model calls the encoder's table "shared"
             weights["shared.weight"] = weights.pop("encoder.embed_tokens.weight")
-        digest = hashlib.sha256(self.fingerprint.encode())
-        for name in sorted(weights):
-            digest.update(weights[name].tobytes())
-        fingerprint = digest.hexdigest()[:32]
+        fingerprint = content_hash(self.fingerprint, weights)
         return replace(self, fingerprint=fingerprint, contents=Contents(self.config, self.tokenizer, weights))
 
-    def _transformers_model(self, weights: Arrays) -> Any:
+    def _transformers_model(self, weights: Arrays, **options: Any) -> Any:
         import torch
 
         with self._loading(), _transformers() as transformers, torch.random.fork_rng(devices=[]):
@@ -218,7 +226,7 @@ class Transformer:
             settings = {name: value for name, value in self.config.items() if name not in ("dtype", "torch_dtype")}
             config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(copy.deepcopy(settings))
             network, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
-                None, config=config, state_dict=_to_torch(weights), output_loading_info=True
+                None, config=config, state_dict=_to_torch(weights), output_loading_info=True, **options
             )
             # transformers fills in missing weights at random.
             if missing := sorted(filter(self._is_used, report["missing_keys"])):
@@ -238,7 +246,7 @@ class Transformer:
         with no_fork, self._loading():
             import torch
 
-            from .._torch_state import inference
+            from .._torch_state import explaining_gpu_memory, inference
             from .bert import Bert
 
         try:
@@ -249,11 +257,12 @@ class Transformer:
             ) from error
         weights = self._weights()
         model: Any = None
-        if _is_plain_bert(self.config):
-            with suppress(KeyError):
-                model = Bert(self.config, _to_torch(_without_prefix(weights)), self.device)
-        if model is None:
-            model = self._transformers_model(weights).to(self.device)
+        with explaining_gpu_memory():
+            if _is_plain_bert(self.config):
+                with suppress(KeyError):
+                    model = Bert(self.config, _to_torch(_without_prefix(weights)), self.device)
+            if model is None:
+                model = self._transformers_model(weights).to(self.device)
 
         def network(pieces: np.ndarray) -> np.ndarray:
             ids = torch.tensor(pieces, device=self.device)
@@ -362,11 +371,11 @@ def quantised(rows: np.ndarray, levels: int = 127) -> tuple[np.ndarray, np.ndarr
 
 
 def read_weights(file: Path) -> Arrays:
-    """The arrays of a safetensors file. torch reads it, because NumPy has no bfloat16."""
+    """The arrays of a safetensors file, which is not left mapped. torch reads it, because NumPy has no bfloat16."""
     with no_fork:
-        from safetensors.torch import load_file
+        from safetensors.torch import load
 
-    return {name: _to_numpy(tensor) for name, tensor in load_file(file).items()}
+    return {name: _to_numpy(tensor) for name, tensor in load(file.read_bytes()).items()}
 
 
 def _to_numpy(tensor: Any) -> np.ndarray:

@@ -88,7 +88,8 @@ class TableVectors(WordVectors):
         return vectors
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        return {"kind": "table"}, pack_table(self._words, self._table)
+        words = sorted(self._rows)  # a file that was trained on the user's texts may list words as those use them
+        return {"kind": "table"}, pack_table(words, self._table[[self._rows[word] for word in words]])
 
     def misfit(self, counts: Mapping[str, int]) -> str | None:
         covered = sum(count for word, count in counts.items() if word in self._rows) / sum(counts.values())

@@ -1,21 +1,16 @@
 """The words of a stretch of text, and their normal form."""
 
 import functools
-import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterator
 
 import regex
 
 ChunkWords = Callable[[str], tuple[str, ...]]
 
 MAX_WORD_LENGTH = 64
-# A model keeps the version of the text rules that it was trained with. Version 1 drops emoticons and currency signs,
-# knows only Latin abbreviations, gives byte-level encoders their words without a space, encodes unseen words with the
-# transformer, and ignores sentence-transformers' settings. Version 2 drops %, & and §, and ignores an encoder's
-# truncate_dim and what its tokenizer_config.json says of case and accents.
-TEXT_VERSION = 3
+# A model keeps the version of the text rules that it was trained with. docs/text.md says how they differ.
+TEXT_VERSION = 4
 
 _APOSTROPHE = "['’ʼ＇´`]"
 _INVISIBLE = r"[\p{Cf}--\u200b]"  # soft hyphens, joiners, direction marks; a zero-width space does part words
@@ -48,19 +43,13 @@ _SIGN_RULES = rf"""
     | (?<!{_LETTER})<3{_ENDS}(?![.,]\d)
     | \p{{Sc}}
 """
-_RULES = {1: _WORD_RULES, 2: _WORD_RULES + _SIGN_RULES, 3: _WORD_RULES + _SIGN_RULES + "| [%％&＆§]"}
+_ALL_RULES = _WORD_RULES + _SIGN_RULES + "| [%％&＆§]"
+_RULES = {1: _WORD_RULES, 2: _WORD_RULES + _SIGN_RULES, 3: _ALL_RULES, 4: _ALL_RULES}
 # Also Arabic's stretching stroke and optional vowel signs, and the dot that folding leaves on Turkish "İ".
 _IGNORED = regex.compile(
     r"[\p{Cf}\p{Cs}\p{Cc}\p{Variation_Selector}\u0640\u064b-\u0652]|(?<=i)\u0307|^\s+|\s$", regex.V1
 )
 _APOSTROPHES = str.maketrans(dict.fromkeys(_APOSTROPHE[1:-1], "'"))
-
-# For ASCII: letters go to lower case, and whatever no rule mentions becomes a space.
-_FLATTEN = re.sub(rb"[^a-z0-9.,'`?!+#$%&]", b" ", bytes(range(256)).lower())
-_MASK = re.sub(rb"[^ ]", b"x", _FLATTEN)
-_TOO_LONG = b"x" * MAX_WORD_LENGTH
-_NEEDS_RULES = re.compile(r"[.,'`?!+#$%&](?<![0-9][.,](?=[0-9]))[^ ]*")
-_MAYBE_EMOTICON = re.compile(r"[:;=][-'()/|DpP]|<3")
 
 
 @functools.cache
@@ -95,33 +84,6 @@ def word_spans(text: str, start: int, end: int, version: int) -> Iterator[tuple[
             yield word, start + match.start(), start + match.end()
 
 
-def sentence_words(text: str, bounds: Iterable[tuple[int, int]], version: int) -> list[list[str]]:
-    """The words that :func:`word_spans` finds within each of ``bounds`` that has any, many times faster."""
-    words_of = chunk_words(version)
-    plain = text.isascii() and not _MAYBE_EMOTICON.search(text)
-    if plain and _TOO_LONG not in (raw := text.encode()).translate(_MASK):
-        return _ascii_words(raw.translate(_FLATTEN).decode(), bounds, words_of)
-    runs = (text[start:end].split() for start, end in bounds)
-    return [words for chunks in runs if (words := list(chain.from_iterable(map(words_of, chunks))))]
-
-
-def _ascii_words(flat: str, bounds: Iterable[tuple[int, int]], words_of: ChunkWords) -> list[list[str]]:
-    """Rewrite the text as one sentence a line with spaces between words, and split that."""
-    lines = " \n ".join([flat[start:end] for start, end in bounds])
-    lines = f" {lines} ".replace(". ", " ").replace(", ", " ")
-    if "cannot" in lines:  # twice, as neighbours share a space
-        lines = lines.replace(" cannot ", " can not ").replace(" cannot ", " can not ")
-    parts = []
-    position = 0
-    for match in _NEEDS_RULES.finditer(lines):
-        start = lines.rfind(" ", position, match.start()) + 1
-        parts.append(lines[position:start])
-        position = match.end()
-        parts += words_of(lines[start:position])
-    parts.append(lines[position:])
-    return list(filter(None, map(str.split, " ".join(parts).split("\n"))))
-
-
 class _ChunkCache(dict[str, tuple[str, ...]]):
     """The words of each run of characters between spaces. No rule looks across a space, and most runs recur."""
 
@@ -137,9 +99,7 @@ class _ChunkCache(dict[str, tuple[str, ...]]):
         return words
 
 
-_CHUNK_CACHES = {version: _ChunkCache(version) for version in _RULES}
-
-
+@functools.cache
 def chunk_words(version: int) -> ChunkWords:
-    """A function from a run of characters without spaces to its words."""
-    return _CHUNK_CACHES[version].__getitem__
+    """From a run of characters without spaces to the words that :func:`word_spans` finds in it, many times faster."""
+    return _ChunkCache(version).__getitem__

@@ -49,7 +49,7 @@ class Checkpoint:
         text = json.dumps({"run": self.run, "state": state})
         header = {"format": FORMAT, "version": str(VERSION), "json": text, "sha256": _digest(tensors, text)}
         try:
-            write_atomically(self.path, safetensors.torch.save(tensors, header))
+            write_atomically(self.path, safetensors.torch.save(tensors, header), mode=0o600)
         except OSError as error:
             raise ModelError(f"Cannot write {self.path}: {error.strerror}. Fix that, then resume.") from error
 

@@ -23,7 +23,7 @@ def test_folds_share_out_each_class_evenly_and_keep_duplicates_together(labels, 
 
 
 @pytest.mark.parametrize(
-    "model", [TextSSLClassifier(**QUICK | {"cv": 3}), HGATClassifier(vectors="none", random_state=0)]
+    "model", [TextSSLClassifier(**QUICK | {"cv": 3, "epochs": 10}), HGATClassifier(vectors="none", random_state=0)]
 )
 def test_each_text_is_scored_by_a_model_that_did_not_learn_it(model, tmp_path):
     texts, labels = corpus(60)

@@ -1,6 +1,7 @@
 """One loaded model inside someone else's program: threads, forks and that program's torch."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -107,3 +108,23 @@ def test_the_default_dtype_changes_nothing(models, tiny_bert, kind):
         assert torch.get_default_dtype() == torch.float64
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+OVERWRITING = """
+import pathlib, sys
+from dgl_textssl import load_predictor
+
+folder, texts = pathlib.Path(sys.argv[1]), ["Oil rose.", "An unheard word."]
+expected, model = load_predictor(folder).predict_proba(texts), load_predictor(folder)
+for file in folder.iterdir():
+    file.write_bytes(b"")  # as cp does before it writes
+assert (model.predict_proba(texts) == expected).all()
+model.save(sys.argv[2])
+assert (load_predictor(sys.argv[2]).predict_proba(texts) == expected).all()
+"""
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loaded_model_does_not_depend_on_its_files(models, kind, tmp_path):
+    folder = shutil.copytree(models / kind, tmp_path / "served")
+    subprocess.run([sys.executable, "-c", OVERWRITING, folder, tmp_path / "again"], check=True)

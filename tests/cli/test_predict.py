@@ -36,9 +36,15 @@ def test_each_row_keeps_its_place_and_columns(predict):
     assert predict("id;Label;input_Label;text\n01;old;older;a ship\n;;;\n03;;;tea\n").splitlines() == [
         "id,input_Label,input_input_Label,text,label,probability",
         "01,old,older,a ship,ship,0.6",
-        ",,,,oil,0.333333",
+        ",,,,,",
         "03,,,tea,tea,0.6",
     ]
+
+
+def test_a_blank_text_gets_no_answer(predict):
+    rows = predict('{"text": "tea"}\n{"text": " \\n"}\n{"text": null}\n', "--format", "jsonl", "--top-k", "1")
+    answers = [[row["label"], row["probability"], row["label_1"]] for row in map(json.loads, rows.splitlines())]
+    assert answers == [["tea", 0.6, "tea"], [None] * 3, [None] * 3]
 
 
 def test_no_rows_give_a_header(predict):

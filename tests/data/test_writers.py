@@ -9,13 +9,13 @@ from dgl_textssl._files import replacing
 from dgl_textssl.data import limits
 from dgl_textssl.data.table import Notes
 from dgl_textssl.data.writers import WRITERS
-from dgl_textssl.errors import LimitError
+from dgl_textssl.errors import InputError, LimitError
 
 ATTACKS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "  =1", "\n=1", "＝1", "-1e3+A1"]
 
 
-def written(kind, rows, names=("text",), notes=None):
-    WRITERS[kind](file := io.BytesIO(), names, [rows], notes or Notes())
+def written(kind, rows, names=("text",)):
+    WRITERS[kind](file := io.BytesIO(), names, [rows], Notes())
     return file.getvalue()
 
 
@@ -37,12 +37,18 @@ def test_an_excel_that_expects_the_other_delimiter_finds_no_formula(delimiter):
 
 def test_a_workbook_holds_no_formula_and_keeps_types():
     openpyxl = pytest.importorskip("openpyxl")
-    values = ["=1+1", "#N/A", "01", "\x1b[0m", 7, 10**17 + 1, date(2024, 1, 2), float("nan"), "a" * 40_000]
-    content = written("xlsx", [{"=x": value} for value in values], ["=x"], notes := Notes())
+    values = ["=1+1", "#N/A", "01", "\x1b[0m", 7, 10**17 + 1, date(2024, 1, 2), float("nan"), "a" * 32_767]
+    content = written("xlsx", [{"=x": value} for value in values], ["=x"])
     cells = [cell for (cell,) in openpyxl.load_workbook(io.BytesIO(content)).active]
     assert "".join(cell.data_type for cell in cells) == "sssssnsdns"
     assert [cell.value for cell in cells[:7]] == ["=x", "=1+1", "#N/A", "01", "_x001B_[0m", 7, "100000000000000001"]
-    assert notes.take() == ["Cells cut to Excel's 32,767 characters (CSV keeps all): 1 (first: row 10)"]
+    assert cells[-1].value == values[-1]
+
+
+def test_a_cell_is_never_cut():
+    pytest.importorskip("openpyxl")
+    with pytest.raises(LimitError, match=r"row 3 .* 32,767 characters; write CSV"):
+        written("xlsx", [{"text": "a"}, {"text": "a" * 32_768}])
 
 
 def test_a_sheet_is_never_overfilled(monkeypatch):
@@ -59,9 +65,10 @@ def test_json_lines_are_strict_single_lines():
     assert json.loads(content) == {"text": text, "more": {"x": [None]}, "day": "2024-01-02"}
 
 
-def test_a_field_that_csv_cannot_hold_is_mentioned():
-    assert written("csv", [{"text": "a", "late": 1}], notes=(notes := Notes())) == b"text\na\n"
-    assert "'late'" in notes.take()[0]
+@pytest.mark.parametrize("kind", ["csv", "excel-csv", "xlsx"])
+def test_a_field_that_the_header_lacks_is_never_dropped(kind):
+    with pytest.raises(InputError, match=r"'late'.*--format jsonl"):
+        written(kind, [{"text": "a", "late": 1}])
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

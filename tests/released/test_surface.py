@@ -48,6 +48,9 @@ def test_a_call_keeps_its_parameters(name, old):
     if name in ("dgl_textssl.text:Tokenizer", "dgl_textssl.text:Encoder"):
         # Their default is the newest rules, which correct wrong results. A saved model passes its own version.
         old = [[key, kind, repr(TEXT_VERSION) if key == "version" else default] for key, kind, default in old]
+    if name in ("dgl_textssl:EdgeSelector", "dgl_textssl:SparseStructureLayer"):
+        # Their default noise went from 0.1 to 0, with an upgrade step. A pickled layer keeps its own.
+        old = [parameter for parameter in old if parameter[0] != "noise"]
     new = parameters(pkgutil.resolve_name(name))
     # A required parameter may become optional.
     new = [[key, kind, None if [key, kind, None] in old else default] for key, kind, default in new]

@@ -252,3 +252,41 @@ def test_refusals(tiny_bert):
         Encoder(tiny_bert).text_features("oil")
     with pytest.raises(UnavailableError, match="Cannot use device"):
         Encoder(tiny_bert, device="abacus").text_features(["oil"])
+
+
+AS_THE_LIBRARY_SAVES = {
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+    "processing_kwargs": {},
+    "unpad_inputs": True,
+}
+
+
+def test_the_settings_that_sentence_transformers_usually_saves_change_nothing(own_bert):
+    expected = Encoder(own_bert).text_features(["oil rose"])
+    wiring = dict.fromkeys(["module_input_name", "module_output_name"], "sentence_embedding")
+    write_modules(own_bert, {"Pooling": {}, "Normalize": wiring}, sentence_bert_config=AS_THE_LIBRARY_SAVES)
+    np.testing.assert_allclose(Encoder(own_bert).text_features(["oil rose"]), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        ("Transformer", "modality_config", {"text": {"method": "forward", "method_output_name": "pooler_output"}}),
+        ("Transformer", "module_output_name", "sentence_embedding"),
+        ("Transformer", "processing_kwargs", {"text": {"add_special_tokens": False}}),
+        ("Transformer", "transformer_task", "fill-mask"),
+        ("Transformer", "config_args", {"num_hidden_layers": 1}),
+        ("Dense", "module_output_name", "scores"),
+        ("Dense", "module_input_name", "token_embeddings"),
+        ("Normalize", "module_input_name", "token_embeddings"),
+    ],
+)
+def test_a_setting_that_would_change_the_vectors_is_refused_by_name(kind, name, value, own_bert):
+    if kind == "Transformer":
+        write_modules(own_bert, {"Pooling": {}}, sentence_bert_config=AS_THE_LIBRARY_SAVES | {name: value})
+    else:
+        write_modules(own_bert, {"Pooling": {}, kind: {name: value}})
+    with pytest.raises(UnavailableError, match=f"its {name} is"):
+        Encoder(own_bert)

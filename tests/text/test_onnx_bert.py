@@ -1,10 +1,8 @@
 """BERT on ONNX Runtime, held to its twin on torch."""
 
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +10,6 @@ import torch
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
-from dgl_textssl.classifiers.common import storage
 from dgl_textssl.text import Encoder, transformer
 from dgl_textssl.text.bert import Bert
 from dgl_textssl.text.onnx_bert import SCALES, OnnxBert
@@ -70,17 +67,6 @@ def test_eight_bits_come_close_and_give_a_text_the_same_states_in_any_batch(data
     found, expected = network(ids), on_torch(config, expanded, ids)
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
     np.testing.assert_array_equal(np.concatenate([network(row[None]) for row in ids]), found)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_mapped_weights_leave_memory_once_they_are_copied(tmp_path):
-    config = {"num_hidden_layers": 3, "num_attention_heads": 2, "layer_norm_eps": 1e-12}
-    storage.write(tmp_path, {}, random_weights(np.random.default_rng(0), 256, 512), overwrite=False)
-    mapped = storage.read(tmp_path)[1]
-    network, ids = OnnxBert(config, mapped), np.array([[3, 1, 2]])
-    resident = re.search(rf"{re.escape(str(tmp_path))}.*?Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.S)
-    assert int(resident[1]) < 3000  # kB, of 6,300
-    np.testing.assert_allclose(network(ids), on_torch(config, mapped, ids), atol=1e-4)
 
 
 def test_the_number_of_threads_changes_nothing(tiny_bert, monkeypatch):

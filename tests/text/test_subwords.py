@@ -106,5 +106,5 @@ def test_a_model2vec_model_gives_vectors(place, key, extras, tiny_bert, tmp_path
     assert len(smaller.state()[1]["codes"]) == size - 5
     for table in vectors, smaller:
         np.testing.assert_allclose(table.lookup(["oils", "中"]), [total / np.linalg.norm(total), 0 * total], atol=0.01)
-    with pytest.raises(InputError, match="Give it as the vectors"):
+    with pytest.raises(InputError, match="Keep it for the vectors"):
         Encoder(folder)

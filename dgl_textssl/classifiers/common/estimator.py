@@ -22,7 +22,7 @@ from .dataset import Described, Split
 from .explanation import Explanation
 from .fitting import Method
 from .job import Job
-from .labels import as_labels, as_weights
+from .labels import as_labels, as_weights, refuse_placeholders
 from .predictor import Predictor, Record
 from .samples import Sample
 
@@ -59,6 +59,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
         sample_weight: Any = None,
+        exact_labels: bool = False,
     ) -> Self:
         """Learn from texts ``X`` and labels ``y``.
 
@@ -80,12 +81,16 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         sample_weight : list, array or column, optional
             Weighs each text in the loss, the choice of epoch and the calibration. Only the ratios matter.
             A text of weight 0 counts as unlabelled.
+        exact_labels : bool
+            Take -1 and ``"NA"`` as classes. Without this they are refused where they seem to mark unlabelled texts.
         """
         if resume and (checkpoint is None or vars(self)["random_state"] is None):
             raise InputError("To resume, pass checkpoint= and the random_state of the run that wrote it.")
         if descriptions is not None and self.predictor_class.kind != "hgat":
             raise InputError("Only HGATClassifier learns from descriptions. Use it, or give labels alone.")
         job = Job(self, X, y if descriptions is None else Described(y, descriptions), validation, sample_weight)
+        if not exact_labels and descriptions is None:
+            refuse_placeholders(job.data.classes)
         self.predictor_, self.split_ = job.fit(None if checkpoint is None else Path(checkpoint), resume)
         return self
 
@@ -141,7 +146,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """What each word of one text adds to its predicted class, or to ``label``, and the graph that was used.
 
         The result has ``data``, ``graph``, ``html`` and ``save(path)``, and a notebook displays it as a page.
-        For an HGAT with ``node_columns``, ``text`` may be a dict with ``"text"`` and those columns.
+        ``text`` may be a row: a dict with the model's text columns, or ``"text"``, and any ``node_columns``.
         """
         predictor = self._fitted()
         if not isinstance(text, str | Mapping | Sample) and not (predictor.pairs and isinstance(text, tuple | list)):
@@ -200,7 +205,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """A pickle holds the model in its saved form, so it names no internal class."""
         state = {name: value for name, value in vars(self).items() if name not in ("predictor_", "split_")}
         if (predictor := vars(self).get("predictor_")) is not None:
-            state["saved"] = (*predictor.state(), str(predictor.device), predictor.tokenizer.words)
+            device = "auto" if state["device"] in (None, "auto") else predictor.device
+            state["saved"] = (*predictor.state(), device, predictor.tokenizer.words)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -112,8 +112,7 @@ def cross_validate(method: Method, plan: Plan, data: Dataset, prepared: Any) -> 
 def fit_tokenizer(plan: Plan, data: Dataset) -> Tokenizer:
     """A run's first step, so it also warns of vectors that do not suit the texts, before anything is encoded."""
     texts = texts_of(data.samples[: data.learnable])
-    tokenizer = Tokenizer(plan.tokenizer, version=plan.settings.text_version)
-    tokenizer.fit(texts)
+    tokenizer = Tokenizer(plan.tokenizer, version=plan.settings.text_version).fit(texts)
     sentences = (words for text in texts[:: 1 + len(texts) // 1000] for words in tokenizer.sentences(text[:1000]))
     if plan.vectors and (message := unsuited(plan.vectors, Counter(word for words in sentences for word in words))):
         warnings.warn(message, stacklevel=2)

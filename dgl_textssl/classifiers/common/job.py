@@ -9,8 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ..._files import check_writable, locked
-from ..._torch_state import building
+from ..._files import check_writable, locked, without_folder
+from ..._torch_state import FREE_THE_GPU, building, explaining_gpu_memory
 from ...data.splits import duplicate_key
 from ...data.table import Layout
 from ...errors import ModelError
@@ -29,6 +29,7 @@ NOT_FOR_NEW_DATA = (
     "Resuming only finishes an interrupted run, and adds no new data to a model. "
     "To learn from new rows, train afresh on the old and the new ones together."
 )
+CHECKPOINT_KEPT = " Finished epochs are kept in {}, and resume on any device with the same settings."
 
 
 class Job:
@@ -81,12 +82,19 @@ class Job:
             if path is not None and restart and distributed.rank() == 0:
                 discard(path)
             checkpoint = None if path is None else Checkpoint(path, plan.identity)
-            return fitting.fit(self.method, plan, self.data, checkpoint)
+            with explaining_gpu_memory(memory_advice(plan) + ("" if path is None else CHECKPOINT_KEPT.format(path))):
+                return fitting.fit(self.method, plan, self.data, checkpoint)
+
+
+def memory_advice(plan: Plan) -> str:
+    smaller = [f"{name} ({value})" for name in ("batch_size", "hidden", "k") if (value := plan.settings.get(name))]
+    encoder = "" if plan.settings.encoder == "none" else ", or name a smaller encoder"
+    return f"{FREE_THE_GPU} To need less, lower {' or '.join(smaller)}{encoder}."
 
 
 def _other(earlier: Mapping[str, Any], plan: Plan) -> str | None:
     """What the run with the identity ``earlier`` is, unless it is that of ``plan``."""
-    now = plan.identity
+    earlier, now = ({name: without_folder(value) for name, value in run.items()} for run in (earlier, plan.identity))
     if not (names := [name for name in {**earlier, **now} if earlier.get(name, ...) != now.get(name, ...)]):
         return None
     run = f"a run with other {', '.join(names)}."
@@ -177,7 +185,9 @@ class Destination:
             if not _other(unfinished, job.plan(unfinished)):
                 return None
             warnings.warn(f"{checkpoint} holds another, unfinished run, and is left alone.", stacklevel=2)
-        predictor = estimator.predictor_class.restore(state, arrays, plan.device, plan.tokenizer)
+        device = "cpu" if plan.device.type == "cpu" else "auto"  # it is scored as it will be served
+        predictor = estimator.predictor_class.restore(state, arrays, device, plan.tokenizer)
+        predictor.settings = plan.settings  # with whole paths, which the rivals need
         return Outcome(predictor, job.data.split(plan, None), had_finished=True)
 
     def _warn_of_new_data(self, job: Job) -> None:

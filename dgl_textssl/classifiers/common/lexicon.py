@@ -74,6 +74,8 @@ class Lexicon:
         elif settings.stop_words == "auto" and sum(counts.values()) >= LONG_TEXT * len(rows):
             dropped |= STOP_WORDS - NEGATIONS
         words = [word for word in counts if word not in dropped]
+        if settings.text_version > 3:  # the order of first use would spell out the first training texts
+            words.sort()
         if source is None:
             return cls(words, frozenset(dropped), np.zeros((len(words), 0), np.float16), None, None)
         table = source.lookup(words, advance, cache=True)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from ..._devices import prediction_device
+from ..._files import without_folder
 from ..._forks import delaying_forks
 from ...data.table import Layout
 from ...errors import ModelError
@@ -25,6 +26,7 @@ from .settings import Settings, given_names, upgrade
 
 Self = TypeVar("Self", bound="Predictor")
 CHUNK_CHARACTERS = 1 << 21  # texts are turned into graphs this much at a time, which bounds memory
+_SAVED_AS_THEY_ARE = ("preset", "seed", "history", "best_epoch", "fingerprints", "source", "sentence_vectors")
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Predictor(ABC):
 
     ``weights`` is the network's ``state_dict``. ``calibration`` is a placeholder until training ends.
     Models before format 3 lack ``familiar``, and ``rarity`` is needed only where no encoder gives it vectors.
+    ``device`` is the network's. A model that was loaded with ``automatic_device`` may have its encoder elsewhere.
     """
 
     kind: ClassVar[str]
@@ -72,6 +75,7 @@ class Predictor(ABC):
     calibration: Calibration = field(default_factory=lambda: Calibration({"graph": 1.0}))
     familiar: Familiarity | None = None
     rarity: Rarity | None = None
+    automatic_device: bool = False
 
     @abstractmethod
     def _logits(self, samples: list[Sample]) -> Parts: ...
@@ -95,7 +99,7 @@ class Predictor(ABC):
 
     @property
     def columns(self) -> list[str] | None:
-        """The columns that the model reads beside the text, or None if it takes only strings."""
+        """The columns that the model reads beside the text, or None if it is of a kind that reads none."""
         return None
 
     @property
@@ -108,7 +112,7 @@ class Predictor(ABC):
         return Sample(("",) * (1 + self.pairs))
 
     def samples(self, X: Any) -> list[Sample]:
-        samples = as_samples(X, self.columns)
+        samples = as_samples(X, self.columns, self.record.layout)
         check_pairs(samples, self.pairs, f"the model was trained on {'pairs' if self.pairs else 'single texts'}")
         return samples
 
@@ -159,7 +163,7 @@ class Predictor(ABC):
 
     def was_trained_on(self, X: Any) -> np.ndarray:
         """For each text, whether it was among the labelled texts of training or validation."""
-        return np.isin(fingerprints(as_samples(X, self.columns)), self.record.seen)
+        return np.isin(fingerprints(as_samples(X, self.columns, self.record.layout)), self.record.seen)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         storage.write(path, *self.state(), overwrite)
@@ -171,22 +175,16 @@ class Predictor(ABC):
         if isinstance(weights, Mapping):  # pairs, since JSON would turn a label into a string if it were a key
             weights = [[labels[self.classes.number(label)], float(weight)] for label, weight in weights.items()]
         own, arrays = self._own_state()
-        state = {
+        settings = {name: without_folder(value) for name, value in self.settings.items() if name not in record.predates}
+        state = {name: getattr(record, name) for name in _SAVED_AS_THEY_ARE} | {
             "model": self.kind,
-            "preset": record.preset,
-            "settings": {name: value for name, value in self.settings.items() if name not in record.predates},
+            "settings": settings,
             "given": record.given,
-            "fingerprints": record.fingerprints,
-            "seed": record.seed,
             "data": record.data_digest,
             "layout": asdict(record.layout),
-            "source": record.source,
-            "sentence_vectors": record.sentence_vectors,
             "class_weight": weights,
             "classes": {"values": labels, "form": self.classes.form},
             "calibration": vars(self.calibration),
-            "best_epoch": record.best_epoch,
-            "history": record.history,
             "validation_scores": scores and scores | {"classes": list(scores["classes"].items())},
             "tokenizer": self.tokenizer.to_json(),
             "parts": own,
@@ -197,7 +195,7 @@ class Predictor(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved form, so it outlives changes to the fields."""
-        return self.restore, (*self.state(), self.device, self.tokenizer.words)
+        return self.restore, (*self.state(), "auto" if self.automatic_device else self.device, self.tokenizer.words)
 
     @classmethod
     def restore(cls: type[Self], state: Mapping[str, Any], arrays: storage.Arrays, device: Any, words: Any) -> Self:
@@ -205,25 +203,20 @@ class Predictor(ABC):
         settings = upgrade(cls.kind, state["settings"])
         weights, scores = state["class_weight"], state["validation_scores"]
         record = Record(
-            preset=state["preset"],
-            seed=state["seed"],
+            **{name: state[name] for name in _SAVED_AS_THEY_ARE if name in state},
             data_digest=state["data"],
             class_weight=dict(weights) if isinstance(weights, list) else weights,
-            history=state["history"],
-            best_epoch=state["best_epoch"],
             validation_scores=scores and scores | {"classes": dict(scores["classes"])},
             predates=[name for name in settings if name not in state["settings"]],
             given=given_names(state),
-            fingerprints=state.get("fingerprints", {}),
             layout=Layout(**state.get("layout", {})),
-            source=state.get("source"),
-            sentence_vectors=state.get("sentence_vectors"),
             seen=arrays.get("seen", fingerprints([])),
         )
+        automatic = device in (None, "auto")
         shared: dict[str, Any] = {
             "settings": settings,
             "classes": Classes.restore(**state["classes"]),
-            "device": prediction_device(device),
+            "device": "cpu" if automatic else prediction_device(device, f"The device {device}"),
             "weights": storage.under("network", arrays),
             "tokenizer": Tokenizer.from_json(state["tokenizer"], words),
             "record": record,
@@ -232,4 +225,5 @@ class Predictor(ABC):
         for name, kind in ("familiar", Familiarity), ("rarity", Rarity):
             if own := storage.under(name, arrays):
                 shared[name] = kind(**own)
-        return cls(**shared, **cls._own_fields(state["parts"], arrays, shared))
+        parts = cls._own_fields(state["parts"], arrays, shared | {"device": "auto"} if automatic else shared)
+        return cls(**shared, **parts, automatic_device=automatic)

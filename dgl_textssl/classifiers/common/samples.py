@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...data.table import cell_text, quoted
+from ..._command import in_command
+from ...data.columns import flatten, text_of
+from ...data.table import Layout, cell_text, quoted
 from ...errors import InputError
 
 
@@ -87,15 +89,18 @@ def as_list(values: Any, what: str) -> list[Any]:
     return list(values)
 
 
-def as_samples(values: Any, columns: Sequence[str] | None = None) -> list[Sample]:
+def as_samples(values: Any, columns: Sequence[str] | None = None, layout: Layout | None = None) -> list[Sample]:
     """Samples from strings, where a missing value is an empty text, or from pairs of strings.
 
-    Unless ``columns`` is None, dicts and data frames are accepted too. Those columns and ``id`` become fields.
+    With ``columns`` or a fitted model's ``layout``, rows are accepted too, as dicts or in a data frame. The layout
+    names their texts, and ``columns`` and ``id`` become fields.
     """
     values = unwrapped(values)
-    if columns is not None and hasattr(values, "columns") and hasattr(values, "to_dict"):
-        values = values.to_dict("records")
-    elif {"text", "text_pair"} <= set(names := list(getattr(values, "columns", ()))):
+    names = list(getattr(values, "columns", ()))
+    takes_rows = columns is not None or layout is not None
+    if takes_rows and names:
+        values = [dict(zip(names, cells, strict=True)) for cells in zip(*(values[name] for name in names), strict=True)]
+    elif {"text", "text_pair"} <= set(names):
         values = values[["text", "text_pair"]]
     elif len(names) > 1:
         # A second column may as well be the labels, which a model of pairs would learn to copy.
@@ -104,9 +109,10 @@ def as_samples(values: Any, columns: Sequence[str] | None = None) -> list[Sample
     for row, item in enumerate(as_list(values, "texts")):
         if isinstance(item, Sample):
             samples.append(item)
-        elif columns is not None and isinstance(item, Mapping):
-            text = _checked(_text_in(item, kept), row)
-            samples.append(Sample.of(text, {name: item[name] for name in kept if name in item}))
+        elif takes_rows and isinstance(item, Mapping):
+            samples.append(_from_row(flatten(dict(item)), row, layout or Layout(), kept))
+        elif layout and len(layout.text_columns) > 1 and not in_command.get():
+            raise _needs_columns(f"The model reads several columns, and item {row} is not a row", layout)
         elif isinstance(item, tuple | list | np.ndarray) and len(item) == 2:
             samples.append(Sample(_pair(item, row), _NO_FIELDS))
         else:
@@ -133,10 +139,23 @@ def _pair(item: Any, row: int) -> tuple[str, ...]:
     return texts
 
 
-def _text_in(record: Mapping[Any, Any], kept: Sequence[str]) -> Any:
-    if "text" in record:
-        return record["text"]
-    others = [name for name in record if name not in kept]
-    if len(others) != 1:
-        raise InputError(f"Cannot tell which of the columns {quoted(list(record))} holds the text. Name it 'text'.")
-    return record[others[0]]
+def _needs_columns(fault: str, layout: Layout) -> InputError:
+    row = dict.fromkeys(filter(None, [*layout.text_columns, layout.pair_column]), "...")
+    return InputError(f"{fault}. Pass a data frame, or dicts such as {row}, with None for an empty cell.")
+
+
+def _from_row(cells: Mapping[str, Any], row: int, layout: Layout, kept: Sequence[str]) -> Sample:
+    names, second = layout.text_columns, layout.pair_column
+    if second and second not in cells and "text_pair" in cells:
+        second = "text_pair"
+    if len(names) < 2 and not any(name in cells for name in names):
+        names = ["text"] if "text" in cells else [name for name in cells if name not in (*kept, second)]
+        if len(names) != 1:
+            raise InputError(f"Cannot tell which of the columns {quoted(list(cells))} holds the text. Name it 'text'.")
+    if missing := [name for name in filter(None, [*names, second]) if name not in cells]:
+        raise _needs_columns(f"Row {row} lacks {quoted(missing)}", layout)
+    parts = [None if is_missing(cells[name]) else cells[name] for name in names]
+    text = text_of(f"row {row}", parts) if len(parts) > 1 else _checked(parts[0], row)
+    if second:
+        return Sample(_pair((text, cells[second]), row), _NO_FIELDS)
+    return Sample.of(text, {name: cells[name] for name in kept if name in cells})

@@ -117,11 +117,11 @@ class Settings(Mapping[str, Any]):
         int,
         "the rules for words and their vectors; 1 is those of release 0.1",
         low=1,
-        high=3,
-        textssl=3,
-        hgat=3,
+        high=4,
+        textssl=4,
+        hgat=4,
         before=1,
-        formerly=(2,),
+        formerly=(2, 3),
     )
     epochs: Setting[int | None] = Setting(
         int, "passes over the training texts", low=1, textssl=by_preset(None, paper=200), hgat=by_preset(30, paper=100)
@@ -305,6 +305,9 @@ def with_preset(model: str, preset: str, given: Mapping[str, Any], pairs: bool =
     usual = PRESETS[model][preset] | (FOR_PAIRS if pairs else {})
     if given.get("k", usual.get("k")):  # the regulariser belongs to the sampler
         usual["reg_weight"] = 0.0
+    vectors = given.get("vectors", usual["vectors"])
+    if given.get("finetune") and usual["encoder"] == "none" and vectors.startswith("hf:"):
+        usual["encoder"] = vectors
     return Settings(usual) | given
 
 

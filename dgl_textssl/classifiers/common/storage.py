@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-import mmap
 import os
 import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -118,8 +117,9 @@ def _commit(folder: Path, manifest: Mapping[str, Any], weights: bytes) -> None:
     """Write both files, and remove all other weights. No other writer may be at work in ``folder``."""
     file = folder / _weights_name(manifest["weights"])
     fresh = not file.exists()
+    earlier = [*folder.glob(MANIFEST), *folder.glob("weights-*.safetensors")]
     try:
-        write_atomically(file, weights)
+        write_atomically(file, weights, min((each.stat().st_mode for each in earlier), default=0o666))
         write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
     except OSError:
         if fresh:
@@ -145,28 +145,21 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Arrays]:
             manifest = _checked_manifest(folder, file.read())
             name = _weights_name(manifest["weights"])
             try:
-                with open(folder / name, "rb") as weights:
-                    if _digest(weights) != manifest["weights"]:
-                        raise _damaged(folder, f"{name} is truncated or was altered")
-                    return manifest, _mapped(weights)
+                # A mapped file that someone wrote into would change the model, or end the process with SIGBUS.
+                content = np.fromfile(folder / name, np.uint8)
+                if hashlib.sha256(content.data).hexdigest() != manifest["weights"]:
+                    raise _damaged(folder, f"{name} is truncated or was altered")
+                return manifest, _arrays_in(content)
             except FileNotFoundError:  # a writer may have put a newer model in its place, which is then read
                 if os.path.samestat(os.fstat(file.fileno()), os.stat(folder / MANIFEST)):
                     raise _damaged(folder, f"{name} is missing") from None
 
 
-def _digest(file: IO[bytes]) -> str:
-    digest = hashlib.sha256()
-    while block := file.read(1 << 18):
-        digest.update(block)
-    return digest.hexdigest()
-
-
-def _mapped(file: IO[bytes]) -> Arrays:
-    """A safetensors file's arrays, of which only the pages that are used take memory. Its library would copy them."""
-    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    start = 8 + int.from_bytes(content[:8], "little")
-    data, arrays = np.frombuffer(content, np.uint8, offset=start), {}
-    for name, entry in json.loads(content[8:start]).items():
+def _arrays_in(content: np.ndarray) -> Arrays:
+    """The arrays of a safetensors file, as views of its bytes. Its library would copy them."""
+    start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+    data, arrays = content[start:], {}
+    for name, entry in json.loads(content[8:start].tobytes()).items():
         kind = entry["dtype"]  # BOOL, or a letter and the number of bits
         dtype = "?" if kind == "BOOL" else f"<{kind[0].lower()}{int(kind[1:]) // 8}"
         arrays[name] = data[slice(*entry["data_offsets"])].view(dtype).reshape(entry["shape"])

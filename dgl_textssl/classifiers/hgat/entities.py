@@ -85,7 +85,7 @@ class Entities:
         return unit_length(np.stack([given.get(title, missing) for title in titles]))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        spots = [[entity, *spot] for spot, entity in self.linker.spots.items()]
+        spots = [[entity, *spot] for spot, entity in sorted(self.linker.spots.items())]
         arrays = {"digests": self.digests, "ptr": self.annotated.indptr, "entities": self.annotated.indices}
         return {"titles": self.linker.titles, "spots": spots}, arrays
 

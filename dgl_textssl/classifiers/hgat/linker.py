@@ -46,7 +46,8 @@ class Linker:
 
 
 def _most_used(counts: Counter) -> list:
-    return sorted(counts, key=lambda item: (-counts[item], item))[:MOST_ENTITIES]
+    """In alphabetical order, which tells nothing of the texts."""
+    return sorted(sorted(counts, key=lambda item: (-counts[item], item))[:MOST_ENTITIES])
 
 
 def mine(documents: Sequence[Document]) -> Linker:

@@ -127,7 +127,7 @@ class LinearPath:
         from scipy import sparse
 
         words = [tokens.words[i] for i in np.flatnonzero(tokens.counts(rows)) if tokens.words[i] not in ignored]
-        words = list(dict.fromkeys([*words, *filter(None, map(_stem, words))]))
+        words = sorted({*words, *filter(None, map(_stem, words))})
         number = _numbered(tokens, {word: number for number, word in enumerate(words, 1)})
         keys, totals = np.unique(
             np.concatenate([_terms(chunk, number)[0] for chunk in tokens.chunks(rows)]), return_counts=True
@@ -185,13 +185,9 @@ class LinearPath:
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], arrays: Arrays) -> LinearPath:
-        keys, bias = arrays["keys"], arrays["bias"]
-        weight: np.ndarray | Csr
-        if "weight" in arrays:
-            weight = arrays["weight"]
-        else:
-            weight = Csr(arrays["data"], arrays["indices"], arrays["indptr"], (len(keys), len(bias)))
-        return cls(state["words"], keys, arrays["scale"], weight, bias)
+        shape = len(arrays["keys"]), len(arrays["bias"])
+        weight = arrays["weight"] if "weight" in arrays else Csr(**{name: arrays[name] for name in _CSR}, shape=shape)
+        return cls(state["words"], arrays["keys"], arrays["scale"], weight, arrays["bias"])
 
 
 def _largest(weights: np.ndarray, count: int) -> sparse.csr_matrix:

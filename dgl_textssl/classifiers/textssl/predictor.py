@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib import util
@@ -14,6 +15,7 @@ from ..._forks import cached_property, no_fork
 from ..._install import needing_full
 from ..._native import cpu_module
 from ..._progress import Advance, silent
+from ...errors import LimitError
 from ...graphs.packed import PackedCorpus, pack
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, restore_encoder
@@ -30,6 +32,8 @@ from .sentence import CLASS_EVIDENCE, SentencePart
 if TYPE_CHECKING:
     from .batches import Documents
     from .network import TextSSL
+
+MAX_WORD_PAIRS = 100_000_000  # with k, each word of a pair's text is compared with each word of the other
 
 
 def build_network(settings: Settings, classes: int, lexicon: Lexicon, encoder: Encoder | None, pairs: bool) -> TextSSL:
@@ -97,6 +101,11 @@ class TextSSLPredictor(Predictor):
 
         Without ``encode`` they lack the encoder's features, which fine-tuning computes in each step.
         """
+        if self.pairs and self.settings.k:
+            first, second = max(np.diff(tokens.token_ptr).reshape(-1, 2).tolist(), key=math.prod, default=(0, 0))
+            if first * second > MAX_WORD_PAIRS:
+                limit = f"their product may be at most {MAX_WORD_PAIRS:,}"
+                raise LimitError(f"A pair's texts have {first:,} and {second:,} words, and {limit}. Shorten them.")
         keep, inputs = self.lexicon.inputs(tokens.words)
         if self.lexicon.whitening is not None:
             inputs *= INPUT_LENGTH
@@ -178,11 +187,9 @@ class TextSSLPredictor(Predictor):
     def _own_fields(cls, state: Mapping[str, Any], arrays: Arrays, shared: Mapping[str, Any]) -> dict[str, Any]:
         lexicon = Lexicon.restore(state["lexicon"], under("lexicon", arrays))
         linear = LinearPath.restore(state["linear"], under("linear", arrays)) if state["linear"] else None
-        encoder = None
-        if state["encoder"]:
-            encoder = restore_encoder(state["encoder"], under("encoder", arrays), shared["device"])
+        device = shared["device"]
+        encoder = restore_encoder(state["encoder"], under("encoder", arrays), device) if state["encoder"] else None
         sentence = None
-        if state.get("sentence"):
-            pool = shared["familiar"].pool
-            sentence = SentencePart.restore(state["sentence"], under("sentence", arrays), pool, shared["device"])
+        if own := state.get("sentence"):
+            sentence = SentencePart.restore(own, under("sentence", arrays), shared["familiar"].pool, device)
         return {"lexicon": lexicon, "linear": linear, "encoder": encoder, "sentence": sentence}

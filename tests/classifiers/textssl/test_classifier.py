@@ -99,9 +99,15 @@ def test_nothing_is_learned_from_a_given_validation_set(tmp_path):
 @pytest.mark.parametrize("names", [[-1, 0, 7], [0.0, 1.0, 2.0], [True, False, False], [1, "1", "a"]], ids=str)
 def test_labels_come_back_as_they_went_in(names, tmp_path):
     labels = [names[i % 3] for i in range(len(TEXTS))]
-    quick().fit(np.array(TEXTS), labels).save(tmp_path / "model")
+    quick().fit(np.array(TEXTS), labels, exact_labels=True).save(tmp_path / "model")
     predicted = load(tmp_path / "model").predict(pd.Series(NEW_TEXTS[:3], index=[9, 4, 2])).tolist()
     assert [(label, type(label)) for label in predicted] == [(label, type(label)) for label in names]
+
+
+@pytest.mark.parametrize("names", [[-1, 0, 1, 2], ["NA", "oil", "wheat"]], ids=str)
+def test_a_mark_of_unlabelled_texts_is_no_class_unless_asked(names):
+    with pytest.raises(InputError, match=r"seems to mark unlabelled texts.*exact_labels"):
+        quick().fit(TEXTS, [names[i % len(names)] for i in range(len(TEXTS))])
 
 
 def test_unlabelled_texts_are_skipped_aloud(fitted):

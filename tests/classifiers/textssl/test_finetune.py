@@ -121,7 +121,7 @@ def test_the_encoders_rate_warms_up_and_then_falls(tiny_bert, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"finetune": True}, "needs an encoder"),
+        ({"finetune": True, "vectors": "none"}, "needs an encoder"),
         ({"encoder_learning_rate": 1e-4}, "no effect on a frozen encoder"),
         ({"preset": "accurate", "carry_encoder": False}, "only inside its model"),
         ({"preset": "accurate", "capture": True}, "cannot be captured"),

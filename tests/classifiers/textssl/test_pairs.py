@@ -114,7 +114,7 @@ def test_texts_of_the_wrong_kind_are_refused(model):
         (lambda: single.predict([("a", "b")]), "trained on single texts"),
         (lambda: TextSSLClassifier(**OPTIONS).fit([("a", "b"), "c"], ["x", "y"]), "Item 1 is a single text"),
         (lambda: HGATClassifier(vectors="none").fit([("a", "b"), ("c", "d")], ["x", "y"]), "only TextSSL"),
-        (lambda: single.predict(pd.DataFrame({"text": ["a"], "label": ["b"]})), "'text' and 'text_pair'"),
+        (lambda: single.fit(pd.DataFrame({"text": ["a"], "label": ["b"]}), ["x"]), "'text' and 'text_pair'"),
     ]:
         with pytest.raises(InputError, match=message):
             call()
