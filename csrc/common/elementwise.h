@@ -6,7 +6,8 @@
 //   add_to(address, value), clear(where, address, count) and TEXTSSL_COLUMNS, which precedes a loop over columns
 //   row_sum(value), row_max(value)          over the kRowLanes calls that share a row, all of which must make the call
 //   sum_in_parts<kLanes>(where, count, parts, body, sums, counts)
-//                                           adds up the Tallies of body(item, first, kLanes), in parts_for(count, kLanes)
+//                                           adds up, for each part, the Tallies of its calls body(item, first, kLanes)
+//   parts_for(count, lanes)                 how many parts that takes
 //   kSpan and kStrip                        how many elements of a vector make a row, and how many rows share an add_to
 #pragma once
 

@@ -1,7 +1,7 @@
 """Adam, the running mean of the parameters and the NaN guard in one pass, without a wait for the GPU."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,10 +51,10 @@ class Adam:
         skipped = self.failed if self.found_inf is None else self.failed.maximum(self.found_inf)
         if not (fused := loss.is_cuda or torch.__version__ >= "2.4") and skipped:
             return
-        lists = self.parameters, gradients, self.split(self.mean), self.split(self.square), [], list(self.steps)
+        lists: Any = self.parameters, gradients, self.split(self.mean), self.split(self.square), [], list(self.steps)
         for part, rate, decay in (slice(self.decayed), rates[0], self.decay), (slice(self.decayed, None), rates[1], 0):
             options = {"lr": rate, "weight_decay": decay, "fused": fused, "found_inf": skipped if fused else None}
-            adam(*(each[part] for each in lists), **options, **_CONSTANTS)  # type: ignore[arg-type]
+            adam(*(each[part] for each in lists), **options, **_CONSTANTS)  # type: ignore[arg-type, misc]
         if self.average is not None:
             self.average.lerp_(parameters_to_vector(self.parameters), rates[2] * (skipped == 0))
 
@@ -77,17 +77,9 @@ class Adam:
         means = [] if self.average is None else self.split(self.average)
         return groups | {"average": {str(i): mean for i, mean in enumerate(means)}}
 
-    @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Within the block, the parameters hold their running mean, if one is kept."""
-        self._swap()
-        try:
-            yield
-        finally:
-            self._swap()
-
     @torch.no_grad()
-    def _swap(self) -> None:
+    def swap(self) -> None:
+        """Exchange the parameters with their running mean, if one is kept."""
         if self.average is not None:  # by value, since a captured step knows the tensors by address
             current = parameters_to_vector(self.parameters)
             for parameter, mean in zip(self.parameters, self.split(self.average), strict=True):

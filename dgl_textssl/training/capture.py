@@ -104,7 +104,7 @@ class CudaGraphs:
 
     def _capture(self, function: Function) -> Function:
         """A function that replays ``function``'s work."""
-        graph = torch.cuda.CUDAGraph()
+        graph: Any = torch.cuda.CUDAGraph()
         self._pool = self._pool or torch.cuda.graph_pool_handle()
         try:
             with _one_capture, collector_off(), self._side_stream():

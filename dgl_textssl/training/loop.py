@@ -57,10 +57,12 @@ class Trainer:
             while not self._finished():
                 order = np.random.default_rng([self.seed, len(self.history)]).permutation(self.task.train)
                 loss = self.epoch(order, advance)
-                with self.update.averaged():
-                    self._record({"loss": loss} | self._validate())
+                self.update.swap()  # what is validated and kept is the running mean
+                self._record({"loss": loss} | self._validate())
+                self.update.swap()
                 if checkpoint:
-                    self._save(checkpoint)
+                    groups = {"model": self.task.model.state_dict(), "best": self.best, **self.update.tensors()}
+                    checkpoint.save(groups, {"history": self.history, "scaler": self.steps.scaler.state_dict()})
         except Diverged:
             self._give_up()
         finally:
@@ -116,10 +118,6 @@ class Trainer:
             sums = [math.nan, 0]
         loss, correct = distributed.total(sums, self.device)
         return {"val_loss": loss / len(self.task.val), "val_accuracy": correct / len(self.task.val)}
-
-    def _save(self, checkpoint: Checkpoint) -> None:
-        groups = {"model": self.task.model.state_dict(), "best": self.best, **self.update.tensors()}
-        checkpoint.save(groups, {"history": self.history, "scaler": self.steps.scaler.state_dict()})
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         found = checkpoint.restore()

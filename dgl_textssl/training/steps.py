@@ -56,9 +56,7 @@ class Steps:
         self.update = Adam(groups, schedule.weight_decay, schedule.average, torch.zeros(self.count, device=device))
         self.scaler: Any = torch.amp.GradScaler(device.type, enabled=schedule.precision == "fp16")
         self.tables: list[Tensor] = []  # on the host: each step's floats, seeds and targets
-        self.table = torch.empty(
-            0, dtype=torch.uint8, device=device
-        )  # their bytes, so that one launch fetches a step's
+        self.table = torch.empty(0, dtype=torch.uint8, device=device)  # their bytes side by side
         self.batches: list[np.ndarray] = []
 
     def run(self, order: np.ndarray, epoch: int, seed: int, advance: Callable[[int], None]) -> float:
@@ -145,7 +143,7 @@ class Steps:
         return step() if self.graphs is None else self.graphs.run(bucket, step, state)
 
     def _current(self) -> list[Tensor]:
-        """This step's floats, seeds and targets."""
+        """This step's floats, seeds and targets, in one launch."""
         parts = self.table.index_select(0, self.update.counter)[0].split([x.nbytes // len(x) for x in self.tables])
         return [part.view(like.dtype).view(like.shape[1:]) for part, like in zip(parts, self.tables, strict=True)]
 

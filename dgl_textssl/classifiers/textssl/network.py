@@ -54,7 +54,7 @@ class TextSSL(nn.Module):
         self.dropout, self.word_dropout = settings.dropout, settings.word_dropout
         self.residual = settings.residual
         self.backend = backend
-        self.project: nn.Module
+        self.project: nn.Embedding | nn.Linear
         if vocabulary:
             self.project = nn.Embedding(vocabulary, hidden, padding_idx=0)
             self.project.weight.data *= 0.02
@@ -96,7 +96,7 @@ class TextSSL(nn.Module):
             extra = self.context(self.drop(context, seeds, 0, relu=False))
         bias = getattr(self.project, "bias", None)  # left to the kernel, which also sums its gradient
         table = self.project(batch.vectors) if bias is None else batch.vectors @ self.project.weight.T
-        rates = {"word_rate": self.word_dropout * self.training, "rate": self.dropout * self.training}
+        rates: Any = {"word_rate": self.word_dropout * self.training, "rate": self.dropout * self.training}
         terms = table, batch.word, self.position, batch.structure.group, extra
         return embed(*terms, bias=bias, seed=seeds, backend=self.backend, **rates)
 

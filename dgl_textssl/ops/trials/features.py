@@ -1,6 +1,7 @@
 """The trials of the kernels that a model runs between its matrix products."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -37,12 +38,11 @@ def _scores(device: torch.device, drops: bool) -> Results:
 
 def _embedding(device: torch.device, drops: bool) -> Results:
     graphs, rate = Graphs(SMALL, device), RATE[drops]
+    noisy = partial(embed, word_rate=rate, rate=rate, seed=graphs.seed)
     table, position, extra = (graphs.floats(rows, WIDTH) for rows in (graphs.nodes, 3, graphs.nodes))
-    bias, noise = graphs.floats(WIDTH), {"word_rate": rate, "rate": rate}
-    feat = embed(table, graphs.src.abs(), position, graphs.group, extra, bias=bias, seed=graphs.seed, **noise)
+    feat = noisy(table, graphs.src.abs(), position, graphs.group, extra, bias=(bias := graphs.floats(WIDTH)))
     yield from graphs.results({"embedding": feat}, table=table, bias=bias, position=position, extra=extra)
-    feat = embed(table, None, None, None, None, seed=graphs.seed, **noise)
-    yield from graphs.results({"embedding": feat}, table=table)
+    yield from graphs.results({"embedding": noisy(table, None, None, None, None)}, table=table)
 
 
 def _dropout(device: torch.device, drops: bool) -> Results:
@@ -78,7 +78,7 @@ def _adam(device: torch.device, drops: bool) -> Results:
     adam = Adam((parameters[:2], parameters[2:]), 1 / 8, True, torch.zeros(4, device=device))
     for loss in graphs.tensor(np.array([1, 2, np.inf, 3], np.float32)):
         adam.step([graphs.floats(len(each)) for each in parameters], loss, graphs.floats(3).abs() / 2)
-        yield "update", torch.cat([*parameters, adam.average, adam.losses.clamp(max=9)])
+        yield "update", torch.cat([*parameters, *adam.state()["running mean"], adam.losses.clamp(max=9)])
 
 
 def _batch(device: torch.device, drops: bool) -> Results:
