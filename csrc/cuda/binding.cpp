@@ -45,9 +45,8 @@ int64_t backward_bytes(Call& call, bool exact) {
   return lay_out_backward(measured, 0);
 }
 
-void count(Call& call, py::handle seed, py::handle edge_logit, py::handle memory) {
+void count(Call& call, py::handle seed, py::handle memory) {
   call.seed = read_seeds(seed, call.batch.graphs);
-  call.edge_logit = data<float>(edge_logit, call.batch.edges);
   place(call, lay_out_forward, memory);
   count_edges(call);
 }
@@ -59,8 +58,9 @@ int64_t wait_for_count(const Call& call) {
   return status.failed ? -1 : status.new_edges;
 }
 
-void write(Call& call, const py::tuple& picked) {
+void write(Call& call, const py::tuple& picked, py::handle edge_logit) {
   call.picked = read_picked(picked);
+  call.edge_logit = data<float>(edge_logit, call.batch.edges);
   write_edges(call);
 }
 

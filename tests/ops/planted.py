@@ -7,7 +7,6 @@ import torch
 # For each function of the binding: its family, and where among its arguments one of its outputs is.
 # An output that is passed by address comes with its number of floats.
 PLANTS = {
-    "count": ("select_edges", lambda a: a[1]),
     "write": ("select_edges", lambda a: a[0].prob),
     "backward": ("select_edges", lambda a: a[2][1]),
     "topk_forward": ("select_topk", lambda a: a[3].weight),

@@ -61,7 +61,7 @@ def test_the_cpu_kernels_pass_against_the_fallback_and_draw_nothing(cpu_module, 
 def test_every_function_of_the_binding_has_a_plant(simt_build):
     module = simt_build[0]
     functions = {name for name in (*dir(module), *dir(module.Call)) if name[0].islower() and "bytes" not in name}
-    assert functions - {"probe", "wait_for_count"} == set(PLANTS)
+    assert functions - {"probe", "count", "wait_for_count"} == set(PLANTS)
     assert {family for family, _ in PLANTS.values()} == set(TRIALS)
 
 

@@ -19,14 +19,14 @@ def forward(kernel: Kernel, batch: Batch, seed: Tensor, settings: Settings, save
         with guard:
             call = kernel.module.Call(queue, batch, saved, settings)
             memory = saved.new_empty(call.forward_bytes())
-            call.count(seed, edge_logit, memory)
+            call.count(seed, memory)
             if count is None:
                 count = call.wait_for_count()
                 if count < 0:
                     explain_refusal(batch, settings)
                 check_edges_fit(count, query.device, settings)
             picked = Picked.empty(batch, count)
-            call.write(picked)
+            call.write(picked, edge_logit)
         return picked, edge_logit
 
     def allocate(found: int) -> Picked:
