@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from ..ops.arguments import BACKENDS, read_choice
 from ..ops.messages import gather_messages
-from .schema import Features, Graph, Relation, Schema, SchemaModule
-from .structure import Structure
+from .schema import Features, Graph, Relation, Schema, SchemaModule, breaks_compile
 
 
 class JointConv(SchemaModule):
@@ -54,7 +53,7 @@ class JointConv(SchemaModule):
 
     def forward(self, graph: Graph, feat: Features) -> Tensor:
         """Turn ``[N, in_feats]`` features into ``[N, out_feats]``."""
-        if torch.compiler.is_dynamo_compiling() and not isinstance(graph, Structure):  # DGL graphs cannot be traced
+        if breaks_compile(graph):
             return torch.compiler.disable(self.forward)(graph, feat)
         structure, feat = self.schema.read(graph, feat, self.in_feats)
         # An empty selection still passes its zero gradient on, which DistributedDataParallel waits for.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .joint import JointConv
-from .schema import Features, Graph, Relation
+from .schema import Features, Graph, Relation, breaks_compile
 from .selector import SAMPLER_SETTINGS, TOPK_SETTINGS, EdgeSelector
 from .structure import Structure
 
@@ -170,7 +170,7 @@ class SparseStructureLayer(nn.Module):
         reg_loss : Tensor
             Eq. 12 as a mean over the static edges. Add a multiple of it to the loss, or ignore it. With ``k`` it is 0.
         """
-        if torch.compiler.is_dynamo_compiling() and not isinstance(graph, Structure):  # DGL graphs cannot be traced
+        if breaks_compile(graph):
             return torch.compiler.disable(self.forward)(graph, feat, seed, score_feat=score_feat, regularise=regularise)
         selector, conv = self.selector, self.conv
         scored, width = feat if score_feat is None else score_feat, selector.in_feats

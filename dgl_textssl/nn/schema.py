@@ -21,6 +21,12 @@ Features = Tensor | Mapping[str, Tensor]
 Relation = tuple[str, str, str]
 GROUP_FIELDS = ("sentence", "group")
 FORMATS = ["coo", "csr", "csc"]
+TRACES_STRUCTURES = torch.__version__ >= "2.10"  # earlier compilers fail on dataclasses or named tuples
+
+
+def breaks_compile(graph: Graph) -> bool:
+    """Whether ``torch.compile`` is tracing and cannot follow this graph, as it can follow no DGL graph."""
+    return torch.compiler.is_dynamo_compiling() and not (TRACES_STRUCTURES and isinstance(graph, Structure))
 
 
 def edge_ends(graph: DGLGraph, relation: Relation) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ from ..ops.scores import attention_terms, directions
 from ..ops.threshold import MIN_TEMPERATURE, SKIP_FROM, edge_capacity, select_edges, select_padded
 from ..ops.topk import select_best
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
-from .schema import Features, Graph, Relation, Schema, SchemaModule
+from .schema import Features, Graph, Relation, Schema, SchemaModule, breaks_compile
 from .standardise import standardised
 from .structure import Choice, Edges, Structure, under_autocast
 
@@ -152,7 +152,7 @@ class EdgeSelector(SchemaModule):
         self, graph: Graph, feat: Features, seed: int | Tensor | None = None, *, regularise: bool = True
     ) -> SelectorOutput:
         """Return the graph with its new edges, and the regulariser. The arguments are the layer's."""
-        if torch.compiler.is_dynamo_compiling() and not isinstance(graph, Structure):  # DGL graphs cannot be traced
+        if breaks_compile(graph):
             return torch.compiler.disable(self.forward)(graph, feat, seed, regularise=regularise)
         self._check_settings()  # they may have been set since the last call
         if hasattr(self, "attention") != (self.k is None):

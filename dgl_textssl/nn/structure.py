@@ -112,6 +112,8 @@ class Structure:
         group : Tensor, optional
             ``[N]`` integers. Edges are learned only between different groups.
         """
+        if torch.compiler.is_dynamo_compiling():  # the checks read values
+            return torch.compiler.disable(cls.from_edge_index)(edge_index, num_nodes, batch, edge_weight, group)
         nodes = read_count("num_nodes", num_nodes, "nodes", 0)
         device = next((each.device for each in (edge_index, batch) if isinstance(each, Tensor)), torch.device("cpu"))
         graph_ptr = torch.arange(2, device=device) * nodes

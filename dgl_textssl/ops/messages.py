@@ -16,8 +16,8 @@ def gather_messages(feat: Tensor, kinds: Sequence[tuple[Tensor, Tensor, Tensor]]
     An edge (-1, -1) is padding.
     """
     if kernel := kernel_for(backend, feat, "messages"):
-        parts = [part.contiguous() for src, dst, weight in kinds for part in (src.long(), dst.long(), weight.float())]
-        parts = [part.to(feat.device) for part in parts]
+        device, typed = feat.device, [(src.long(), dst.long(), weight.float()) for src, dst, weight in kinds]
+        parts = [part.to(device).contiguous() for kind in typed for part in kind]
         return _Gather.apply(kernel, feat.float().contiguous(), *parts).to(feat.dtype)
     return _twin(feat, *(part for kind in kinds for part in kind))
 
@@ -54,7 +54,7 @@ class _Spread(torch.autograd.Function):
 
 def _edge_lists(parts: Sequence[Tensor], grad_weights: Sequence[Tensor | None]) -> list[tuple[int, ...]]:
     kinds = zip(parts[::3], parts[1::3], parts[2::3], grad_weights, strict=False)
-    return [(*map(address, kind), min(map(len, kind[:3]))) for kind in kinds]
+    return [(*map(address, kind), min(map(Tensor.numel, kind[:3]))) for kind in kinds]
 
 
 class _Gather(torch.autograd.Function):

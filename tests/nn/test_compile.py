@@ -6,7 +6,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from dgl_textssl import SparseStructureLayer, Structure
 
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.6", reason="before that, the layer is a graph break")
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.10", reason="before that, the layer is a graph break")
 CASES = [({"k": 3, "noise": 0.5}, True), ({"k": 3, "metric": "euclidean"}, False), ({}, True), ({}, False)]
 
 
