@@ -111,7 +111,7 @@ def main(arguments: list[str]) -> None:
     device = measure.use(options.device)
     if all(getattr(options, name) == parser.get_default(name) for name in ("graphs", "size", "contenders")):
         options.json = options.json or records.default_path("layer", device)
-    work, layer = Workload(options.graphs, options.size, device), SparseStructureLayer(WIDTH, WIDTH, k=K, noise=0.0)
+    work, layer = Workload(options.graphs, options.size, device), SparseStructureLayer(WIDTH, WIDTH, k=K)
     for parameter in layer.selector.parameters():  # untrained, a query is its own key, which would hide a mix-up
         parameter.data += 0.05 * torch.randn_like(parameter)
     layer, steps, skipped = layer.to(device), {}, {}

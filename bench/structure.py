@@ -79,7 +79,7 @@ def _text_figures(data: str, edges: str, seed: int, settings: dict[str, Any]) ->
 
     def reset_and_freeze(selector: EdgeSelector) -> None:
         reset(selector)
-        selector.requires_grad_(False).noise = 0.0
+        selector.requires_grad_(False)
 
     (train, test), start = parts(data), time.process_time()
     with mock.patch.object(EdgeSelector, "reset_parameters", reset_and_freeze if edges == "nearest" else reset):

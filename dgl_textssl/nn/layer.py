@@ -101,7 +101,7 @@ class SparseStructureLayer(nn.Module):
         threshold: float = 0.5,
         *,
         k: int | None = None,
-        noise: float = 0.1,
+        noise: float = 0.0,
         metric: str = "cosine",
         search: str = "exact",
         gate: float | None = None,

@@ -25,7 +25,7 @@ from .structure import Choice, Edges, Structure, under_autocast
 
 # The settings that only one selector reads, with their defaults.
 SAMPLER_SETTINGS = {"threshold": 0.5, "negative_slope": 0.2, "sampler": "auto"}
-TOPK_SETTINGS = {"noise": 0.1, "metric": "cosine", "search": "exact", "gate": None}
+TOPK_SETTINGS = {"noise": 0.0, "metric": "cosine", "search": "exact", "gate": None}
 SALT_BITS = 64
 PATIENCE = 50  # training calls without a gradient, after which the selector warns
 
@@ -83,7 +83,7 @@ class EdgeSelector(SchemaModule):
         threshold: float = 0.5,
         *,
         k: int | None = None,
-        noise: float = 0.1,
+        noise: float = 0.0,
         metric: str = "cosine",
         search: str = "exact",
         gate: float | None = None,

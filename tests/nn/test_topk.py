@@ -1,5 +1,6 @@
 """The layer with ``k``."""
 
+import pickle
 import runpy
 import warnings
 from dataclasses import replace
@@ -82,6 +83,19 @@ def test_noise_acts_in_training_only_and_follows_the_seed():
     selector.noise = 5.0
     selector.eval()
     assert edges() == edges(1) == quiet
+
+
+def test_by_default_training_takes_the_edges_of_evaluation():
+    graph, layer = plain(40), SparseStructureLayer(6, 4, k=2)
+    assert torch.equal(layer(graph, features(graph)).feat, layer.eval()(graph, features(graph)).feat)
+
+
+@pytest.mark.parametrize(("k", "noise"), [(2, 0.1), (None, 0.0)])
+def test_a_layer_pickled_with_the_released_noise_keeps_it_where_it_acts(k, noise):
+    graph, layer = plain(20), SparseStructureLayer(6, 4, k=k)
+    layer.noise = 0.1
+    loaded = pickle.loads(pickle.dumps(layer))
+    assert loaded.noise == noise and loaded(graph, features(graph)).feat.isfinite().all()
 
 
 def test_stacked_layers_add_different_edges():
