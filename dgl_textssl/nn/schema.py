@@ -314,7 +314,7 @@ class SchemaModule(nn.Module):
 
     @property
     def schema(self) -> Schema:
-        return Schema(self.node_type, self.static_types, self.learned_type, self.group_field, self.weight_field)
+        return Schema(*[getattr(self, name) for name in Schema.__match_args__])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_schema" in state:  # as the first release pickled the names
