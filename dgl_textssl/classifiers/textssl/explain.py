@@ -2,10 +2,11 @@
 
 A class's log-odds, less those of an empty text, are a fixed combination of the changes in the logits
 (``_direction``). That combination is split exactly for the linear path, and by integrated gradients for the network.
-The sentence part's share is split by leaving words out.
+The sentence part is split by leaving each word out of its own sentence.
 """
 
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,11 @@ from ..common.samples import Sample
 from .batches import token_nodes
 from .network import Batch, TextSSL
 from .predictor import TextSSLPredictor
-from .sentence import CHARACTERS, SentencePart
+from .sentence import SentencePart, reading_end
 
-STEPS = 8  # with its edges fixed the network is linear along the path but for its gate, so few are needed
+STEPS = 8  # few are needed: with the edges fixed, only the readout's gate is not linear along the path
 PAIR_STEPS = 48  # the network for pairs also multiplies the two texts' features
-MAX_OMISSIONS = 64  # the sentence part encodes the text again for each word, or for each of so many runs of words
+CONTEXT_WORDS = 40  # a longer sentence is cut into runs, since each word costs one encoding of its run
 MAX_WORDS = 250_000  # the backward pass keeps several kilobytes a word
 
 
@@ -63,23 +64,31 @@ def _node_shares(model: TextSSL, batch: Batch, edges: list[Choice], directions: 
     return shares
 
 
-def _sentence_shares(part: SentencePart, text: str, words: list[dict[str, Any]], directions: np.ndarray) -> np.ndarray:
-    """``[words, directions]``: what is lost without each word.
+def _scaled_to(total: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """Columns that add up to ``total``: a factor multiplies the positive effects and divides the negative ones."""
+    gains, losses = effects.clip(0) + 1e-9, (-effects).clip(0) + 1e-9
+    size = np.sqrt(total**2 + 4 * gains.sum(0) * losses.sum(0))
+    return gains / gains.sum(0) * (size + total) / 2 - losses / losses.sum(0) * (size - total) / 2
 
-    Words stand in for each other, so those losses miss some of the whole. The words that point its way share the rest.
+
+def _sentence_shares(part: SentencePart, text: str, words: list[dict[str, Any]], directions: np.ndarray) -> np.ndarray:
+    """``[words, directions]``: what a word's sentence loses without it, times that sentence's share of the words.
+
+    In a whole long text, one word's effect is smaller than that of shifting the later words' positions.
     """
+    end = reading_end(text)
+    read = [word for word in words if word["start"] < end]
+    effects = []
+    for _, group in groupby(read, lambda word: word["sentence"]):
+        sentence = list(group)
+        for run in (sentence[i : i + CONTEXT_WORDS] for i in range(0, len(sentence), CONTEXT_WORDS)):
+            span = slice(run[0]["start"], run[-1]["end"])
+            versions = [text[:end], *(without(text[:end], [word]) for word in run)]
+            values = part.scores(part.vectors([version[span] for version in versions])) @ directions.T
+            effects.extend((values[0] - values[1:]) * len(run) / len(read))
     shares = np.zeros((len(words), len(directions)))
-    text = text[: len(text) - len(text.lstrip()) + CHARACTERS]
-    if not (read := sum(word["start"] < len(text) for word in words)):
-        return shares
-    runs = np.array_split(np.arange(read), min(read, MAX_OMISSIONS))
-    versions = [text, *(without(text, [words[i] for i in run])[: len(text)] for run in runs)]
-    values = part.scores(part.vectors(versions)) @ directions.T
-    lost = values[0] - values[1:]
-    rest = values[0] - lost.sum(0)
-    claims = (lost * np.sign(rest)).clip(0) + 1e-9
-    for run, share in zip(runs, lost + rest * claims / claims.sum(0), strict=True):
-        shares[run] = share / len(run)
+    if read:
+        shares[: len(read)] = _scaled_to(directions @ part.scores(part.vectors([text]))[0], np.array(effects))
     return shares
 
 
@@ -146,6 +155,7 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
         shares["linear"] = predictor.linear.contributions(predictor.linear_tokens(tokens), directions)
     if predictor.sentence is not None:
         shares["sentence"] = _sentence_shares(predictor.sentence, sample.text, data["words"], directions)
+        data["sentence_part_end"] = reading_end(sample.text)
 
     learned, feat = _learned(output.choices), output.nodes.cpu()
     static = documents.corpus.batch(np.arange(len(documents.corpus)))[0].static

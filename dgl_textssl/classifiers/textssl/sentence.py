@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import regex
 
 from ..._forks import cached_property
 from ..._progress import Advance, silent
@@ -15,14 +16,25 @@ from ...text.transformer import unit_length
 from ..common.familiarity import blocks
 from ..common.storage import Arrays, nested, under
 
-CHARACTERS = 1_000  # that are read of a text. They about fill the window that sentence encoders are trained on.
+CHARACTERS = 1_000  # how much of a text is read: about the length that sentence encoders are trained on
 SHARPNESS = 2.0  # the kernel is exp(SHARPNESS * (cosine - 1))
 CLASS_EVIDENCE = 0.3  # the weight of the best class's score in a text's familiarity
+# A closing mark would move the text's vector, so it is cut off. A saved model names the rule that it was trained with.
+CLOSING_MARKS = {
+    "punctuation": regex.compile(r"[\p{P}\p{Cf}\p{Variation_Selector}\s]*", regex.REVERSE),
+    "stops": regex.compile(r"[.! \t\r\n]*", regex.REVERSE),
+}
 
 
-def opening(text: str) -> str:
-    """What the encoder reads. A closing mark says nothing that the other parts miss, but would move the vector."""
-    return text.lstrip()[:CHARACTERS].rstrip(".! \t\r\n")
+def reading_end(text: str) -> int:
+    """The offset in ``text`` at which the part stops reading."""
+    return min(len(text) - len(text.lstrip()) + CHARACTERS, len(text))
+
+
+def opening(text: str, closing_marks: str = "punctuation") -> str:
+    """What the encoder reads of a text."""
+    text = text.lstrip()[:CHARACTERS]
+    return text.removesuffix(CLOSING_MARKS[closing_marks].match(text)[0])
 
 
 def sentence_vectors(
@@ -49,6 +61,7 @@ class SentencePart:
     pool: np.ndarray
     weight: np.ndarray
     bias: np.ndarray
+    closing_marks: str = "punctuation"
     cache: bool = False
 
     @cached_property
@@ -56,7 +69,7 @@ class SentencePart:
         return *centred_pool(self.pool), self.weight.astype(np.float32)
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
-        return sentence_vectors(self.encoder, texts, cache=self.cache)
+        return self.encoder.text_features([opening(text, self.closing_marks) for text in texts], cache=self.cache)
 
     def scores(self, vectors: np.ndarray) -> np.ndarray:
         """How far each class's probability is above its share of the training texts. Zeros for a blank text."""
@@ -69,12 +82,13 @@ class SentencePart:
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         encoder, arrays = self.encoder.state()
-        return {"encoder": encoder}, nested("encoder", arrays) | {"weight": self.weight, "bias": self.bias}
+        state = {"encoder": encoder, "closing_marks": self.closing_marks}
+        return state, nested("encoder", arrays) | {"weight": self.weight, "bias": self.bias}
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], arrays: Arrays, pool: np.ndarray, device: str) -> SentencePart:
         encoder = restore_encoder(state["encoder"], under("encoder", arrays), device)
-        return cls(encoder, pool, arrays["weight"], arrays["bias"])
+        return cls(encoder, pool, arrays["weight"], arrays["bias"], state.get("closing_marks", "stops"))
 
 
 def centred_pool(pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,10 +6,12 @@ import zlib
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.kernel_ridge import KernelRidge
 
 from dgl_textssl import TextSSLClassifier, audit, load
-from dgl_textssl.classifiers.textssl import sentence, sentence_training
+from dgl_textssl.classifiers.textssl import explain, sentence, sentence_training
 from dgl_textssl.cli import main
 from dgl_textssl.errors import InputError
 from dgl_textssl.text import Encoder, restore_encoder
@@ -126,6 +128,40 @@ def test_an_explanation_adds_up_and_credits_the_word_that_the_encoder_knows(opti
         assert entry["label"] == "b" and np.argmax(entry["parts"]["sentence"]) in (0, 1)
         assert entry["baseline"] + sum(entry["words"]) == pytest.approx(entry["log_odds"], abs=0.02)
     assert np.argmax(model.explain("so x1 is it!").data["contributions"][0]["parts"]["sentence"]) == 1
+
+
+def test_a_long_texts_words_keep_their_shares_behind_a_greeting(options, encoded):
+    model = TextSSLClassifier(**options).fit(*numbered(60))
+    filler = [f"We saw thing number {i} there." for i in range(40)]
+    text = " ".join([*filler[:25], "So x1 is it.", *filler[25:]])
+    for greeting in "", "Hi there. ":
+        data = model.explain(greeting + text).data
+        shares = np.array(data["contributions"][0]["parts"]["sentence"])
+        assert data["words"][shares.argmax()]["word"] == "x1"
+        unread = np.array([word["start"] >= data["sentence_part_end"] for word in data["words"]])
+        assert data["sentence_part_end"] == 1000 and unread.any() and not shares[unread].any()
+
+
+@given(st.lists(st.floats(-5, 5), min_size=1), st.floats(-20, 20))
+def test_scaled_effects_add_up_and_keep_their_signs(effects, total):
+    effects = np.array([*effects, 0.1, -0.1])
+    shares = explain._scaled_to(np.array([total]), effects[:, None])[:, 0]
+    clear = abs(effects) > 0.01
+    assert shares.sum() == pytest.approx(total, abs=1e-9) and (np.sign(shares) == np.sign(effects))[clear].all()
+
+
+@given(st.text(st.characters(categories=["P", "Zs"]), max_size=4))
+def test_no_closing_punctuation_reaches_the_encoder(marks):
+    assert sentence.opening(f" (Oil), it rose{marks}") == "(Oil), it rose"
+
+
+def test_a_saved_part_keeps_the_rule_for_marks_that_it_was_trained_with(options, encoded):
+    part = TextSSLClassifier(**options).fit(*numbered(60)).predictor_.sentence
+    state, arrays = part.state()
+    for saved, read in (state, "x1"), ({"encoder": state["encoder"]}, "x1;"):
+        restored = sentence.SentencePart.restore(saved, arrays, part.pool, "cpu")
+        sentence.SentencePart.restore(*restored.state(), part.pool, "cpu").vectors(["x1;!"])
+        assert encoded[-1] == read
 
 
 def test_a_closing_mark_changes_no_answer_unless_many_training_texts_have_it(options, tmp_path):
