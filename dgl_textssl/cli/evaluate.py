@@ -5,14 +5,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import dgl_textssl
 
 from ..data import Corpus, read_corpus
 from ..data.labels import listed, match_classes
 from ..data.table import quoted
 from ..errors import InputError
+from ..report.comparison import comparison_tables, verdicts
 from ..report.files import check_page_path
 from .common import hgat
 from .common.classes import distinct
@@ -25,8 +24,8 @@ from .common.reading import (
     placeholder_doubt,
     read_options,
 )
-from .common.scores import comparison_lines, format_levels, format_scores, too_few_to_decide
-from .common.terminal import say
+from .common.scores import format_levels, format_scores, too_few_to_decide
+from .common.terminal import format_table, printable, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -105,25 +104,24 @@ def _by_class(tests: tuple[_Test, _Test], answers: list[list[list[Any]]]) -> dic
 
 def _compare(test: _Test, other: _Test) -> dict[str, Any]:
     """A text is fixed if fewer of its labels are wrong or missing than with the other model, and broken if more are."""
-    from ..classifiers.common.metrics import f1_difference
+    from ..classifiers.common.metrics import f1_difference, label_errors
 
-    answers, errors, sizes = [], [], []
+    answers = []
     for each in test, other:
         model = each.model.predictor_
         answers.append(model.classes.sets(model.calibration.decide(model.predict_proba(each.texts))))
-        errors.append([len(set(true) ^ set(given)) for true, given in zip(each.true, answers[-1], strict=True)])
-        sizes.append([len(set(true)) + len(given) for true, given in zip(each.true, answers[-1], strict=True)])
+    now, was = label_errors(test.true, answers[0]), label_errors(other.true, answers[1])
     changes: dict[str, list[dict[str, Any]]] = {"fixed": [], "broken": []}
-    for ours, theirs, *values in zip(*errors, test.numbers, test.shown, test.written, *answers, strict=True):
+    for ours, theirs, *values in zip(now[0], was[0], test.numbers, test.shown, test.written, *answers, strict=True):
         if ours != theirs:
             change = dict(zip(("row", "text", "label", "now", "was"), values, strict=True))
             changes["fixed" if ours < theirs else "broken"].append(change)
     unshared, shared = {*test.unknown, *other.unknown}, None
     if unshared and (rows := [row for row, labels in enumerate(test.written) if unshared.isdisjoint(labels)]):
-        shared = {"documents": len(rows), **f1_difference(np.take(errors, rows, 1), np.take(sizes, rows, 1))}
+        shared = {"documents": len(rows), **f1_difference(now[:, rows], was[:, rows])}
     return {
         "measure": "micro_f1" if test.model.multilabel_ or other.model.multilabel_ else "accuracy",
-        **f1_difference(errors, sizes),
+        **f1_difference(now, was),
         **{kind: len(listing) for kind, listing in changes.items()},
         "shared": shared,
         "classes": _by_class((test, other), answers),
@@ -148,13 +146,16 @@ def run(args: argparse.Namespace) -> None:
     if test.seen:
         scores["seen_in_training"] = test.seen
     if args.against:
-        scores["against"] = _compare(test, other)
+        scores["against"] = {"name": Path(args.against).resolve().name, **_compare(test, other)}
     scores["classes"] = {str(label): row for label, row in scores["classes"].items()}
     if args.json:
         print(json.dumps(scores, indent=2, default=lambda number: number.item()))
     else:
-        comparison = comparison_lines(scores["against"], args.model, args.against) if args.against else ()
-        print(format_scores(scores), format_levels(scores), *comparison, sep="\n\n")
+        blocks = [format_scores(scores), format_levels(scores)]
+        if against := scores.get("against"):
+            blocks += map(format_table, comparison_tables(against))
+            blocks += map(printable, verdicts(against, args.model, args.against))
+        print(*blocks, sep="\n\n")
     if warning := too_few_to_decide(scores):
         say(warning)
     if args.report is not None:

@@ -10,17 +10,15 @@ const words = all(".w");
 const numbers = new Map(words.map((word, i) => [word, i]));
 const dots = new Map(all("#vectors circle").map((dot) => [Number(dot.dataset.node), dot]));
 const wordsNamed = (element) => element.dataset.words.split(",").map(Number);
-const firstWords = new Map();
-data.nodes.forEach((node, i) => {
-  if (!firstWords.has(node)) firstWords.set(node, i);
-});
+const occurrences = new Map(data.nodes.map((node) => [node, []])); // a word that a sentence repeats is one node
+data.nodes.forEach((node, i) => occurrences.get(node).push(i));
 
 const asEdge = ([source, target, layer, score]) => ({ source, target, layer, score });
 const learned = data.edges.map(asEdge); // the highest score first
 const windows = data.window.map(asEdge);
 const MAX_ARCS = 2000;
 const TIP_LINES = 5; // of edges or occurrences, before the rest are folded away
-const first = (node) => firstWords.get(node);
+const first = (node) => occurrences.get(node)[0];
 const strength = (edge) => (edge.layer ? Math.sqrt(edge.score / (learned[0].score || 1)) : 0.15);
 const colour = (edge) => `layer${edge.layer ? ((edge.layer - 1) % 4) + 1 : 0}`;
 const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(3);
@@ -49,8 +47,21 @@ function measure() {
   });
 }
 
-function drawInText(parent, edge, opacity) {
-  const [a, b] = [boxes[first(edge.source)], boxes[first(edge.target)]];
+// The words that an edge is drawn between: the nearest occurrences of its two nodes. Chosen occurrences come first.
+function endsOf(edge, chosen = new Set()) {
+  const [sources, targets] = [edge.source, edge.target].map((node) => {
+    const preferred = occurrences.get(node).filter((i) => chosen.has(i));
+    return preferred.length ? preferred : occurrences.get(node);
+  });
+  let best = [sources[0], targets[0]];
+  for (let s = 0, t = 0; s < sources.length && t < targets.length; sources[s] < targets[t] ? s++ : t++) {
+    if (Math.abs(sources[s] - targets[t]) < Math.abs(best[0] - best[1])) best = [sources[s], targets[t]];
+  }
+  return best;
+}
+
+function drawInText(parent, edge, opacity, chosen) {
+  const [a, b] = endsOf(edge, chosen).map((i) => boxes[i]);
   const group = add(parent, "g", { class: colour(edge), opacity, "data-edge": edge.layer });
   const line = { class: "arc", "stroke-width": 0.5 + 2 * strength(edge) ** 2 };
   if (Math.abs(a.top - b.top) < 4) {
@@ -71,8 +82,8 @@ const AXIS = 68;
 let overviewWidth = 0;
 const along = (i) => ((i + 0.5) / words.length) * overviewWidth;
 
-function drawInOverview(parent, edge, opacity) {
-  const [a, b] = [along(first(edge.source)), along(first(edge.target))];
+function drawInOverview(parent, edge, opacity, chosen) {
+  const [a, b] = endsOf(edge, chosen).map(along);
   const top = AXIS - 18 - 62 * Math.sqrt(Math.abs(a - b) / overviewWidth);
   const d = `M${a} ${AXIS - 14}C${a} ${top} ${b} ${top} ${b} ${AXIS - 14}`;
   add(parent, "path", { class: `arc ${colour(edge)}`, d, opacity, "stroke-width": 0.4 + strength(edge) });
@@ -131,7 +142,29 @@ function labelDots() {
   }
 }
 
+// A page break moves the rows after it. So on paper each row carries its own strip of the arcs.
+function cutIntoStrips(group) {
+  const origin = text.getBoundingClientRect();
+  const drawings = [...group.children].map((arc) => ({ arc, box: arc.getBBox() }));
+  for (const [row, { top, width, height }] of all(".row").map((row) => [row, row.getBoundingClientRect()])) {
+    const y = top - origin.top;
+    const strip = row.appendChild(document.createElementNS(arcs.namespaceURI, "svg"));
+    strip.classList.add("strip");
+    strip.setAttribute("viewBox", `0 ${y} ${width} ${height}`);
+    for (const { arc, box } of drawings) if (box.y < y + height && y < box.y + box.height) strip.append(arc.cloneNode(true));
+  }
+  group.remove();
+}
+
+// No script can measure the printed layout, so the page takes a fixed width first, and is printed as it was measured.
+function setPaper(onPaper) {
+  document.body.classList.toggle("paper", onPaper);
+  pinned = null;
+  draw();
+}
+
 function draw() {
+  for (const strip of all(".strip")) strip.remove();
   measure();
   const edges = ticked(learned);
   const strongest = edges.slice(0, limit ? Number(limit.value) : 0);
@@ -140,6 +173,7 @@ function draw() {
   const resting = add(arcs, "g", { class: "resting" });
   for (const edge of ticked(windows)) drawInText(resting, edge, 0.55);
   for (const edge of strongest) drawInText(resting, edge, 0.15 + 0.35 * strength(edge));
+  if (document.body.matches(".paper")) cutIntoStrips(resting);
   if (overview) drawOverview(edges);
   if (plot) labelDots();
   pin(pinned);
@@ -255,14 +289,15 @@ function highlight(selection) {
   const inText = add(arcs, "g", { class: "pointed" });
   const inOverview = overview && add(overview, "g", { class: "pointed" });
   const opacity = 0.85 * Math.min(1, 5 / Math.sqrt(edges.length));
-  for (const edge of chosen.length === 1 ? windows.filter(touches) : []) drawInText(inText, edge, 0.8);
+  const own = new Set(chosen);
+  for (const edge of ticked(windows).filter(touches)) drawInText(inText, edge, 0.8, own);
   // The strongest come last, so a word with several of these edges is outlined for its best one.
   for (const edge of edges.slice(0, MAX_ARCS).reverse()) {
     const faded = opacity * (0.3 + 0.7 * strength(edge));
-    drawInText(inText, edge, faded);
-    if (overview) drawInOverview(inOverview, edge, faded);
-    for (const node of [edge.source, edge.target].filter((node) => !nodes.has(node))) {
-      for (const element of [words[first(node)], dots.get(node)]) {
+    drawInText(inText, edge, faded, own);
+    if (overview) drawInOverview(inOverview, edge, faded, own);
+    for (const i of endsOf(edge, own).filter((i) => !nodes.has(data.nodes[i]))) {
+      for (const element of [words[i], dots.get(data.nodes[i])]) {
         element?.classList.add("linked");
         element?.style.setProperty("--strength", strength(edge).toFixed(2));
       }
@@ -270,8 +305,8 @@ function highlight(selection) {
   }
   for (const i of chosen) for (const element of [words[i], dots.get(data.nodes[i])]) element?.classList.add("active");
   for (const row of all("tr[data-words]")) {
-    const own = new Set(wordsNamed(row));
-    if (chosen.every((i) => own.has(i))) row.classList.add("active");
+    const named = new Set(wordsNamed(row));
+    if (chosen.every((i) => named.has(i))) row.classList.add("active");
   }
   if (!tip.hidden) {
     fillTip(chosen, edges);
@@ -395,6 +430,8 @@ document.addEventListener("keydown", onKey);
 document.addEventListener("input", draw);
 chooser?.addEventListener("input", () => showClass(chooser.value));
 tip.addEventListener("toggle", () => pinned && placeTip(words[pinned.words[0]]), true);
+addEventListener("beforeprint", () => setPaper(true));
+addEventListener("afterprint", () => setPaper(false));
 if (overview) addEventListener("scroll", markView, { passive: true });
 if (limit) {
   limit.max = Math.min(learned.length, 500);

@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from .attention import attention_card
-from .markup import bar, card, css_classes, inline_name, note, page, percent, tag
+from .markup import NOT_CALIBRATED, bar, card, css_classes, inline_name, note, page, percent, tag
 from .passages import choose_passages, passages_html
 from .plots import scatter_plot
 
@@ -57,6 +57,7 @@ def _heading(data: Data) -> Markup:
         tag("p", f"{data['model']} predicts", class_="kicker"),
         tag("h1", predicted or "No label"),
         note(" · ".join(facts)),
+        None if data["calibrated"] else note(tag("b", NOT_CALIBRATED)),
     )
 
 
@@ -162,6 +163,8 @@ def _notes(data: Data, shown: int, edges: int) -> list[str]:
     notes.append("Point at a word, or reach it with Tab and the arrow keys. A click or Enter pins it.")
     if data.get("deleted_together", 1) > 1:
         notes.append(f"This text is long, so its words were deleted {data['deleted_together']:,} at a time.")
+    if unread := sum(word["start"] >= data.get("sentence_part_end", math.inf) for word in words):
+        notes.append(f"The sentence part reads only the text's beginning, and not its last {unread:,} words.")
     if shown < len(words):
         notes.append(f"The page shows the {shown:,} words of the passages that count most; the data has them all.")
     if data.get("edges"):
@@ -175,6 +178,8 @@ def _notes(data: Data, shown: int, edges: int) -> list[str]:
     elif "edges" in data:
         single = words[-1]["sentence"] == 0
         notes.append("Learned edges join sentences, and this text has one." if single else "No edge was learned.")
+    if data.get("static_edges"):
+        notes.append("Tick Window to see the fixed edges, which join the words that stand near each other.")
     if any(word.get("node", 0) is None for word in words):
         notes.append("Grey words are not in the graph.")
     return notes

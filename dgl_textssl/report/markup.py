@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import Any
@@ -12,6 +13,7 @@ from markupsafe import Markup, escape
 
 from .._files import PAGE_OPENING
 
+NOT_CALIBRATED = "The probabilities are not calibrated, since training held out no labelled text. They may be far off."
 # Control characters other than white space, and lone surrogates, which UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff]")
 _AFTER_SEPARATOR = re.compile(r"(?<=[_./:])(?=[^\W\d_])")
@@ -48,6 +50,13 @@ def inline_name(value: object, limit: int = 80) -> Markup:
     """A label or a word, isolated from the direction of the text around it. ``a_b.c`` may wrap after _ and ."""
     pieces = Markup("<wbr>").join(_AFTER_SEPARATOR.split(truncate(value, limit)))
     return tag("bdi", pieces, title=truncate(value, 1000) if len(str(value)) > limit else None)
+
+
+def distinct_names(labels: Iterable[Any], limit: int = 80) -> dict[Any, Markup]:
+    """Each label's :func:`inline_name`. Labels that would read alike at ``limit`` characters are not cut."""
+    cut = {label: truncate(label, limit) for label in labels}
+    uses = Counter(cut.values())
+    return {label: inline_name(label, limit if uses[name] == 1 else len(str(label))) for label, name in cut.items()}
 
 
 def table(head: Sequence[Any], rows: Iterable[Sequence[Any]], class_: str) -> Markup:

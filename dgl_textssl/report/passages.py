@@ -1,5 +1,6 @@
 """The text itself: a row for each sentence, and an element for each word."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,19 +48,21 @@ def _gap(text: str) -> str:
     return truncate(re.sub(r"\s+", " ", text), _MAX_GAP)
 
 
-def _row(text: str, words: Words, passage: range) -> Iterator[str]:
+def _row(text: str, words: Words, passage: range, first_unread: int | None) -> Iterator[str]:
     position = _row_start(text, words, passage.start)
     for i in passage:
         word = words[i]
         written = text[word["start"] : word["end"]]
         kind = css_classes(w=True, absent=not written, dropped=word.get("node", 0) is None)
         yield _gap(text[position : word["start"]])
+        if i == first_unread:
+            yield tag("span", "the sentence part stops reading here", id="stop")
         yield tag("span", truncate(written or word["word"], _MAX_GAP), class_=kind)
         position = word["end"]
     yield _gap(text[position : _row_start(text, words, passage.stop)])
 
 
-def _rows(text: str, words: Words, passages: Sequence[range]) -> Iterator[Markup]:
+def _rows(text: str, words: Words, passages: Sequence[range], first_unread: int | None = None) -> Iterator[Markup]:
     if not words:
         yield tag("p", _gap(text), dir="auto")
         yield note("This text has no words.")
@@ -69,7 +72,7 @@ def _rows(text: str, words: Words, passages: Sequence[range]) -> Iterator[Markup
             yield tag("p", f"{passage.start - done:,} words left out", class_="note skipped")
         if passage:
             number = tag("span", words[passage.start]["sentence"] - words[0]["sentence"] + 1, class_="number")
-            yield tag("div", number, tag("p", _row(text, words, passage), dir="auto"), class_="row")
+            yield tag("div", number, tag("p", _row(text, words, passage, first_unread), dir="auto"), class_="row")
         done = passage.stop
 
 
@@ -77,7 +80,8 @@ def passages_html(data: Mapping[str, Any], passages: Sequence[range]) -> Iterato
     """Each text of a pair stands under its name, and counts its own sentences."""
     text, words = data["text"], data["words"]
     if "second_start" not in data:
-        yield from _rows(text, words, passages)
+        first_unread = bisect_left(words, data.get("sentence_part_end", math.inf), key=lambda word: word["start"])
+        yield from _rows(text, words, passages, first_unread)
         return
     halves = {"First text": (0, data["second_start"]), "Second text": (data["second_start"], len(text) + 1)}
     for (name, (start, end)), column in zip(halves.items(), data.get("columns", ["", ""]), strict=True):

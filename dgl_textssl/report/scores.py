@@ -7,32 +7,36 @@ from typing import Any
 
 from markupsafe import Markup
 
-from .markup import bar, card, inline_name, note, page, table, tag, truncate
+from .comparison import comparison_card
+from .markup import NOT_CALIBRATED, bar, card, distinct_names, inline_name, note, page, table, tag, truncate
 from .mistakes import Outcome, mistakes_card
 from .plots import Axis, Point, line_plot
 
-MAX_CLASSES = 30  # in the confusion matrix, and with several labels in any table
+MAX_CLASSES = 30  # in the confusion matrix, and in every table of a multi-label model
 _MAX_PAIRS = 15  # in the list that replaces a matrix too wide for the screen
 _HEADER_LENGTH = 24  # of a class's name in the matrix
-TITLES = {
+_TITLES = {
     "micro_f1": "Micro F1",
     **{f"precision_at_{k}": f"Precision at {k}" for k in (1, 3, 5)},
     "accuracy": "Accuracy",
     "macro_f1": "Macro F1",
     "graph_accuracy": "Graph model alone",
-    "baseline_accuracy": "TF-IDF + SVM baseline",
-    "rival_accuracy": "Strongest simple rival",
     "calibration_error": "Calibration error",
 }
+_SEVERAL_LABELS = {"accuracy": "Exact matches", "calibration_error": "Calibration error of top labels"}
 
 
-def headlines(scores: Mapping[str, Any]) -> list[str]:
-    """The keys of the scores to show, the main one first.
+def headlines(scores: Mapping[str, Any]) -> list[tuple[str, str, str | None]]:
+    """The title, the value and any 95% interval of each score to show, the main one first.
 
     With one label a text, micro F1 is the accuracy. With several, the graph model's exact matches would mislead.
     """
-    hidden = "graph_accuracy" if "cut_offs" in scores else "micro_f1"
-    return [key for key in TITLES if scores.get(key) is not None and key != hidden]
+    titles, hidden = (_TITLES | _SEVERAL_LABELS, "graph_accuracy") if "cut_offs" in scores else (_TITLES, "micro_f1")
+    rows = []
+    for key in (key for key in titles if key in scores and key != hidden):
+        ends = scores.get(f"{key}_interval")
+        rows.append((titles[key], f"{scores[key]:.2%}", ends and "{:.1%} to {:.1%}".format(*ends)))
+    return rows
 
 
 def commonest(classes: Mapping[Any, Mapping[str, float]]) -> dict[Any, Mapping[str, float]]:
@@ -44,12 +48,18 @@ def level_rows(levels: Sequence[Mapping[str, float]]) -> list[list[str]]:
 
 
 def _headlines(scores: Mapping[str, Any]) -> Markup:
-    cards = []
-    for key in headlines(scores):
-        ends = scores.get(f"{key}_interval")
-        interval = note("95% interval: ", tag("bdi", "{:.1%} to {:.1%}".format(*ends))) if ends else None
-        cards.append(card(TITLES[key], tag("b", f"{scores[key]:.2%}"), interval))
+    cards = [
+        card(title, tag("b", value), interval and note("95% interval: ", tag("bdi", interval)))
+        for title, value, interval in headlines(scores)
+    ]
     return tag("div", cards, class_="headlines")
+
+
+def _rivals(scores: Mapping[str, Any]) -> Markup:
+    ranked = sorted([("This model", scores), *scores["rivals"].items()], key=lambda row: -row[1]["micro_f1"])
+    rows = [[name, f"{own['micro_f1']:.2%}", f"{own['macro_f1']:.2%}"] for name, own in ranked]
+    head = ["Model", headlines(scores)[0][0], "Macro F1"]
+    return card("Simple rivals, on the same texts", table(head, rows, "numbers"), id="rivals")
 
 
 def _learning_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> Markup | None:
@@ -92,13 +102,9 @@ def _coverage(scores: Mapping[str, Any]) -> Markup | None:
     return card("Accuracy against the share of texts answered", columns, caption, id="coverage")
 
 
-def _label_order(label: Any) -> tuple[bool, Any]:
-    return isinstance(label, str), label
-
-
-def _confused_pairs(errors: Counter[tuple[Any, Any]]) -> Markup:
+def _confused_pairs(errors: Counter[tuple[Any, Any]], names: Mapping[Any, Markup]) -> Markup:
     items = [
-        tag("li", tag("b", f"{count:,}"), tag("span", inline_name(true), " → ", inline_name(predicted)))
+        tag("li", tag("b", f"{count:,}"), tag("span", names[true], " → ", names[predicted]))
         for (true, predicted), count in errors.most_common(_MAX_PAIRS)
     ]
     caption = "The commonest confusions, as true → predicted." if items else "No class was confused with another."
@@ -112,8 +118,10 @@ def _confusion_matrix(outcomes: Sequence[Outcome]) -> Markup:
     class_errors: Counter[Any] = Counter()
     for pair in counts:
         class_errors.update(dict.fromkeys(pair, errors[pair]))
-    labels = sorted((label for label, _ in class_errors.most_common(MAX_CLASSES)), key=_label_order)
-    names = {label: inline_name(label, _HEADER_LENGTH) for label in labels}
+    labels = sorted(
+        (label for label, _ in class_errors.most_common(MAX_CLASSES)), key=lambda x: (isinstance(x, str), x)
+    )
+    names = distinct_names(class_errors, _HEADER_LENGTH)
 
     def cell(true: Any, predicted: Any) -> Markup:
         count = counts[true, predicted]
@@ -123,7 +131,7 @@ def _confusion_matrix(outcomes: Sequence[Outcome]) -> Markup:
         style = f"--share:{(count / support[true]) ** 0.5:.2f}"
         return tag("td", count, class_="right" if true == predicted else "wrong", style=style, title=title)
 
-    head = tag("tr", tag("td"), (tag("th", tag("span", name), scope="col") for name in names.values()))
+    head = tag("tr", tag("td"), (tag("th", tag("span", names[label]), scope="col") for label in labels))
     rows = [tag("tr", tag("th", names[true], scope="row"), (cell(true, b) for b in labels)) for true in labels]
     caption = "A row is a true label and a column a predicted one. Shading is the share of the row."
     if len(labels) < len(class_errors):
@@ -132,9 +140,10 @@ def _confusion_matrix(outcomes: Sequence[Outcome]) -> Markup:
     matrix = tag("div", tag("div", grid, class_="scroll"), note(caption), id="matrix")
     # The matrix needs about 8 pixels for each character of its row headers and of its widest counts.
     digits = [max(2, *(len(str(counts[true, predicted])) for true in labels)) for predicted in labels]
-    width = 8 * (max(len(truncate(label, _HEADER_LENGTH)) for label in labels) + sum(digits) + len(labels))
+    width = 8 * (max(len(names[label].striptags()) for label in labels) + sum(digits) + len(labels))
     switch = Markup("@container (width < %dpx) { #matrix { display: none } #pairs { display: block } }") % width
-    return card("Confusion matrix", tag("style", switch), _confused_pairs(errors), matrix, id="confusion")
+    pairs = _confused_pairs(errors, distinct_names(class_errors))
+    return card("Confusion matrix", tag("style", switch), pairs, matrix, id="confusion")
 
 
 def _confusion_by_label(outcomes: Sequence[Outcome], labels: Iterable[Any]) -> Markup:
@@ -142,50 +151,45 @@ def _confusion_by_label(outcomes: Sequence[Outcome], labels: Iterable[Any]) -> M
     predicted = Counter(label for outcome in outcomes for label in outcome.predicted)
     found = Counter(label for outcome in outcomes for label in set(outcome.true) & set(outcome.predicted))
     rows = []
-    for label in labels:
+    for label, name in distinct_names(labels).items():
         counts = [found[label], true[label] - found[label], predicted[label] - found[label]]
-        rows.append([inline_name(label), *(f"{count:,}" for count in [*counts, len(outcomes) - sum(counts)])])
+        rows.append([name, *(f"{count:,}" for count in [*counts, len(outcomes) - sum(counts)])])
     head = ["Label", "True positives", "False negatives", "False positives", "True negatives"]
     return card("Confusion matrix of each label", table(head, rows, "numbers by-class"), id="confusion")
 
 
 def _class_scores(classes: Mapping[Any, Mapping[str, float]], total: int) -> Markup:
-    rows = [
-        [
-            inline_name(label),
-            *(f"{row[key]:.1%}" for key in ("precision", "recall")),
-            (f"{row['f1']:.1%}", bar(row["f1"], "for")),
-            f"{row['support']:,}",
-        ]
-        for label, row in classes.items()
-    ]
+    rows = []
+    for name, row in zip(distinct_names(classes).values(), classes.values(), strict=True):
+        precision, recall, f1 = (f"{row[key]:.1%}" for key in ("precision", "recall", "f1"))
+        rows.append([name, precision, recall, (f1, bar(row["f1"], "for")), f"{row['support']:,}"])
     title = "Classes" if len(rows) == total else f"The commonest of {total:,} classes"
     return card(title, table(["Class", "Precision", "Recall", "F1", "Texts"], rows, "numbers by-class"), id="classes")
 
 
+def _score_cards(scores: Mapping[str, Any], outcomes: Sequence[Outcome]) -> list[Markup | None]:
+    multilabel, total = "cut_offs" in scores, len(scores["classes"])
+    classes = commonest(scores["classes"]) if multilabel else scores["classes"]
+    confusion = None
+    if outcomes:
+        confusion = _confusion_by_label(outcomes, classes) if multilabel else _confusion_matrix(outcomes)
+    return [
+        _headlines(scores),
+        _rivals(scores) if scores.get("rivals") else None,
+        comparison_card(scores["against"]) if "against" in scores else None,
+        tag("div", confusion, _class_scores(classes, total), class_="columns wide" if total <= 10 else None),
+        _coverage(scores),
+        mistakes_card(outcomes) if outcomes else None,
+    ]
+
+
 def scores_page(
-    title: str,
-    subtitle: str,
-    *,
-    history: Sequence[Mapping[str, float]],
-    kept_epoch: int,
-    scores: Mapping[str, Any] | None,
-    outcomes: Sequence[Outcome],
-    multilabel: bool,
+    title: str, subtitle: str, record: Any, scores: Mapping[str, Any] | None, outcomes: Sequence[Outcome]
 ) -> str:
-    """``scores`` is what a classifier's ``evaluate`` returns. Without it, the page has only the curves."""
-    cards = []
-    if scores:
-        if seen := scores.get("seen_in_training"):
-            subtitle += f". Training used {seen:,} of them, so the scores flatter the model on those."
-        classes = commonest(scores["classes"]) if multilabel else scores["classes"]
-        confusion = None
-        if outcomes:
-            confusion = _confusion_by_label(outcomes, classes) if multilabel else _confusion_matrix(outcomes)
-        side_by_side = "columns wide" if len(scores["classes"]) <= 10 else None
-        tables = tag("div", confusion, _class_scores(classes, len(scores["classes"])), class_=side_by_side)
-        mistakes = mistakes_card(outcomes) if outcomes else None
-        cards = [_headlines(scores), tables, _coverage(scores), mistakes]
-    main = tag("main", cards, _learning_curves(history, kept_epoch))
-    heading = tag("header", tag("p", "textssl report", class_="kicker"), tag("h1", inline_name(title)), note(subtitle))
+    """``record`` is the model's record of training. Without ``scores``, from ``evaluate``, the page has only curves."""
+    if scores and (seen := scores.get("seen_in_training")):
+        subtitle += f". Training used {seen:,} of them, so the scores flatter the model on those."
+    notes = note(subtitle), None if record.validation_scores else note(tag("b", NOT_CALIBRATED))
+    heading = tag("header", tag("p", "textssl report", class_="kicker"), tag("h1", inline_name(title)), notes)
+    main = tag("main", scores and _score_cards(scores, outcomes), _learning_curves(record.history, record.best_epoch))
     return page(f"{title}: a report", heading, main, style="scores.css")

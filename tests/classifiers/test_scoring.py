@@ -1,11 +1,22 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from dgl_textssl.classifiers.common.calibration import calibrate
-from dgl_textssl.classifiers.common.metrics import calibration_error, coverage, cut_offs, f1_difference, scores
+from dgl_textssl.classifiers.common.calibration import Calibration, calibrate
+from dgl_textssl.classifiers.common.labels import Classes
+from dgl_textssl.classifiers.common.metrics import (
+    calibration_error,
+    coverage,
+    cut_offs,
+    evaluate,
+    f1_difference,
+    f1_interval,
+    scores,
+)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1))
@@ -24,6 +35,16 @@ def test_scores_of_several_labels():
 
 def test_calibration_error():
     assert calibration_error(np.array([1.0, 1.0, 0.5, 0.5]), np.array([True, False, True, False])) == 0.25
+
+
+def test_absent_labels_do_not_hide_the_calibration_error_of_the_given_ones():
+    classes = Classes.restore(list(range(200)), "lists")
+    model = SimpleNamespace(classes=classes, calibration=Calibration({"graph": 1}, thresholds=[0.5] * 200))
+    logits = np.full((10, 200), -20.0)
+    logits[:, 0] = np.log(0.95 / 0.05)
+    found = evaluate(model, {"graph": logits}, [[0]] * 7 + [[1]] * 3)
+    assert found["calibration_error"] == pytest.approx(0.25)
+    assert found["micro_f1_interval"][0] < found["micro_f1"] < found["micro_f1_interval"][1]
 
 
 def test_coverage_lists_each_level_that_changes_what_is_answered():
@@ -62,19 +83,21 @@ def test_a_higher_cut_off_always_has_more_precision(seed):
 
 def test_with_one_label_the_paired_interval_is_bonett_and_prices():
     errors = 2 * np.array([[0] * 9 + [1] * 2 + [0] * 89, [1] * 9 + [0] * 91])
-    found = f1_difference(errors, np.full((2, 100), 2))
+    found = f1_difference(*np.stack([errors, np.full((2, 100), 2)], 1))
     fixed, broken = 10 / 102, 3 / 102
     half = 1.96 * np.sqrt((fixed + broken - (fixed - broken) ** 2) / 102)
     assert found["difference"] == pytest.approx(0.07)
     assert found["interval"] == pytest.approx([fixed - broken - half, fixed - broken + half])
 
 
-def test_with_several_labels_the_paired_interval_holds_the_true_difference():
+def test_with_several_labels_the_intervals_hold_the_true_f1_and_difference():
     rng = np.random.default_rng(0)
     true = rng.random((20_000, 8)) < 0.25
     given = true ^ (rng.random(true.shape) < np.array([0.1, 0.13])[:, None, None])
-    errors, sizes = (given ^ true).sum(2), given.sum(2) + true.sum(1)
-    whole = f1_difference(errors, sizes)["difference"]
+    ours, theirs = np.stack([(given ^ true).sum(2), given.sum(2) + true.sum(1)], 1)
     samples = rng.integers(len(true), size=(1000, 100))
-    low, high = np.array([f1_difference(errors[:, rows], sizes[:, rows])["interval"] for rows in samples]).T
-    assert 0.93 < np.mean((low < whole) & (whole < high)) < 0.98
+    own = [f1_interval(ours[:, rows]) for rows in samples]
+    paired = [f1_difference(ours[:, rows], theirs[:, rows])["interval"] for rows in samples]
+    wholes = f1_score(true, given[0], average="micro"), f1_difference(ours, theirs)["difference"]
+    for whole, intervals in zip(wholes, (own, paired), strict=True):
+        assert 0.93 < np.mean([low < whole < high for low, high in intervals]) < 0.98

@@ -9,6 +9,7 @@ import dgl_textssl
 from dgl_textssl import TextSSLClassifier
 from dgl_textssl.classifiers.common.metrics import scores
 from dgl_textssl.cli import main
+from dgl_textssl.cli.common.scores import too_few_to_decide
 from dgl_textssl.data import Layout
 from tests.classifiers.corpora import QUICK, multilabel_corpus
 from tests.cli.standin import Counting, use
@@ -132,6 +133,12 @@ def test_each_model_reads_its_own_column_and_spells_its_own_classes(against):
     assert against(arguments[0], *arguments[::2])[1].endswith("cannot tell them apart.\n")
 
 
+def test_a_small_samples_warning_gives_the_interval_of_the_main_score():
+    figures = {"documents": 9, "accuracy_interval": [0.1, 0.3], "micro_f1_interval": [0.5, 0.8]}
+    assert too_few_to_decide(figures).endswith("the true accuracy may be 10.0% to 30.0%.")
+    assert too_few_to_decide(figures | {"cut_offs": []}).endswith("the true micro F1 may be 50.0% to 80.0%.")
+
+
 def test_a_gain_from_a_new_class_does_not_hide_the_old_ones_fall(against):
     rows = ["ship,oil,ship"] * 6 + ["ship,oil,oil"] * 2 + ["oil,oil,oil"] * 2 + ["tea,tea,tea"] * 2
     arguments = reading("title"), reading("body", classes=("oil", "tea")), "\n".join(["title,body,label", *rows])
@@ -200,7 +207,7 @@ def test_several_labels_get_their_own_scores_and_cut_offs_that_predict_takes(tmp
     classes, totals, levels = (part.splitlines() for part in capsys.readouterr().out.split("\n\n"))
     assert len(classes) == 32 and {line.split()[0] for line in classes[1:4]} == {"crude", "grain", "ship"}
     assert "commonest of 44" in classes[-1] and totals[1].startswith("Micro F1")
-    assert totals[2].startswith("Precision at 1") and levels[0].startswith("--cut-off")
+    assert totals[3].startswith("Precision at 1") and levels[0].startswith("--cut-off")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert page.index("Micro F1") < page.index("Macro F1") and "commonest of 44" in page and "Cut-off" in page
     found = model.evaluate(texts, labels)

@@ -2,6 +2,7 @@
 
 import re
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 from dgl_textssl.classifiers.common.metrics import scores
 from dgl_textssl.report.scores import scores_page
@@ -33,6 +34,7 @@ def explanation_data(text, labels=("crude",), edges=(), values=None, word=r"\w+"
     predicted = predicted or len(labels)
     return {
         "model": "TextSSL",
+        "calibrated": True,
         "text": text,
         "predicted": list(labels[:predicted]),
         "classes": [{"label": label, "probability": 0.75} for label in labels],
@@ -60,6 +62,7 @@ def attention_data(documents=()):
     """HGAT's, with two layers. ``documents`` has each similar document's row and labels, as a dict."""
     base = explanation_data("New York oil")
     data = {key: base[key] for key in ("text", "predicted", "classes", "words", "contributions", "layers")}
+    data["calibrated"] = False
     types = {"topic": [0.75, 0.5], "entity": [0.25, 0.5], "column shop": [0, 0]}
     neighbours = [("topic", "tea", [], [0.1, 0]), ("topic", "oil gas", [[9, 12]], [0.6, 0.7])]
     neighbours.append(("entity", MARKUP, [[0, 8]], [0.3, 0.3]))
@@ -74,11 +77,28 @@ def attention_data(documents=()):
     }
 
 
-def report(outcomes, title="model", history=HISTORY, multilabel=False, **more_scores):
+def report(outcomes, title="model", history=HISTORY, multilabel=False, calibrated=True, **more_scores):
+    more_scores |= {"cut_offs": []} if multilabel else {}
     figures = scores([o.true for o in outcomes], [o.predicted for o in outcomes]) | more_scores if outcomes else None
-    return scores_page(
-        title, title, history=history, kept_epoch=1, scores=figures, outcomes=outcomes, multilabel=multilabel
-    )
+    record = SimpleNamespace(history=history, best_epoch=1, validation_scores={"accuracy": 1} if calibrated else None)
+    return scores_page(title, title, record, figures, outcomes)
+
+
+def comparison(label="oil", text="Oil rose"):
+    """What ``evaluate --against`` adds to the scores."""
+    change = {"row": 7, "text": text, "label": [label], "was": ["tea"], "now": [label]}
+    return {
+        "name": "old",
+        "measure": "accuracy",
+        "difference": 0.05,
+        "interval": [0.01, 0.09],
+        "shared": {"documents": 30, "difference": -0.01, "interval": [-0.04, 0.02]},
+        "changes": {"fixed": [change], "broken": []},
+        "classes": {
+            label: {"support": 10, "was": None, "now": {"f1": 0.9}, "difference": 0.9},
+            "tea": {"support": 30, "was": {"f1": 0.8}, "now": {"f1": 0.7}, "difference": -0.1},
+        },
+    }
 
 
 class Parsed(HTMLParser):

@@ -10,7 +10,7 @@ import pytest
 from dgl_textssl.report.explanation import explanation_page
 from dgl_textssl.report.markup import notebook_frame
 from dgl_textssl.report.mistakes import Outcome
-from tests.report.pages import COVERAGE, MARKUP, attention_data, explanation_data, pair_data, report
+from tests.report.pages import COVERAGE, MARKUP, attention_data, comparison, explanation_data, pair_data, report
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
@@ -112,7 +112,7 @@ def test_arcs_join_their_words_and_are_filtered_by_layer_and_score(show):
 def test_pointing_at_a_word_shows_its_edges_alone(show):
     page = show(explanation_page(explanation_data(TEXT, edges=EDGES)))
     page.locator(".w").first.hover()
-    assert arcs(page) == [] and arcs(page, "pointed") == [0, 1, 1]
+    assert arcs(page) == [] and arcs(page, "pointed") == [1, 1]
     assert page.locator(".w.linked").all_inner_texts() == ["Exxon", "Shares"]
     assert page.locator("#tip bdi").all_inner_texts()[:4] == [
         "Oil",
@@ -128,6 +128,65 @@ def test_pointing_at_a_word_shows_its_edges_alone(show):
     assert page.locator(".w.linked").all_inner_texts() == ["fell"]
     page.keyboard.press("Escape")
     assert arcs(page, "pointed") == []
+
+
+def test_the_window_is_explained_and_drawn_only_when_it_is_ticked(show):
+    page = show(explanation_page(explanation_data(TEXT)))
+    assert "Tick Window to see the fixed edges" in page.inner_text("section:has(#text)")
+    page.locator(".w").nth(1).hover()
+    assert arcs(page, "pointed") == []
+    page.get_by_label("Window").check()
+    page.locator(".w").nth(1).hover()
+    assert arcs(page, "pointed") == [0, 0]
+
+
+def test_an_arc_is_drawn_from_the_occurrence_that_is_pointed_at(show):
+    data = explanation_data("oil rose and then oil fell\nShares", edges=[(0, 6, 1, 0.5), (6, 0, 2, 0.5)])
+    data["words"][4]["node"], data["static_edges"] = 0, []
+    page = show(explanation_page(data))
+    for number in 0, 4:
+        word = page.locator(".w").nth(number)
+        word.hover()
+        sent, received = (page.locator(f"#arcs .pointed .layer{layer} .arc").get_attribute("d") for layer in (1, 2))
+        box = word.bounding_box()
+        middle = box["x"] + box["width"] / 2 - page.locator("#text").bounding_box()["x"]
+        assert [float(sent[1:].split()[0]), float(received.split()[-2])] == pytest.approx([middle] * 2, abs=1)
+
+
+# While the page is laid out for paper, notes the word that each arrowhead touches.
+WATCH_PRINTING = """() => matchMedia("print").addEventListener("change", ({ matches }) => {
+  if (!matches) return;
+  const touches = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom + 2 && b.top < a.bottom + 2;
+  const words = [...document.querySelectorAll(".w")];
+  const wordAt = (head) => words.findLast((x) => touches(head.getBoundingClientRect(), x.getBoundingClientRect()));
+  const isShown = (head) => touches(head.getBoundingClientRect(), head.closest("svg").getBoundingClientRect());
+  window.printed = [...document.querySelectorAll("#text .head")].filter(isShown).map((x) => wordAt(x)?.textContent);
+})"""
+
+
+def test_in_a_pdf_the_arcs_point_at_their_words(show):
+    targets = [39, 457, 1018, 1999]
+    page = show(explanation_page(explanation_data(LONG, edges=[(0, i, 1, 0.5) for i in targets])), 1400)
+    page.evaluate(WATCH_PRINTING)
+    page.pdf(format="A4")
+    assert set(page.evaluate("printed")) == {f"w{i // 20}x{i % 20}" for i in targets}
+    assert arcs(page) == [1] * 4 and page.locator(".strip, .paper").count() == 0
+
+
+def test_the_page_says_where_the_sentence_part_stopped_reading(show):
+    page = show(explanation_page(explanation_data(TEXT) | {"sentence_part_end": TEXT.index("for")}))
+    assert page.locator("#stop + .w").inner_text() == "for" and "stops reading" in page.inner_text("#stop")
+    assert "not its last 4 words" in page.inner_text("main")
+    page = show(explanation_page(explanation_data(TEXT) | {"sentence_part_end": len(TEXT)}))
+    assert "sentence part" not in page.inner_text("main")
+
+
+def test_probabilities_that_are_not_calibrated_say_so(show):
+    outcomes = [Outcome([""], ["a"], ["b"], 0.9999)]
+    for calibrated in True, False:
+        explained = explanation_page(attention_data() | {"calibrated": calibrated})
+        for html in explained, report(outcomes, calibrated=calibrated):
+            assert ("not calibrated" in show(html).inner_text("header")) != calibrated
 
 
 def is_blue(page, word):
@@ -292,12 +351,50 @@ def test_similar_texts_are_told_apart_and_their_file_is_named(show):
     assert "Rows are those of tickets.csv," in page.inner_text("#attention .note")
 
 
+def headlines(page):
+    return [" ".join(card.lower().split()) for card in page.locator(".headlines section").all_inner_texts()]
+
+
+def rows(page, selector):
+    return [" ".join(row.split()) for row in page.locator(f"{selector} tr").all_inner_texts()]
+
+
 def test_a_report_says_how_far_its_accuracy_can_be_trusted(show):
-    scores = {"accuracy_interval": [0.912, 1.0], "baseline_accuracy": 0.95, "seen_in_training": 7}
-    page = show(report([Outcome([""], ["a"], ["a"], 0.9)] * 40, **scores), 390)
-    cards = [" ".join(card.lower().split()) for card in page.locator(".headlines section").all_inner_texts()]
-    assert cards[0] == "accuracy 100.00% 95% interval: 91.2% to 100.0%" and cards[-1] == "tf-idf + svm baseline 95.00%"
+    page = show(report([Outcome([""], ["a"], ["a"], 0.9)] * 40, accuracy_interval=[0.912, 1], seen_in_training=7), 390)
+    assert headlines(page)[0] == "accuracy 100.00% 95% interval: 91.2% to 100.0%"
     assert "Training used 7 of them" in page.inner_text("header")
+
+
+def test_with_several_labels_each_figure_has_its_own_title_and_interval(show):
+    scores = {"micro_f1_interval": [0.5, 0.8], "accuracy_interval": [0, 0.1], "calibration_error": 0.17}
+    rivals = {"SVM": {"micro_f1": 0.5, "macro_f1": 0.25}, "Regression": {"micro_f1": 0.75, "macro_f1": 0.125}}
+    page = show(report([Outcome([""], ["a", "b"], ["a"], 0.9)], multilabel=True, rivals=rivals, **scores))
+    assert headlines(page) == [
+        "micro f1 66.67% 95% interval: 50.0% to 80.0%",
+        "exact matches 0.00% 95% interval: 0.0% to 10.0%",
+        "macro f1 50.00%",
+        "calibration error of top labels 17.00%",
+    ]
+    expected = ["Model Micro F1 Macro F1", "Regression 75.00% 12.50%", "This model 66.67% 50.00%", "SVM 50.00% 25.00%"]
+    assert rows(page, "#rivals") == expected
+
+
+def test_a_report_shows_the_comparison_with_another_model(show):
+    page = show(report([Outcome([""], ["a"], ["a"], 0.9)], against=comparison(text=MARKUP)))
+    text = page.inner_text("#against")
+    assert "Accuracy against old: +5.00 points, with a 95% interval of +1.00 to +9.00. This model is better." in text
+    assert "both models know: -1.00 points" in text and page.locator("img").count() == 0
+    found = rows(page, "#against")
+    assert found[1] == f"{MARKUP} 7 'oil' 'tea' 'oil'"
+    assert found[-2:] == ["tea 30 80.0 70.0 -10.0", "oil 10 no class 90.0 +90.0"]
+
+
+def test_long_class_names_do_not_read_alike(show):
+    alike = ["balance_not_updated_after_bank_transfer", "balance_not_updated_after_cheque_or_cash_deposit"]
+    labels = [*alike, "wrong_exchange_rate_for_cash_withdrawal"]
+    page = show(report([Outcome([""], [label], [labels[0]], 0.9) for label in labels]), 1000)
+    for scope in "row", "col":
+        assert page.locator(f"#matrix [scope={scope}]:visible").all_inner_texts() == [*alike, f"{labels[2][:23]}…"]
 
 
 @pytest.mark.parametrize("width", [390, 910, 1400])
@@ -307,7 +404,7 @@ def test_pages_are_readable_at_every_width(show, width):
     pairs = [(a, b) for a in labels for b in labels]
     single = [Outcome([texts[i % 2]], [a], [b], 0.9, 12345) for i, (a, b) in enumerate(pairs)]
     for html in (
-        report(single, coverage=COVERAGE),
+        report(single, coverage=COVERAGE, against=comparison(text=texts[0])),
         report([Outcome([texts[0]], labels[:2], labels[1:], 0.9)], multilabel=True),
         explanation_page(explanation_data(TEXT, labels, EDGES)),
         explanation_page(pair_data(TEXT, TEXT, edges=EDGES) | {"columns": labels[:2]}),

@@ -67,5 +67,5 @@ def test_odd_histories_are_drawn(losses):
 
 def test_the_graph_models_exact_matches_are_no_headline_beside_micro_f1():
     figures = {"accuracy": 0.1, "micro_f1": 0.5, "graph_accuracy": 0.07}
-    assert scores.headlines(figures) == ["accuracy", "graph_accuracy"]
-    assert scores.headlines(figures | {"cut_offs": []}) == ["micro_f1", "accuracy"]
+    assert [row[0] for row in scores.headlines(figures)] == ["Accuracy", "Graph model alone"]
+    assert [row[0] for row in scores.headlines(figures | {"cut_offs": []})] == ["Micro F1", "Exact matches"]

@@ -92,6 +92,7 @@ def prediction(predictor: Predictor, sample: Sample, parts: Parts, label: Any) -
             | ({"threshold": calibration.thresholds[i]} if predictor.classes.multilabel else {})
             for i in order
         ],
+        "calibrated": predictor.record.validation_scores is not None,
         "words": _words(predictor, sample),
     }
     if predictor.pairs:

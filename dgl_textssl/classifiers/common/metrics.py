@@ -1,13 +1,11 @@
 """How good predictions are."""
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest
-from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
-from sklearn.preprocessing import MultiLabelBinarizer
 
 from .calibration import Parts
 from .predictor import Predictor
@@ -15,25 +13,31 @@ from .predictor import Predictor
 BINS = 15
 MIN_CONFIDENCES = (0.0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 CUT_OFFS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_ENDS = np.array([-1.96, 1.96])  # of a 95% interval, in standard errors
 Labels = Sequence[Collection[Hashable]]
 
 
 def scores(true: Labels, predicted: Labels) -> dict[str, Any]:
     """Accuracy and F1 from each text's labels. Macro F1 is over the labels that are true or predicted somewhere."""
-    labels = sorted(dict.fromkeys(chain(*true, *predicted)), key=str)
-    # Two spare columns, since scikit-learn takes a matrix with fewer for something other than sets of labels.
-    binarizer = MultiLabelBinarizer(classes=[*labels, object(), object()], sparse_output=True).fit([])
-    matrices = binarizer.transform(true), binarizer.transform(predicted)
-    columns = [column[:-2].tolist() for column in precision_recall_fscore_support(*matrices, zero_division=0)]
+    texts = [(set(a), set(b)) for a, b in zip(true, predicted, strict=True)]
+    support = Counter(label for a, _ in texts for label in a)
+    given = Counter(label for _, b in texts for label in b)
+    found = Counter(label for a, b in texts for label in a & b)
+    classes = {
+        label: {
+            "precision": found[label] / max(given[label], 1),
+            "recall": found[label] / max(support[label], 1),
+            "f1": 2 * found[label] / (given[label] + support[label]),
+            "support": support[label],
+        }
+        for label in sorted(support + given, key=str)
+    }
     return {
-        "accuracy": float(accuracy_score(*matrices)),
-        "macro_f1": sum(columns[2]) / max(len(labels), 1),
-        "micro_f1": float(f1_score(*matrices, average="micro", zero_division=0)),
-        "documents": len(true),
-        "classes": {
-            label: {"precision": precision, "recall": recall, "f1": f1, "support": int(support)}
-            for label, precision, recall, f1, support in zip(labels, *columns, strict=True)
-        },
+        "accuracy": sum(a == b for a, b in texts) / len(texts),
+        "macro_f1": sum(row["f1"] for row in classes.values()) / max(len(classes), 1),
+        "micro_f1": 2 * found.total() / max(given.total() + support.total(), 1),
+        "documents": len(texts),
+        "classes": classes,
     }
 
 
@@ -58,7 +62,7 @@ def coverage(confidence: np.ndarray, correct: np.ndarray) -> list[dict[str, floa
 
 
 def cut_offs(probabilities: np.ndarray, present: np.ndarray, total: int) -> list[dict[str, float]]:
-    """What each cut-off on a label's probability gives, of ``total`` true labels, if it beats the lower ones."""
+    """Precision and recall at each cut-off that is more precise than the lower ones. ``total`` counts true labels."""
     levels: list[dict[str, float]] = []
     for least in CUT_OFFS:
         given = probabilities >= least
@@ -70,28 +74,50 @@ def cut_offs(probabilities: np.ndarray, present: np.ndarray, total: int) -> list
     return levels
 
 
-def f1_difference(errors: Any, sizes: Any) -> dict[str, Any]:
-    """One model's micro F1 less another's, with its paired 95% interval. With one label a text, that is accuracy.
+def label_errors(true: Labels, predicted: Labels) -> np.ndarray:
+    """``[2, texts]``: each text's wrong and missing labels, and its true and predicted ones together.
 
-    Both arguments are ``[2 models, texts]``: a text's wrong and missing labels, and its true and given ones together.
-    The interval is the delta method's. As in Bonett and Price's for two proportions, it first adds a fixed and a broken
-    text, so that a handful of changes proves nothing.
+    Micro F1 is 1 less the ratio of the two rows' sums.
     """
-    ours, theirs = np.sum(errors, 1) / np.sum(sizes, 1)
-    errors = np.hstack([errors, 2 * np.eye(2)])
-    sizes = np.hstack([sizes, np.full((2, 2), 2)])
-    rates = errors.sum(1) / sizes.sum(1)
-    influence = (errors - rates[:, None] * sizes) / sizes.sum(1, keepdims=True)
-    ends = rates[1] - rates[0] + np.array([-1.96, 1.96]) * np.linalg.norm(influence[1] - influence[0])
-    return {"difference": float(theirs - ours), "interval": ends.clip(-1, 1).tolist()}
+    return np.array([(len({*a} ^ {*b}), len({*a}) + len({*b})) for a, b in zip(true, predicted, strict=True)]).T
+
+
+def _linearised_f1(counts: np.ndarray, added_errors: Sequence[int]) -> tuple[float, np.ndarray]:
+    """Micro F1 and each text's influence on it, for the delta method.
+
+    Texts of one label, with ``added_errors`` each, are added first, so that a handful of texts proves nothing.
+    """
+    errors, sizes = np.hstack([counts, [added_errors, [2] * len(added_errors)]])
+    rate = errors.sum() / sizes.sum()
+    return 1 - rate, (rate * sizes - errors) / sizes.sum()
+
+
+def f1_interval(counts: np.ndarray) -> list[float]:
+    """The 95% interval of micro F1, from :func:`label_errors`. It adds four texts, as Agresti and Coull's does."""
+    f1, influence = _linearised_f1(counts, [0, 0, 2, 2])
+    return (f1 + _ENDS * np.linalg.norm(influence)).clip(0, 1).tolist()
+
+
+def f1_difference(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
+    """One model's micro F1 less another's, from their :func:`label_errors`. With one label a text, that is accuracy.
+
+    The paired 95% interval adds a fixed and a broken text, as Bonett and Price's does for two proportions.
+    """
+    our_f1, our_influence = _linearised_f1(ours, [0, 2])
+    their_f1, their_influence = _linearised_f1(theirs, [2, 0])
+    ends = our_f1 - their_f1 + _ENDS * np.linalg.norm(our_influence - their_influence)
+    difference = theirs[0].sum() / theirs[1].sum() - ours[0].sum() / ours[1].sum()
+    return {"difference": float(difference), "interval": ends.clip(-1, 1).tolist()}
 
 
 def evaluate(predictor: Predictor, parts: Parts, true: list[Any]) -> dict[str, Any]:
     """All the figures for texts with the logits ``parts`` and the labels ``true``."""
     classes, probabilities = predictor.classes, predictor.calibration.probabilities(parts)
-    predicted = classes.sets(predictor.calibration.decide(probabilities))
+    decisions = predictor.calibration.decide(probabilities)
+    predicted = classes.sets(decisions)
     result = scores(true, predicted)
-    right = np.array([set(a) == set(b) for a, b in zip(true, predicted, strict=True)])
+    counts = label_errors(true, predicted)
+    right = counts[0] == 0
     result["accuracy_interval"] = list(map(float, binomtest(right.sum(), len(right)).proportion_ci(method="wilson")))
     result["coverage"] = coverage(predictor.calibration.confidence(probabilities), right)
     if classes.multilabel:
@@ -99,9 +125,12 @@ def evaluate(predictor: Predictor, parts: Parts, true: list[Any]) -> dict[str, A
         ranked = np.take_along_axis(present, (-probabilities).argsort(1, kind="stable"), 1)
         result |= {f"precision_at_{k}": float(ranked[:, :k].mean()) for k in (1, 3, 5) if k < len(classes)}
         result["cut_offs"] = cut_offs(probabilities, present, sum(map(len, true)))
-        confidence, correct = probabilities.ravel(), present.ravel()
+        result["micro_f1_interval"] = f1_interval(counts)
+        # Most labels are rightly near 0 for any text, and would hide the error of those that a user sees.
+        seen = decisions | (probabilities == probabilities.max(1, keepdims=True))
+        confidence, correct = probabilities[seen], present[seen]
     else:
-        confidence, correct = probabilities.max(1), probabilities.argmax(1) == classes.encode(true)
+        confidence, correct = probabilities.max(1), right
     result["calibration_error"] = calibration_error(confidence, correct)
     if len(parts) > 1:
         alone = parts["graph"] > 0 if classes.multilabel else parts["graph"].argmax(1)

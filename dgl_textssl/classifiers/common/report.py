@@ -42,12 +42,4 @@ def report_page(
         samples = predictor.samples(labelled[0])
         chances = predictor.predict_proba(samples) if probabilities is None else probabilities
         outcomes = _outcomes(predictor, [sample.texts for sample in samples], labelled[1], rows, chances)
-    return scores_page(
-        title,
-        subtitle,
-        history=predictor.record.history,
-        kept_epoch=predictor.record.best_epoch,
-        scores=scores,
-        outcomes=outcomes,
-        multilabel=predictor.classes.multilabel,
-    )
+    return scores_page(title, subtitle, predictor.record, scores, outcomes)

@@ -7,12 +7,13 @@ import json
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ...report.scores import headlines
 from . import hgat
 from .classes import show_survey
 from .outputs import write_report
 from .reading import file_rows
 from .rivals import SVM, describe_choice, rival_scores
-from .scores import format_interval, format_scores, too_few_to_decide
+from .scores import format_scores, too_few_to_decide
 from .terminal import printable, say
 from .training_data import Part, TrainingData, rows_in, take
 
@@ -49,7 +50,8 @@ def _print(name: str, scores: dict[str, Any], rivals: dict[str, dict[str, Any]],
     if seen := scores.get("seen_in_training"):
         print(f"Training used {seen:,} of these {scores['documents']:,} texts, so the score flatters the model.")
     if (folded := scores.get("cross_validation")) and not multilabel:
-        print(f"Cross-validation accuracy: {folded['accuracy']:.2%} ({format_interval(folded)})")
+        _, accuracy, interval = headlines(folded)[0]
+        print(f"Cross-validation accuracy: {accuracy} ({interval})")
     strongest = max(rivals, key=lambda rival: rivals[rival]["micro_f1"], default=None)
     for rival, own in rivals.items():
         if rival in (SVM, strongest):
@@ -81,10 +83,9 @@ def show_scores(
         pool = rows_in(corpus, "val") or rows_in(corpus, "train", labelled=False)
         rows = [pool[i] for i in split.validation]
     rivals = rival_scores(predictor, _baseline_splits(name, split, data)) if scores and args.baseline else {}
-    baseline = rivals.get(SVM)
     survey = show_survey(getattr(predictor, "survey", []), data.given[0], args.json)
     if args.json:
-        more = {"baseline": baseline, "rivals": rivals, "sentence_vectors": predictor.record.sentence_vectors}
+        more = {"baseline": rivals.get(SVM), "rivals": rivals, "sentence_vectors": predictor.record.sentence_vectors}
         print(json.dumps({"split": name, **scores, **more, **survey} if scores else survey))
     elif scores:
         _print(name, scores, rivals, classifier.multilabel_)
@@ -97,8 +98,7 @@ def show_scores(
         return
     subtitle = "No text was held out"
     if scores:
-        scores = scores | {"baseline_accuracy": baseline and baseline["micro_f1"]}
-        scores["rival_accuracy"] = max((own["micro_f1"] for own in rivals.values()), default=None)
+        scores = scores | {"rivals": rivals}
         subtitle = f"{len(rows):,} {name} texts of {source}"
         if name == "validation":
             subtitle += ", which also chose the epoch and weights"
