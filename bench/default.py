@@ -31,6 +31,7 @@ SIZES = ["100", "500", "2000", "all"]
 RIVALS = {"words": "SVM, words", "characters": "SVM, characters", "regression": "MiniLM + regression"}
 TEST_TEXTS = 2000  # unless all labels are used on a corpus with a split of its own
 SHORT_RUN = 500  # labels; a longer run gets one seed
+MARKS = [".", "!", "?", ";", "…", "~", "+", "🙂"]  # the last three are no punctuation, so no rule removes them
 Cells = dict[tuple[str, str], list[Figures]]  # the runs for each corpus and number of labels
 
 
@@ -79,15 +80,22 @@ def _default(data: str, size: str, seed: int) -> Figures:
     scores = model.evaluate(texts, labels)
     figures |= {name: scores[name] for name in ("accuracy", "graph_accuracy", "calibration_error")}
     figures["sentence_vectors"] = float(predictor.sentence is not None)
-    if size == str(SHORT_RUN):
-        answers = model.predict(texts)
-        for name, mark in ("exclaimed", "!"), ("stopped", "."):
-            figures[name] = float(np.mean(model.predict([text + mark for text in texts]) != answers))
     if strange:
         known = [True] * len(texts) + [False] * len(strange)
         figures["familiarity_auc"] = roc_auc_score(known, model.familiarity(texts + strange))
         figures["confidence_auc"] = roc_auc_score(known, model.predict_proba(texts + strange).max(1))
     return figures
+
+
+def _marks(data: str, size: str, seed: int) -> Figures:
+    """The share of answers that change when a mark is added to the end of each text."""
+    train, validation, (texts, labels), _ = _parts(data, size, seed)
+    model = TextSSLClassifier(random_state=seed).fit(*train, validation=validation)
+    if model.predictor_.sentence is not None:
+        model.predictor_.sentence = replace(model.predictor_.sentence, cache=True)
+    answers = model.predict(texts)
+    changed = {mark: float(np.mean(model.predict([text + mark for text in texts]) != answers)) for mark in MARKS}
+    return changed | {"unmarked_accuracy": float(np.mean(answers == np.array(labels)))}
 
 
 def _in_float32(data: str, size: str, seed: int) -> Figures:
@@ -121,31 +129,38 @@ def _table_of(titles: dict[str, str], cells: Cells) -> None:
 TABLES = {
     "rivals": _rivals_table,
     "marks": partial(_table_of, {"exclaimed": 'Answers changed by "!", %', "stopped": "By a full stop, %"}),
+    "closing": partial(_table_of, {mark: f"`{mark}`" for mark in MARKS}),
     "familiarity": partial(_table_of, {"familiarity_auc": "AUC of familiarity, %", "confidence_auc": "Of confidence"}),
     "bits": partial(_table_of, {"accuracy": "Accuracy with the encoder in 8 bits, %", "float32": "In float32"}),
+}
+RUNS = {"default": _default, "rivals": _rivals, "marks": _marks, "float32": _in_float32}
+NEEDS = {
+    "rivals": ["default", "rivals"],
+    "marks": ["default"],
+    "closing": ["marks"],
+    "familiarity": ["default"],
+    "bits": ["default", "float32"],
 }
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench default", description=__doc__)
     add = parser.add_argument
-    add("--tables", nargs="+", default=list(TABLES)[:3], choices=TABLES, help="only bits needs further runs")
+    add("--tables", nargs="+", default=["rivals", "familiarity"], choices=TABLES, help="the others need further runs")
     add("--data", nargs="+", default=CORPORA, help="benchmarks' names, or files")
     add("--labels", nargs="+", default=SIZES, choices=SIZES, help="how many training texts")
     add("--seeds", type=int, default=3, help=f"for up to {SHORT_RUN} labels")
     add_ledger_arguments(parser, "default")
     args = parser.parse_args(argv)
     ledger = Ledger(args.results, not args.show)
+    models = dict.fromkeys(model for table in args.tables for model in NEEDS[table])
     cells: Cells = {}
     for size, data in product(args.labels, args.data):
         name = Path(data).name.split(".")[0]
         for seed in range(args.seeds if size != "all" and int(size) <= SHORT_RUN else 1):
             run = {"data": name, "labels": size, "seed": seed}
-            ours = ledger.recorded(run | {"model": "default"}, _default, data, size, seed)
-            rivals = ledger.recorded(run | {"model": "rivals"}, _rivals, data, size, seed)
-            if ours and "bits" in args.tables:
-                ours |= ledger.recorded(run | {"model": "float32"}, _in_float32, data, size, seed) or {}
-            if ours and rivals:
-                cells.setdefault((name, size), []).append(ours | rivals)
+            found = [ledger.recorded(run | {"model": model}, RUNS[model], data, size, seed) for model in models]
+            if all(found):
+                cells.setdefault((name, size), []).append({k: v for figures in found for k, v in figures.items()})
     for table in args.tables:
         TABLES[table](cells)

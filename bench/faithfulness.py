@@ -13,9 +13,11 @@ from dgl_textssl import load
 from dgl_textssl.classifiers.common.explanation import without
 from dgl_textssl.cli.common.terminal import format_table
 from dgl_textssl.data import read_corpus
+from dgl_textssl.report.explanation import top_words
 
 SHARES = (0.02, 0.05, 0.1, 0.2)
 DRAWS = 3  # random deletions of each text
+GREETING = "Hi there. "
 
 
 def measure(model: Any, texts: Sequence[str], shares: Sequence[float] = SHARES) -> list[dict[str, float]]:
@@ -39,6 +41,16 @@ def measure(model: Any, texts: Sequence[str], shares: Sequence[float] = SHARES) 
     return [dict(zip(names, row, strict=True)) for row in zip(shares, *np.mean(found, axis=0).tolist(), strict=True)]
 
 
+def kept_behind_greeting(model: Any, text: str) -> float:
+    """The share of the ten strongest words, for or against, that are still among them when a greeting comes first."""
+    label, strongest = None, []
+    for version in text, GREETING + text:
+        data = model.explain(version, label=label).data
+        label, values = (data["contributions"][0][key] for key in ("label", "words"))
+        strongest.append({row[0] for row in sorted(top_words(data, values), key=lambda row: -abs(row[1]))[:10]})
+    return len(strongest[0] & strongest[1]) / len(strongest[0]) if strongest[0] else 1.0
+
+
 def graph_alone(model: Any) -> Any:
     """The model without its other parts, whose exact shares could hide poor ones of the network."""
     alone = copy.copy(model)
@@ -52,9 +64,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("model", metavar="MODEL", help="the folder that train saved")
     parser.add_argument("data", metavar="DATA", help="a file or a benchmark's name; its test split if it has one")
     parser.add_argument("--texts", type=int, default=200, help="how many to draw")
+    parser.add_argument("--longer-than", type=int, default=0, metavar="CHARACTERS", help="draw only such texts")
     args = parser.parse_args(argv)
     model, corpus = load(args.model), read_corpus(args.data, require_labels=False)
     rows = [i for i, split in enumerate(corpus.splits or ()) if split == "test"] or range(len(corpus.texts))
+    rows = [row for row in rows if len(corpus.texts[row]) > args.longer_than]
     texts = [corpus.texts[i] for i in np.random.default_rng(0).permutation(rows)[: args.texts]]
     models = {"whole": model} | (
         {"graph alone": graph_alone(model)} if getattr(model.predictor_, "linear", None) else {}
@@ -65,3 +79,6 @@ def main(argv: Sequence[str] | None = None) -> None:
             share, *figures = row.values()
             table.append([name, f"{share:.0%}", *(f"{figure:.1%}" for figure in figures)])
     print(f"Mean probability of the predicted class over {len(texts):,} texts\n\n{format_table(table)}")
+    kept = 10 * np.array([kept_behind_greeting(model, text) for text in texts])
+    print(f"\nA greeting leaves {kept.mean():.1f} of the 10 strongest words on average.")
+    print(f"It leaves 8 or more in {np.mean(kept >= 8):.0%} of the texts.")

@@ -22,3 +22,6 @@ def test_the_command_prints_both_tables(classifier, tmp_path, capsys):
     faithfulness.main([str(tmp_path / "model"), str(tmp_path / "texts.txt"), "--texts", "2"])
     out = capsys.readouterr().out
     assert "over 2 texts" in out and out.count("whole") == out.count("graph alone") == len(faithfulness.SHARES)
+    assert "of the 10 strongest words" in out
+    with pytest.raises(SystemExit, match="No text"):
+        faithfulness.main([str(tmp_path / "model"), str(tmp_path / "texts.txt"), "--longer-than", "10000"])
