@@ -10,8 +10,17 @@
 
 namespace textssl::topk {
 
-constexpr int kMaxK = 64;
+constexpr int kMaxK = 128;
 constexpr float kMaxValue = 1e15f;  // of an entry of query or key, so that no score overflows
+
+// The square of a tiny difference underflows, so a search by distance magnifies each graph by a power of two. This one
+// brings its largest magnitude, given as bits, close to kMaxValue. Where nothing would underflow it changes no bit.
+TEXTSSL_INLINE float zoom_for(uint32_t largest) {
+  const uint32_t exponent = 2 * 127 + 49 - (largest >> 23);
+  return bit_cast<float>((exponent < 253 ? exponent : 253) << 23);
+}
+
+TEXTSSL_INLINE uint32_t magnitude_bits(float value) { return bit_cast<uint32_t>(value) & 0x7FFFFFFFu; }
 
 // The sources' side of a batch. With one set of nodes it repeats the batch's own fields.
 struct Keys {
@@ -20,8 +29,7 @@ struct Keys {
   bool separate;               // they are a second set of nodes, so none is a query's own
 };
 
-// The batch's query is [N, d] and its key [M, d]. Both groups are null where each node is its own, and either side
-// may be padded.
+// The batch's query is [N, d] and its key [M, d]. Both groups are null where each node is its own.
 struct Forward {
   Batch batch;
   Keys keys;
@@ -32,6 +40,14 @@ struct Forward {
   Seeds seed;             // read only with noise
   int64_t* index;         // [N, k]
   float *score, *weight;  // [N, k]
+  bool padded = true;     // either side's offsets may end before its last node
+  int spare = 0;          // so many of the last features are 0 in every query
+
+  TEXTSSL_INLINE bool zooms() const { return distance && !(noise > 0.0f); }  // noise drowns a tiny score
+
+  TEXTSSL_INLINE bool keys_are_queries() const {
+    return batch.key == batch.query && keys.ptr == batch.graph_ptr && keys.count == batch.nodes;
+  }
 };
 
 struct Backward {

@@ -24,6 +24,7 @@ struct TopkTree {
   const int32_t* column;  // [keys] the columns in the order of the leaves
   const float* key;       // [keys, d] in that order
   const float* box;       // [nodes, 2, d] the lowest and highest value of each feature
+  const int32_t* lowest;  // [nodes] the lowest column
 };
 
 // Room for the lists of a piece's rows.
@@ -37,6 +38,7 @@ struct TopkPiece {
   int32_t begin, end;  // the rows, or with a tree their places in its order
   int32_t from, to;    // the columns; with a tree, all
   uint64_t seed;
+  float zoom;                        // by which the graph's entries were multiplied
   const int32_t *label, *key_label;  // the groups, renumbered
   const TopkTree* tree;              // or null
   TopkLists* lists;
@@ -54,6 +56,8 @@ struct TopkTerm {
 // The vectorised loops. topk_lanes.cpp is compiled once for each instruction set.
 struct TopkLanes {
   bool (*all_usable)(const float* values, int64_t count);
+  // Whether some entry is so small, though not 0, that the square of a difference could underflow.
+  bool (*any_tiny)(const float* values, int64_t count);
   // Fills the piece's lists. Returns whether its queries are usable, and in a graph's first rows its keys too.
   bool (*select_rows)(const topk::Forward&, const TopkPiece&);
   // Writes the piece's rows of the result, from its lists and the next `parts` - 1, which are of later columns.

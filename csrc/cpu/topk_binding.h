@@ -6,8 +6,9 @@
 
 namespace textssl::cpu {
 
-inline void bound_topk_forward(const py::tuple& batch, float noise, bool distance, const py::tuple& top, int threads) {
-  const topk::Forward call = topk::read_forward(batch, noise, distance, top);
+inline void bound_topk_forward(const py::tuple& batch, float noise, py::handle settings, const py::tuple& top,
+                               int threads) {
+  const topk::Forward call = topk::read_forward(batch, noise, settings, top);
   py::gil_scoped_release unlocked;
   topk_forward(call, threads);
 }

@@ -78,10 +78,33 @@ struct Labels {
 };
 
 // How many of `count` rows lie in graphs.
-int64_t checked_end(const int64_t* ptr, int64_t graphs, int64_t count) {
-  if (ptr[0] != 0 || ptr[graphs] > count || !std::is_sorted(ptr, ptr + graphs + 1)) throw Refused{};
-  return ptr[graphs];
+int64_t checked_end(const topk::Forward& call, const int64_t* ptr, int64_t count) {
+  const int64_t* last = ptr + call.batch.graphs;
+  if (ptr[0] != 0 || (call.padded ? *last > count : *last != count) || !std::is_sorted(ptr, last + 1)) throw Refused{};
+  return *last;
 }
+
+// Copies of the queries and keys, with each graph magnified by its topk::zoom_for.
+struct Magnified {
+  Buffer<float> query, key, zoom;
+
+  Magnified(const topk::Forward& call, int64_t nodes, int64_t keys)
+      : query(nodes * call.width), key(keys * call.width), zoom(call.batch.graphs) {
+    for (int64_t graph = 0; graph < call.batch.graphs; ++graph) {
+      const auto each_entry = [&](auto visit) {
+        const int64_t *ptr = call.batch.graph_ptr + graph, *key_ptr = call.keys.ptr + graph, width = call.width;
+        for (int64_t at = ptr[0] * width; at < ptr[1] * width; ++at) visit(call.batch.query[at], query[at]);
+        for (int64_t at = key_ptr[0] * width; at < key_ptr[1] * width; ++at) visit(call.batch.key[at], key[at]);
+      };
+      uint32_t largest = 0;
+      each_entry([&](float from, float&) { largest = std::max(largest, topk::magnitude_bits(from)); });
+      if (largest > topk::magnitude_bits(topk::kMaxValue)) throw Refused{};
+      // Halved, since the copies are held to kMaxValue too.
+      const float factor = zoom[graph] = topk::zoom_for(largest) / 2;
+      each_entry([=](float from, float& to) { to = from * factor; });
+    }
+  }
+};
 
 struct Task {
   TopkPiece piece;
@@ -89,13 +112,12 @@ struct Task {
   int64_t lists;        // where there are several parts, which lists keep its result
 };
 
-}  // namespace
-
-void topk_forward(const topk::Forward& call, int threads) {
+// `zoom` [B] is null where no graph is magnified.
+void search(const topk::Forward& call, const float* zoom, int threads) {
   const Batch& batch = call.batch;
   const int64_t *ptr = batch.graph_ptr, *key_ptr = call.keys.ptr;
-  const int64_t nodes = checked_end(ptr, batch.graphs, batch.nodes);
-  const Labels labels(call, nodes, checked_end(key_ptr, batch.graphs, call.keys.count));
+  const int64_t nodes = ptr[batch.graphs];
+  const Labels labels(call, nodes, key_ptr[batch.graphs]);
   const InEdges existing(batch, nodes);
 
   double pairs = 0;
@@ -117,6 +139,7 @@ void topk_forward(const topk::Forward& call, int threads) {
     piece.first = ptr[graph];
     piece.first_key = key_ptr[graph];
     piece.seed = call.noise > 0.0f ? call.seed.of(graph) : 0;
+    piece.zoom = zoom ? zoom[graph] : 1.0f;
     piece.label = labels.query.data() + piece.first;
     piece.key_label = labels.key.data() + piece.first_key;
     piece.tree = trees[graph] ? &trees[graph]->view() : nullptr;
@@ -165,6 +188,22 @@ void topk_forward(const topk::Forward& call, int threads) {
     call.index[slot] = -1;
     call.score[slot] = call.weight[slot] = 0.0f;
   }
+}
+
+}  // namespace
+
+void topk_forward(const topk::Forward& call, int threads) {
+  const int64_t nodes = checked_end(call, call.batch.graph_ptr, call.batch.nodes);
+  const int64_t keys = checked_end(call, call.keys.ptr, call.keys.count);
+  const auto any_tiny = lanes().topk->any_tiny;
+  const bool could_underflow = call.zooms() && (any_tiny(call.batch.query, nodes * call.width) ||
+                                                (!call.keys_are_queries() && any_tiny(call.batch.key, keys * call.width)));
+  if (!could_underflow) return search(call, nullptr, threads);
+  const Magnified copies(call, nodes, keys);
+  topk::Forward magnified = call;
+  magnified.batch.query = copies.query.data();
+  magnified.batch.key = copies.key.data();
+  search(magnified, copies.zoom.data(), threads);
 }
 
 }  // namespace textssl::cpu

@@ -53,6 +53,16 @@ bool all_usable(const float* values, int64_t count) {
   return lanes_unequal(largest > bit_cast<int32_t>(topk::kMaxValue), Ints{}) == 0;
 }
 
+bool any_tiny(const float* values, int64_t count) {
+  constexpr uint32_t kTiny = (127 - 39) << 23;  // two larger entries are equal, or at least 2^-62 apart
+  Words smallest = ~Words{};
+  for (int64_t at = 0; at < count; at += kWidth) {
+    const Words bits = (bit_cast<Words>(load<Floats>(values + at, count - at)) & 0x7FFFFFFF) - 1;  // 0 comes last
+    smallest = bits < smallest ? bits : smallest;
+  }
+  return lanes_unequal(smallest < kTiny, Ints{}) != 0;
+}
+
 // Subtracting first keeps a distance's digits at any offset from the origin.
 template <bool Distance, class Key>
 TEXTSSL_INLINE Floats add_feature(Floats score, Floats query, Key key) {
@@ -217,10 +227,13 @@ struct Descent {
     if (to - from <= kTopkLeaf) return offer_leaf(from, to);
     const int32_t bounds[] = {from, topk_middle(from, to), to};
     const Floats ceilings[] = {ceiling(2 * node), ceiling(2 * node + 1)};
-    const int nearer = 2 * __builtin_popcount(lanes_at_most(ceilings[0], ceilings[1])) > kWidth;
+    // Equal points have their lower columns on the left. Once these are listed, the others lose the tie unseen.
+    const int nearer = 2 * __builtin_popcount(lanes_at_most(ceilings[1], ceilings[0])) < kWidth;
     for (int turn = 0; turn < 2; ++turn) {
       const int side = nearer ^ turn;
-      if (lanes_at_most(rows.value[call.k - 1], ceilings[side])) visit(2 * node + side, bounds[side], bounds[side + 1]);
+      const Ints lowest = Ints{} + piece.tree->lowest[2 * node + side];
+      const Ints hopeful = beats<false>(ceilings[side], lowest, rows.value[call.k - 1], rows.column[call.k - 1]);
+      if (lanes_unequal(hopeful, Ints{})) visit(2 * node + side, bounds[side], bounds[side + 1]);
     }
   }
 };
@@ -245,6 +258,9 @@ void write(const topk::Forward& call, const TopkPiece& piece, int lanes, Rows& r
       const float* key = call.batch.key + (piece.first_key + rows.column[place][lane]) * width;
       rows.value[place][lane] = call.distance ? score_of<true>(query, key, width) : score_of<false>(query, key, width);
     }
+  }
+  for (int place = 0; piece.zoom != 1.0f && place < k; ++place) {
+    rows.value[place] = rows.value[place] / piece.zoom / piece.zoom;
   }
   Floats top = splat(-0x1.fffffep127f), total{}, weight[topk::kMaxK];
   for (int place = 0; place < k; ++place) top = larger(top, rows.value[place]);
@@ -346,6 +362,6 @@ void combine(const TopkTerm* terms, int64_t count, const float* matrix, const fl
 
 }  // namespace
 
-const TopkLanes TEXTSSL_TOPK_LANES = {all_usable, select_rows, write_rows, combine};
+const TopkLanes TEXTSSL_TOPK_LANES = {all_usable, any_tiny, select_rows, write_rows, combine};
 
 }  // namespace textssl::cpu

@@ -53,6 +53,14 @@ Buffer<int32_t> tree_order(const float* points, int64_t count, int64_t width, fl
   return order;
 }
 
+// Fills in the lowest column of a node and of those below it, and returns the first.
+int32_t find_lowest(const int32_t* column, int64_t node, int32_t from, int32_t to, int32_t* lowest) {
+  if (to - from <= kTopkLeaf) return lowest[node] = *std::min_element(column + from, column + to);
+  const int32_t middle = topk_middle(from, to);
+  return lowest[node] = std::min(find_lowest(column, 2 * node, from, middle, lowest),
+                                 find_lowest(column, 2 * node + 1, middle, to, lowest));
+}
+
 int64_t size_of(const int64_t* ptr, int64_t graph) { return ptr[graph + 1] - ptr[graph]; }
 
 }  // namespace
@@ -70,11 +78,13 @@ KeyTree::KeyTree(const topk::Forward& call, int64_t graph) {
   while (leaves * kTopkLeaf < keys) leaves *= 2;
   box_.resize(2 * leaves * 2 * width);
   column_ = tree_order(key, keys, width, box_.data());
+  lowest_.resize(2 * leaves);
+  find_lowest(column_.data(), 1, 0, static_cast<int32_t>(keys), lowest_.data());
   const bool same = query == key && rows == keys;
   if (!same) row_ = tree_order(query, rows, width, nullptr);
   key_.resize(keys * width);
   for (int64_t at = 0; at < keys; ++at) std::copy_n(key + column_[at] * width, width, key_.data() + at * width);
-  view_ = {same ? column_.data() : row_.data(), column_.data(), key_.data(), box_.data()};
+  view_ = {same ? column_.data() : row_.data(), column_.data(), key_.data(), box_.data(), lowest_.data()};
 }
 
 }  // namespace textssl::cpu

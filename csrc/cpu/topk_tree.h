@@ -17,7 +17,7 @@ class KeyTree {
   const TopkTree& view() const { return view_; }
 
  private:
-  Buffer<int32_t> row_, column_;
+  Buffer<int32_t> row_, column_, lowest_;
   Buffer<float> key_, box_;
   TopkTree view_;
 };

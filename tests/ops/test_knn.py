@@ -5,12 +5,12 @@ import sys
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError, LimitError
-from dgl_textssl.ops import knn, knn_graph, select_edges, select_topk
-from dgl_textssl.ops.topk import neighbours
+from dgl_textssl.ops import knn, knn_graph, nearest, select_edges, select_topk
+from tests.ops import replay
 
 SQUARE = torch.tensor([[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0]])
 
@@ -58,12 +58,46 @@ def test_clusters_far_from_the_origin_and_from_each_other(cosine, dtype):
     assert (found == wanted).any(2).float().mean() >= (0.995 if cosine else 1)
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_large_search_that_no_kernel_takes_warns(monkeypatch):
-    monkeypatch.setattr(neighbours, "SLOW_FROM", 16)
-    knn_graph(SQUARE, 100)
-    with pytest.warns(RuntimeWarning, match="faster among float32"):
-        knn_graph(SQUARE.double(), 1)
+@pytest.mark.parametrize("device", ["simt", pytest.param("cuda", marks=pytest.mark.gpu)])
+@settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(GRAPHS, GRAPHS, st.sampled_from([1, 3, 10**12]), st.booleans(), st.booleans())
+def test_any_batch_on_a_gpu(request, device, batch_x, batch_y, k, loop, few_graphs):
+    if device == "simt":
+        request.getfixturevalue("emulate")()
+    batch_x, batch_y = (batch.clamp(max=3) if few_graphs else batch for batch in (batch_x, batch_y))
+    x, y = points(len(batch_x), 3), points(len(batch_y), 3, seed=1)
+    there = [
+        each.to("cuda" if device == "cuda" else "cpu")
+        for each in (x, y, batch_x, batch_y.int() if few_graphs else batch_y)
+    ]
+    assert torch.equal(knn(*there[:2], k, *there[2:]).cpu(), dense(x, y, k, batch_x, batch_y))
+    assert torch.equal(
+        knn_graph(there[0], k, there[2], loop).cpu(), dense(x, x, k, batch_x, batch_x, loop=loop).flip(0)
+    )
+
+
+def test_a_gpu_is_waited_for_once(emulate, simt_build):
+    x, batch = points(430, 2), torch.tensor([0, 1, 2]).repeat_interleave(torch.tensor([200, 2, 228]))
+    wanted, state = knn_graph(x, 4, batch), emulate()
+    with pytest.raises(replay.Waited, match="launcher waits"), replay.recording(simt_build[0], state) as graph:
+        found = knn_graph(x, 4, batch)
+    assert torch.equal(found, wanted) and state.waits == 1 and len(graph.launches) <= 12
+
+
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="earlier versions break the graph at a result of unknown size")
+def test_plain_compile_takes_a_whole_model_with_knn_graph_in_a_loop():
+    layers, graphs = [torch.nn.Linear(3, 3) for _ in range(2)], []
+
+    def model(x, batch):
+        for layer in layers:
+            neighbour, node = knn_graph(x, 2, batch)
+            x = x.index_add(0, node, layer(x[neighbour] - x[node]))
+        return x
+
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    for batch in torch.arange(8) // 4, torch.arange(8) // 7:
+        torch.testing.assert_close(compiled(points(8, 3), batch), model(points(8, 3), batch))
+    assert len(graphs) == 1 and graphs[0].code.count("linear(") == 2
 
 
 def test_equal_points_get_k_neighbours_and_no_loop():
@@ -84,7 +118,10 @@ def test_equal_points_get_k_neighbours_and_no_loop():
         (lambda: knn(SQUARE, SQUARE, 1, torch.tensor([0, 0, 1, 1])), "both batch_x and batch_y"),
     ],
 )
-def test_a_bad_argument_is_named(call, message):
+@pytest.mark.parametrize("emulated", [False, True])
+def test_a_bad_argument_is_named(request, emulated, call, message):
+    if emulated:
+        request.getfixturevalue("emulate")()
     with pytest.raises(InputError, match=message):
         call()
 
@@ -105,14 +142,15 @@ def test_a_batch_vector_is_not_read_as_offsets(call, batch):
     call(torch.tensor([0, 1, 2, 4]))  # as long, but offsets
 
 
-@pytest.mark.parametrize("offsets", [[0, 3, 3, 3], [0, 0, 2, 3]])
-def test_padded_offsets_as_long_as_a_batch_vector_are_still_offsets(offsets):
-    def sources(ptr):
-        new = select_edges(*SQUARE.T, ptr, threshold=0.0, capacity=20)
-        return select_topk(SQUARE, SQUARE, ptr, 1).index.tolist(), new.src.tolist()
-
-    with pytest.warns(RuntimeWarning, match="read as padded offsets"):
-        assert sources(offsets) == sources([*offsets, 3])
+@pytest.mark.parametrize("offsets", [[0, 3], [0, 3, 3, 3], [0, 0, 2, 3]])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.filterwarnings("error")
+def test_offsets_that_end_early_need_padded(offsets, device):
+    x = SQUARE.to(device)
+    with pytest.raises(InputError, match=r"ends at 3, but there are 4 nodes\. Pass padded=True"):
+        select_topk(x, x, offsets, 1)
+    index = select_topk(x, x, offsets, 1, padded=True).index
+    assert index[0] == 1 and index[3] == -1
 
 
 @pytest.mark.parametrize("size", [10**12, 2**63, 10**30])
@@ -127,7 +165,7 @@ class AllOps(torch.nn.Module):
     def forward(self, x, batch, ptr):
         top = select_topk(x[:2], x, ptr // 3, 2, key_ptr=ptr, search="approximate")
         new = select_edges(x[:, 0], x[:, 1], ptr, seed=0)
-        return *top, new.src, new.prob, knn_graph(x, 2, batch), knn(x, x + 1, 2, cosine=True)
+        return *top, new.src, new.prob, knn_graph(x, 2, batch), knn(x, x + 1, 2, cosine=True), *nearest(x, 2)
 
 
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="earlier versions cannot save results of unknown size")

@@ -22,7 +22,7 @@ EXACT = {"rtol": 0, "atol": 0}
     [
         (batch([0, 1, 2, 70, 0, 17], width=70, padding=3), 8, 0.0),
         (batch([64, 9], width=1, groups=0, degree=0), 1, 0.5),
-        (batch([75], width=33, groups=0, degree=1, padding=66), 64, 2.0),
+        (batch([135], width=33, groups=0, degree=1, padding=66), 128, 2.0),
         (batch([40, 5], width=16, degree=30), 17, 0.0),
         (batch([]), 3, 1.0),
         (batch([0], padding=2), 3, 0.0),
@@ -157,10 +157,10 @@ def test_a_bad_argument_is_named(change, message):
 
 
 def test_a_k_beyond_the_kernels_falls_back():
-    case = batch([90], groups=0)
-    assert_right(plain, case, 65)
-    with pytest.raises(UnavailableError, match="k up to 64"):
-        case.run(plain, 65, backend="fused")
+    case = batch([150], groups=0)
+    assert_right(plain, case, 129)
+    with pytest.raises(UnavailableError, match="k up to 128"):
+        case.run(plain, 129, backend="fused")
 
 
 @pytest.mark.parametrize("block", [7, 200])

@@ -7,7 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from dgl_textssl.ops import select_topk
-from dgl_textssl.ops.topk import select_best
+from dgl_textssl.ops.topk import library, select_best
 from tests.ops.test_replay import RealGraph
 from tests.ops.topk_cases import assert_right, batch, gradients, plain
 
@@ -96,10 +96,19 @@ def test_a_large_graph_whose_columns_are_split_between_blocks(select):
     torch.testing.assert_close(top, whole.run(select, 2, noise=0.5), rtol=0, atol=0)
 
 
-def test_the_cuda_kernel_asserts_on_nan(emulate):
-    emulate()
-    with pytest.raises(RuntimeError, match="select_topk found a query"):
-        floats(CASE.query / 0, CASE.key)
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_cuda_kernel_answers_a_bad_value_with_nan_and_works_on(request, device):
+    if device == "cpu":
+        request.getfixturevalue("emulate")()
+    query, key = CASE.query.to(device), CASE.key.to(device)
+    assert all(each.isnan().all() for each in floats(query / 0, key))
+    assert all(each.isfinite().all() for each in floats(query, key))
+
+
+def test_the_cuda_kernel_answers_short_offsets_that_it_alone_reads_with_nan(select, monkeypatch):
+    monkeypatch.setattr(library, "check_end", lambda *_: None)
+    top = select(CASE.query, CASE.key, [0, 9], op=select_best, k=2, padded=False, raises=False)
+    assert top.weight.isnan().all()
 
 
 def tensors(case):

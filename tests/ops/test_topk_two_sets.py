@@ -53,14 +53,10 @@ def test_distances_and_their_gradients_keep_their_digits_far_from_the_origin(sel
     assert_right(select, case, 4)
 
 
-def test_a_cosine_with_a_scale_and_a_key_of_zeros():
+def test_a_cosine_with_a_key_of_zeros():
     query, key = torch.tensor([[3.0, 4.0]]), torch.tensor([[-1.0, 0.0], [0.0, 0.0], [12.0, -5.0]])
-    scale = torch.tensor(2.0, requires_grad=True)
-    top = select_nearest(query, key, [0, 1], 3, key_ptr=[0, 3], cosine=True, scale=scale)
-    below_one = torch.tensor([[16 / 65, 0, -0.6]]) - 1
-    torch.testing.assert_close([top.index, top.score], [torch.tensor([[2, 1, 0]]), 2 * below_one])
-    torch.testing.assert_close(torch.autograd.grad(top.score.sum(), scale)[0], below_one.sum())
-    torch.testing.assert_close(select_nearest(key, key, [0, 3], 1, scale=3.0).score[0], torch.tensor([-3.0]))
+    top = select_nearest(query, key, [0, 1], 3, key_ptr=[0, 3], cosine=True)
+    torch.testing.assert_close(top[:2], (torch.tensor([[2, 1, 0]]), torch.tensor([[16 / 65, 0, -0.6]]) - 1))
 
 
 def test_second_derivatives_of_distances():

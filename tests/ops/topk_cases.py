@@ -22,7 +22,7 @@ class Case:
 
     def run(self, select, k, **options):
         """``select`` is the fixture of that name."""
-        own = {"group": self.group, "edges": self.edges, "seed": self.seed, "key_ptr": self.key_ptr}
+        own = {"group": self.group, "edges": self.edges, "seed": self.seed, "key_ptr": self.key_ptr, "padded": True}
         options = {"op": select_nearest if self.distance else select_topk, **own, **options}
         return select(self.query, self.key, self.graph_ptr, k=k, **options)
 

@@ -34,7 +34,7 @@ Exact = Callable[[Batch, Settings], TopK]
 def forward(batch: Batch, settings: Settings, exact: Exact) -> TopK:
     if is_capturing(batch.query):
         raise UnavailableError("search='approximate' waits for the GPU, so a CUDA graph cannot capture it.")
-    check_values(batch)
+    check_values(batch, settings.padded)
     group, key_group = batch.groups()
     batch = batch._replace(group=group, key_ptr=batch.source_ptr, key_group=key_group)
     top = TopK.empty(batch.query, settings.k)
@@ -86,7 +86,7 @@ def _choose_cells(graph: Batch, settings: Settings, exact: Exact) -> tuple[Tenso
     """The ``[queries, 1]`` and ``[keys, copies]`` cells of one graph. For dot products they are cones."""
 
     def nearest(points: Tensor, count: int) -> Tensor:
-        return exact(_one_graph(points, centres), settings._replace(k=count)).index
+        return exact(_one_graph(points, centres), settings._replace(k=count, spare=0)).index
 
     query, key = graph.query, graph.key
     cells = round(CELLS_PER_ROOT * len(key) ** 0.5)

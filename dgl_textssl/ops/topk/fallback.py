@@ -1,6 +1,7 @@
 """Both passes in plain PyTorch, a block of pairs at a time. It draws the same noise as the kernels."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,7 @@ from .. import philox
 from ..arguments import is_capturing
 from .problem import MAX_FUSED_K, Batch, Kept, Settings, TopK, check_values
 
-BLOCK = 2**20  # the pairs, or gathered entries, that exist at once
+BLOCK, GPU_BLOCK = 2**20, 2**26  # the pairs, or gathered entries, that exist at once
 
 
 def forward(batch: Batch, settings: Settings) -> TopK:
@@ -21,7 +22,7 @@ def forward(batch: Batch, settings: Settings) -> TopK:
             "The PyTorch fallback of select_topk waits for the GPU, so a CUDA graph cannot capture it. Use the fused "
             f"kernel, on float32 or half precision with k up to {MAX_FUSED_K}; `textssl doctor` says if it is built."
         )
-    check_values(batch)
+    check_values(batch, settings.padded)
     index = query.new_full((len(query), settings.k), -1, dtype=torch.int64)
     with torch.autocast(query.device.type, enabled=False):
         for rows, sources in _select(batch, settings):
@@ -62,15 +63,15 @@ def add_rows(sums: Tensor, index: Tensor, rows: Tensor) -> Tensor:
 
 
 def _row_blocks(index: Tensor, query: Tensor) -> list[slice]:
-    step = max(BLOCK // (index.shape[1] * query.shape[1]), 1)
+    step = max((GPU_BLOCK if query.is_cuda else BLOCK) // (index.shape[1] * query.shape[1]), 1)
     return [slice(start, start + step) for start in range(0, len(query), step)]
 
 
-def _graph_blocks(heights: list[int], widths: list[int]) -> Iterator[tuple[slice, int, int]]:
+def _graph_blocks(heights: list[int], widths: list[int], pairs: int) -> Iterator[tuple[slice, int, int]]:
     """Runs of graphs that fit in a block when padded to their most queries and keys. A large graph is alone."""
     start = height = width = 0
     for graph, (queries, keys) in enumerate(zip(heights, widths, strict=True)):
-        if (graph + 1 - start) * max(height, queries, 1) * max(width, keys, 1) > BLOCK:
+        if (graph + 1 - start) * max(height, queries, 1) * max(width, keys, 1) > pairs:
             yield slice(start, graph), height, width
             start, height, width = graph, 0, 0
         height, width = max(height, queries), max(width, keys)
@@ -78,10 +79,37 @@ def _graph_blocks(heights: list[int], widths: list[int]) -> Iterator[tuple[slice
 
 
 def _padded(offsets: Tensor, graphs: slice, size: int) -> tuple[Tensor, Tensor]:
-    """``[graphs, size]`` node numbers, and which are real. The others repeat the run's first node."""
+    """``[graphs, size]`` node numbers, and which are real. The others repeat their graph's last node."""
     node = offsets[graphs, None] + torch.arange(size, device=offsets.device)
-    real = node < offsets[1:][graphs, None]
-    return node.where(real, offsets[graphs.start]), real
+    end = offsets[1:][graphs, None]
+    return node.minimum(end - 1).clamp(min=0), node < end
+
+
+class _Distances:
+    """Minus the squared distances within ``[graphs, points, d]``. Unless ``exact``, each graph has its own unit."""
+
+    def __init__(self, queries: Tensor, keys: Tensor, exact: bool) -> None:
+        self.queries, self.keys, self.left = queries, keys, None
+        if exact:
+            return
+        # A power of two brings each graph near MAX_VALUE, so that no square vanishes.
+        largest = torch.cat([queries, keys], 1).abs().amax((1, 2), True).clamp(min=torch.finfo(keys.dtype).tiny * 2**52)
+        zoom = largest.frexp().mantissa / largest * 2**49
+        self.queries, self.keys = queries * zoom, keys * zoom
+        left, right = (each.double() - self.keys.mean(1, keepdim=True) for each in (self.queries, self.keys))
+        self.left = F.pad(torch.cat([2 * left, -left.square().sum(2, keepdim=True)], 2), (0, 1), value=-1)
+        self.right = torch.cat([F.pad(right, (0, 1), value=1), right.square().sum(2, keepdim=True)], 2)
+
+    def exact(self, rows: Tensor) -> Tensor:
+        return torch.cdist(self.queries[:, rows], self.keys, compute_mode="donot_use_mm_for_euclid_dist").square().neg()
+
+    def estimates(self, rows: Tensor) -> Tensor:
+        """One product in float64, which is many times faster, but loses digits far from the centre."""
+        return self.exact(rows) if self.left is None else (self.left[:, rows] @ self.right.mT).to(self.keys.dtype)
+
+    def error(self, rows: Tensor, estimates: Tensor) -> Any:
+        """Twice their bound. A key is no further from the centre than its query is, plus their distance."""
+        return 0 if self.left is None else self.left.shape[2] * -(2**-47) * (self.left[:, rows, -2:-1] + estimates)
 
 
 def _select(batch: Batch, settings: Settings) -> Iterator[tuple[slice, Tensor]]:
@@ -91,30 +119,33 @@ def _select(batch: Batch, settings: Settings) -> Iterator[tuple[slice, Tensor]]:
     seed = None if batch.seed is None else philox.graph_seeds(batch.seed, len(offsets) - 1)
     dst, order = batch.dst.sort()
     src, edge_ptr = batch.src[order], torch.searchsorted(dst, torch.arange(len(query) + 1, device=dst.device)).cpu()
-    for graphs, height, width in _graph_blocks(graph_ptr.diff().tolist(), key_ptr.diff().tolist()):
+    pairs = GPU_BLOCK if query.is_cuda else BLOCK
+    for graphs, height, width in _graph_blocks(graph_ptr.diff().tolist(), key_ptr.diff().tolist(), pairs):
         if not height or not width:
             continue
         node, real = _padded(graph_ptr, graphs, height)
         source, real_source = _padded(key_ptr, graphs, width)
-        keys, key_groups, first = batch.key[source], key_group[source][:, None], key_ptr[graphs]
-        step = max(BLOCK // width, 1)
+        queries, keys, first, ragged = query[node], batch.key[source], key_ptr[graphs], not real_source.all()
+        distances = _Distances(queries, keys, exact=seed is not None or query.is_mps) if settings.distance else None
+        step = max(pairs // width, 1)
         for start in range(0, height, step):
             rows = torch.arange(start, min(start + step, height), device=query.device)
-            if settings.distance:  # a matrix product would lose the digits of points that lie far from the origin
-                values = torch.cdist(query[node[:, rows]], keys, compute_mode="donot_use_mm_for_euclid_dist")
-                values.square_().neg_()
-            else:
-                values = query[node[:, rows]] @ keys.mT
+            values = distances.estimates(rows) if distances else queries[:, rows] @ keys.mT
             if seed is not None:
                 values.add_(_gumbel(rows, width, seed[graphs], query.dtype), alpha=settings.noise)
-            values.masked_fill_((group[node[:, rows], None] == key_groups) | ~real_source[:, None], -torch.inf)
+            if batch.group is not None:
+                values.masked_fill_(group[node[:, rows], None] == key_group[source][:, None], -torch.inf)
+            elif batch.key_ptr is None:
+                values.diagonal(start, 1, 2).fill_(-torch.inf)
+            if ragged:
+                values.masked_fill_(~real_source[:, None], -torch.inf)
 
             graph, row = real[:, rows].nonzero(as_tuple=True)  # of the nodes `done`, in their order
             done = slice(offsets[graphs.start] + start, offsets[graphs.start] + start + len(row))
             edges = slice(int(edge_ptr[done.start]), int(edge_ptr[done.stop]))
             place = dst[edges] - done.start
             values[graph[place], row[place], src[edges] - first[graph[place]]] = -torch.inf
-            best = _best(values, settings.k)[graph, row]
+            best = _best(values, settings.k, rows, distances)[graph, row]
             yield done, best.where(best < 0, best + first[graph, None])
 
 
@@ -126,9 +157,15 @@ def _gumbel(row: Tensor, columns: int, seed: Tensor, dtype: torch.dtype) -> Tens
     return torch.where(u < 0.5, u.log(), not_u.neg_().log1p_()).neg_().log_().neg_()
 
 
-def _best(values: Tensor, k: int) -> Tensor:
+def _best(values: Tensor, k: int, rows: Tensor, distances: _Distances | None) -> Tensor:
     """The columns of each row's k largest values, ties going to the lower column, and -1 in place of minus infinity."""
     best, column = values.topk(min(k + 1, values.shape[-1]))
-    tied = ((best[..., 1:] == best[..., :-1]) & (best[..., 1:] > -torch.inf)).any(-1)  # topk breaks ties as it likes
-    column[tied] = values[tied].sort(descending=True, stable=True).indices[:, : column.shape[-1]]
+    error = distances.error(rows, best[..., 1:]) if distances else 0
+    close = (best[..., :-1] - best[..., 1:] <= error) & (best[..., 1:] > -torch.inf)  # topk breaks ties as it likes
+    if close.any():
+        if distances:  # where the estimates are less precise than their type
+            again = (close & (error > -torch.finfo(best.dtype).eps * best[..., 1:])).any(2).any(0)
+            values[:, again] = distances.exact(rows[again]).masked_fill_(values[:, again] == -torch.inf, -torch.inf)
+        tied = close.any(2)
+        column[tied] = values[tied].sort(descending=True, stable=True).indices[:, : column.shape[-1]]
     return column.masked_fill_(best == -torch.inf, -1)[..., :k]

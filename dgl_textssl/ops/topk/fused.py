@@ -7,28 +7,22 @@ from ...errors import InputError
 from ..kernels import CudaKernel, Kernel
 from .problem import Batch, Kept, Settings, TopK, check_values
 
-FAILED = (
-    "select_topk found a query, key, offset or edge that it does not accept, such as NaN. "
-    "Call it with backend='torch' to see the bad value."
-)
+TURN_BYTES = 2**29  # of working memory for the rows that the CUDA kernel filters at once
 
 
 def forward(kernel: Kernel, batch: Batch, settings: Settings) -> TopK:
     query, top = batch.query, TopK.empty(batch.query, settings.k)
+    call = batch, settings.noise, settings, top
     if isinstance(kernel, CudaKernel):
-        graphs = len(batch.graph_ptr) - 1
-        size = kernel.module.topk_forward_bytes(len(query), len(batch.key), graphs, len(batch.src), settings.k)
-        valid, memory = query.new_empty((), dtype=torch.bool), query.new_empty(size, dtype=torch.uint8)
-        kernel.run("topk_forward", query, batch, settings.noise, settings.distance, top, valid, memory)
-        if settings.raises:
-            torch._assert_async(valid, FAILED)
+        size = kernel.module.topk_forward_bytes(*call, TURN_BYTES, query.get_device())
+        kernel.run("topk_forward", query, *call, TURN_BYTES, query.new_empty(size, dtype=torch.uint8))
         return top
     try:
-        kernel.run("topk_forward", query, batch, settings.noise, settings.distance, top)
+        kernel.run("topk_forward", query, *call)
         return top
     except kernel.module.Refused:
         pass
-    check_values(batch)
+    check_values(batch, settings.padded)
     raise InputError("The inputs changed while select_topk was using them. Leave them alone until it returns.")
 
 

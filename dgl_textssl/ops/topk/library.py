@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ...errors import InputError, UnavailableError
 from .. import backends, operators
-from ..arguments import as_ids, check_fits, refuse_batch_vector
+from ..arguments import as_ids, check_fits
 from . import approximate, fallback, fused
-from .problem import MAX_FUSED_K, Batch, Kept, Settings, TopK
+from .problem import MAX_FUSED_K, Batch, Kept, Settings, TopK, check_end
 
 BYTES_PER_SOURCE = 32  # the result, its gradients and the working copy
 
@@ -41,16 +41,15 @@ def _exact(batch: Batch, settings: Settings) -> TopK:
 
 
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    (query, key, *ids), settings = _read(arguments)
-    ids = [None if each is None else as_ids(each, query.device) for each in ids]
+    (query, key, *given), settings = _read(arguments)
+    if not settings.padded:
+        check_end("graph_ptr", given[0], query.shape[0])
+        check_end("key_ptr", given[-2], key.shape[0])
+    ids = [None if each is None else as_ids(each, query.device) for each in given]
     batch = Batch._make([query.contiguous(), key.contiguous(), *ids])
-    cause = f"k asks for {settings.k:,} sources for each of {len(query):,} nodes"
+    cause = f"k asks for {settings.k:,} sources for each of {query.shape[0]:,} nodes"
     remedy = "Lower k: a node has no more sources than its graph has nodes."
-    check_fits(len(query) * settings.k * BYTES_PER_SOURCE, query.device, cause, remedy)
-    if settings.raises:
-        refuse_batch_vector("graph_ptr", batch.graph_ptr, len(query))
-        if batch.key_ptr is not None:
-            refuse_batch_vector("key_ptr", batch.key_ptr, len(key))
+    check_fits(query.shape[0] * settings.k * BYTES_PER_SOURCE, query.device, cause, remedy)
     try:
         top = _exact(batch, settings) if settings.search == "exact" else approximate.forward(batch, settings, _exact)
     except InputError:
@@ -63,7 +62,7 @@ def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
 def _failed(batch: Batch, k: int) -> TopK:
     """What the CUDA kernel returns for a refused batch: NaN, with each node as its own source, or the last key."""
     index, score, weight = TopK.empty(batch.query, k)
-    own = torch.arange(len(index)).clamp(max=len(batch.key) - 1)
+    own = torch.arange(len(index), device=index.device).clamp(max=len(batch.key) - 1)
     return TopK(index.copy_(own[:, None]), score.fill_(torch.nan), weight.fill_(torch.nan))
 
 
@@ -106,7 +105,9 @@ _KEPT = "Tensor query, Tensor key, Tensor index, Tensor weight, Tensor? grad_sco
 
 SELECTOR = operators.Selector("select_topk", 3, _forward, _keep, _gradients)
 operators.define_selector(
-    SELECTOR, f"({_BATCH}, {_SETTINGS}, {_OPTIONAL}) -> (Tensor, Tensor, Tensor)", _select_op_shapes
+    SELECTOR,
+    f"({_BATCH}, {_SETTINGS}, {_OPTIONAL}, bool padded=True, int spare=0) -> (Tensor, Tensor, Tensor)",
+    _select_op_shapes,
 )
 operators.define(
     f"select_topk_backward({_KEPT}, str backend, bool distance=False) -> (Tensor, Tensor)",

@@ -1,18 +1,82 @@
-"""Nearest neighbours as an ``edge_index``, with the arguments and results of PyG's functions of the same names."""
+"""Nearest neighbours: in a dense batch, and as an ``edge_index`` like that of PyG's functions of the same names."""
 
-import warnings
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...errors import InputError
-from .. import operators
-from ..arguments import SEARCHES, as_ids, read_choice, read_count, read_integers
-from .problem import MAX_FUSED_K, check_entries
+from .. import backends, operators
+from ..arguments import SEARCHES, as_ids, describe, is_traced, read_choice, read_count, read_integers
+from ..kernels import CudaKernel
+from .problem import check_entries
 from .select import read_features, select_nearest
 
-SLOW_FROM = 10**8  # pairs, which take the fallback seconds
+
+def nearest(
+    x: Tensor,
+    k: int,
+    among: Tensor | None = None,
+    *,
+    mask: Tensor | None = None,
+    among_mask: Tensor | None = None,
+    loop: bool = False,
+    cosine: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Each point's k nearest others in its own graph. The fused kernel never waits, so a CUDA graph can capture it.
+
+    Parameters
+    ----------
+    x, among : Tensor
+        ``[B, n, d]`` or ``[n, d]`` floats, and optionally ``[B, m, d]`` or ``[m, d]`` of other points to choose among.
+    mask, among_mask : Tensor, optional
+        ``[B, n]`` and ``[B, m]``, True for real points. The others may hold anything, and are no one's neighbours.
+    loop, cosine : bool
+        Whether a point of x counts among its own neighbours, and whether to rank by cosine.
+
+    Returns
+    -------
+    index, distance : Tensor
+        ``[B, n, k]``, nearest first. ``index`` counts within the graph, and is -1 where there is no neighbour.
+        ``distance`` is the squared Euclidean one, or 1 - cosine. It is differentiable, and inf at -1.
+
+    Examples
+    --------
+    >>> [each.tolist() for each in nearest(torch.tensor([[0.0], [1.0], [3.0]]), k=1)]
+    [[[1], [0], [1]], [[1.0], [1.0], [4.0]]]
+    """
+    query, ptr, order = _real_first("x", x, "mask", mask)
+    key, key_ptr, key_order = query, ptr if loop else None, order
+    if among is not None or among_mask is not None:
+        key, key_ptr, key_order = _real_first("among", among, "among_mask", among_mask)
+    keys = x if among is None else among
+    if keys.shape[:-2] != x.shape[:-2] or keys.shape[-1] != x.shape[-1]:
+        raise InputError(f"x is {describe(x)} and among {describe(keys)}. Give both the same graphs and features.")
+    source, score, _ = select_nearest(*read_features(x=query, among=key), ptr, k, bool(cosine), key_ptr=key_ptr)
+    if order is not None:
+        place = torch.empty_like(order).scatter(0, order, torch.arange(order.shape[0], device=order.device))
+        source, score = source.index_select(0, place), score.index_select(0, place)
+    index = (source if key_order is None else F.pad(key_order, (0, 1))[source]) % max(keys.shape[-2], 1)
+    distance = 0 - score  # never -0
+    if order is not None or key_order is not None or k > keys.shape[-2] - (key_ptr is None):
+        index, distance = index.masked_fill(source < 0, -1), distance.masked_fill(source < 0, torch.inf)
+    return index.view(*x.shape[:-1], k), distance.view(*x.shape[:-1], k)
+
+
+def _real_first(name: str, points: Any, mask_name: str, mask: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The points as rows, their graphs' offsets, and with a mask the order that puts all padding last."""
+    if not isinstance(points, Tensor) or points.dim() not in (2, 3) or not points.is_floating_point():
+        raise InputError(f"{name} must be floats of shape [graphs, points, features], not {describe(points)}.")
+    graphs, size, rows = points.shape[0] if points.dim() == 3 else 1, points.shape[-2], points.flatten(0, -2)
+    if mask is None:
+        return rows, torch.arange(graphs + 1, device=rows.device) * size, None
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != points.shape[:-1]:
+        raise InputError(f"{mask_name} must be bools of shape {list(points.shape[:-1])}, not {describe(mask)}.")
+    mask = mask.to(rows.device).reshape(graphs, size)
+    order = mask.flatten().byte().argsort(stable=True, descending=True)
+    rows = rows.masked_fill(~mask.reshape(-1, 1), 0).index_select(0, order)  # or NaN would reach a cosine's gradient
+    return rows, F.pad(mask.sum(1).cumsum(0), (1, 0)), order
 
 
 def knn_graph(
@@ -55,10 +119,9 @@ def knn_graph(
     [[1, 0, 1], [0, 1, 2]]
     """
     read_choice("flow", flow, ("source_to_target", "target_to_source"))
-    x, _ = read_features(x=_as_matrix(x), y=_as_matrix(x))
+    x = read_features(x=_as_matrix(x), y=_as_matrix(x))[0].detach().contiguous()
     batch = _read_batch("batch", batch, x)
-    settings = *_settings(k, cosine, search), bool(loop), flow == "source_to_target"
-    return torch.ops.dgl_textssl.knn(x.detach(), x.detach(), batch, batch, *settings)
+    return _knn(x, x, batch, batch, k, cosine, search, bool(loop), flow == "source_to_target")
 
 
 def knn(
@@ -85,7 +148,7 @@ def knn(
     """
     x, y = read_features(x=_as_matrix(x), y=_as_matrix(y))
     batches = _read_batch("batch_x", batch_x, x), _read_batch("batch_y", batch_y, y)
-    return torch.ops.dgl_textssl.knn(x.detach(), y.detach(), *batches, *_settings(k, cosine, search), True, False)
+    return _knn(x.detach(), y.detach(), *batches, k, cosine, search, True, False)
 
 
 def _as_matrix(points: Any) -> Any:
@@ -98,30 +161,42 @@ def _read_batch(name: str, batch: Any, points: Tensor) -> Tensor | None:
     return batch
 
 
-def _settings(k: Any, cosine: Any, search: str) -> tuple[int, bool, str]:
-    return read_count("k", k, "neighbours", 1), bool(cosine), read_choice("search", search, SEARCHES)
+def _knn(x: Tensor, y: Tensor, batch_x: Any, batch_y: Any, k: Any, cosine: Any, search: str, *flags: bool) -> Tensor:
+    settings = read_count("k", k, "neighbours", 1), bool(cosine), read_choice("search", search, SEARCHES), *flags
+    return (torch.ops.dgl_textssl.knn if is_traced(x) else _knn_op)(x, y, batch_x, batch_y, *settings)
 
 
 def _knn_op(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, *settings: Any) -> Tensor:
     """All that reads values is in here, out of a compiler's sight."""
     k, cosine, search, loop, x_first = settings
+    one_set, x, y = x is y and batch_x is batch_y, x.contiguous(), y.contiguous()
+    batch_x, batch_y = (None if batch is None else as_ids(batch, x.device) for batch in (batch_x, batch_y))
+
+    def search_within(x_ptr: Tensor, y_ptr: Tensor, largest: int) -> Tensor:
+        options = {"key_ptr": x_ptr if loop else None, "cosine": cosine, "search": search}
+        return select_nearest(y, x, x_ptr if one_set else y_ptr, min(k, largest), **options).index
+
+    if isinstance(kernel := backends.choose("auto", x, "select_topk"), CudaKernel):
+        # Two kernels and one wait do the work of the lines after this block, unless the input is bad or unusual.
+        tables = x.new_empty(4, max(x.shape[0], y.shape[0]) + 4, dtype=torch.int64)
+        guard, queue = kernel.queue(x)
+        with guard:
+            if not (survey := kernel.module.Survey(x, y, batch_x, batch_y, k, loop, tables, queue)).unusual:
+                index = search_within(tables[0, : survey.graphs + 1], tables[1, : survey.graphs + 1], survey.largest)
+                survey.write(tables, index, x_first, edges := tables.new_empty(2, survey.edges), queue)
+                return edges
     check_entries("x", x)
     check_entries("y", y)
     x_ptr, y_ptr = _offsets(x, y, batch_x, batch_y)
-    largest = max([1, *x_ptr.diff().tolist()])
-    k = min(k, largest)
-    if (x.dtype == torch.float64 or k > MAX_FUSED_K) and len(y) * largest >= SLOW_FROM:
-        message = f"Neighbours are found many times faster among float32 points, with k up to {MAX_FUSED_K}."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    index = select_nearest(y, x, y_ptr, k, key_ptr=x_ptr if loop else None, cosine=cosine, search=search).index
-    rows = torch.arange(len(y), device=y.device)[:, None].expand(-1, k)
+    index = search_within(x_ptr, y_ptr, max([1, *x_ptr.diff().tolist()]))
+    rows = torch.arange(len(y), device=y.device)[:, None].expand_as(index)
     edges = torch.stack([index, rows] if x_first else [rows, index]).flatten(1)
     return edges if (index[:, -1] >= 0).all() else edges[:, index.flatten() >= 0].contiguous()
 
 
 def _offsets(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None) -> list[Tensor]:
     batches = [
-        points.new_zeros(len(points), dtype=torch.int64) if batch is None else as_ids(batch, points.device)
+        points.new_zeros(len(points), dtype=torch.int64) if batch is None else batch
         for points, batch in ((x, batch_x), (y, batch_y))
     ]
     if any((batch[1:] < batch[:-1]).any() for batch in batches):
@@ -131,11 +206,15 @@ def _offsets(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | Non
     graphs = torch.cat([batch.unique_consecutive() for batch in batches]).unique()
     if (batch_x is None) != (batch_y is None) and len(graphs) > 1:
         raise InputError("With several graphs, knn needs both batch_x and batch_y.")
-    return [torch.nn.functional.pad(torch.searchsorted(batch, graphs, right=True), (1, 0)) for batch in batches]
+    return [F.pad(torch.searchsorted(batch, graphs, right=True), (1, 0)) for batch in batches]
 
 
 def _knn_op_shapes(x: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(2, torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    """Plain ``torch.compile`` refuses ``new_dynamic_size``, and then skips any function with the call in a loop."""
+    if torch.__version__ < "2.7" or (shapes := torch.library.get_ctx()._shape_env) is None:
+        return x.new_empty(2, torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    torch.fx.experimental.symbolic_shapes._constrain_range_for_size(edges := shapes.create_unbacked_symint())
+    return x.new_empty(2, edges, dtype=torch.int64)
 
 
 _SETTINGS = "SymInt k, bool cosine, str search, bool loop, bool x_first"

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-from ..arguments import check_edges, check_offsets
+from ..arguments import check_edges, check_offsets, is_capturing
 
-MAX_FUSED_K = 64
+MAX_FUSED_K = 128
 MAX_VALUE = 1e15  # a dot product of up to 1e8 such entries is finite in float32
 MAX_NOISE = 1e30
 
@@ -33,6 +33,8 @@ class Settings(NamedTuple):
     raises: bool  # False: a refused batch shows only as NaN
     distance: bool = False  # a score is minus the squared distance, in place of the dot product
     search: str = "exact"
+    padded: bool = True  # the offsets may end before the last node
+    spare: int = 0  # so many of the last features are 0 in every query, and the GPU's filter need not multiply them
 
 
 class Batch(NamedTuple):
@@ -71,10 +73,19 @@ class Kept(NamedTuple):
     grad_weight: Tensor | None
 
 
-def check_values(batch: Batch) -> None:
+def check_end(name: str, ptr: Tensor | None, nodes: int) -> None:
+    """Refuse offsets that leave nodes out. Those on a GPU are read only if they are as long as a batch vector."""
+    if ptr is not None and (ptr.is_cpu or (len(ptr) == nodes > 2 and not is_capturing(ptr))) and ptr[-1] < nodes:
+        raise InputError(
+            f"{name} ends at {int(ptr[-1])}, but there are {nodes} nodes. Pass padded=True if the others are padding. "
+            "In place of PyG's batch vector, pass data.ptr, or 0 followed by batch.bincount().cumsum(0)."
+        )
+
+
+def check_values(batch: Batch, padded: bool) -> None:
     """The kernels make these checks themselves and report only that one failed. The words come from here."""
-    nodes = check_offsets(batch.graph_ptr, len(batch.query), padded=True)
-    keys = nodes if batch.key_ptr is None else check_offsets(batch.key_ptr, len(batch.key), True, "key_ptr")
+    nodes = check_offsets(batch.graph_ptr, len(batch.query), padded)
+    keys = nodes if batch.key_ptr is None else check_offsets(batch.key_ptr, len(batch.key), padded, "key_ptr")
     check_entries("query", batch.query[:nodes])
     check_entries("key", batch.key[:keys])
     check_edges(batch.src, batch.dst, batch.source_ptr, batch.graph_ptr, padded=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...errors import InputError
@@ -28,6 +29,7 @@ def select_topk(
     seed: int | Tensor | None = None,
     backend: str = "auto",
     search: str = "exact",
+    padded: bool = False,
 ) -> TopK:
     r"""Give each node the k sources in its graph whose keys best match its query.
 
@@ -44,10 +46,9 @@ def select_topk(
         ``[N, d]`` floats: each node as a destination and as a source. The result is on their device. The other tensors
         may be on any device.
     graph_ptr : Tensor
-        ``[B + 1]`` offsets: graph b holds nodes ``graph_ptr[b]`` to ``graph_ptr[b + 1] - 1``. Any nodes after the last
-        graph are padding: they get no sources and no gradient.
+        ``[B + 1]`` offsets: graph b holds nodes ``graph_ptr[b]`` to ``graph_ptr[b + 1] - 1``.
     k : int
-        The number of sources for each node. The fused kernels take up to 64.
+        The number of sources for each node. The fused kernels take up to 128.
     key_ptr : Tensor, optional
         ``[B + 1]`` offsets that make key ``[M, d]`` a second set of nodes. Graph b's queries choose among graph b's
         keys, ``index`` and the edges' ``src`` count keys, and ``group`` is a pair: the queries' and the keys'.
@@ -62,6 +63,8 @@ def select_topk(
     search : {"exact", "approximate"}
         ``"approximate"`` cuts a large graph into overlapping k-means cells, and a node chooses within its own. The
         overlap is set to find 95% of the exact sources, with a warning if it falls well short. It waits for the GPU.
+    padded : bool
+        Whether the offsets may end before the last node. The nodes after them get no sources and no gradient.
 
     Returns
     -------
@@ -74,7 +77,7 @@ def select_topk(
     ------
     InputError
         For a wrong argument, or an entry of query or key that is NaN or beyond ±1e15. On a GPU the fused kernel answers
-        a wrong value inside a tensor with NaN floats and a device-side assertion.
+        a wrong value inside a tensor with NaN floats and indices that are in range.
 
     Examples
     --------
@@ -83,31 +86,28 @@ def select_topk(
     >>> top.index.tolist(), top.score.tolist()
     ([[2], [2], [0]], [[2.0], [1.0], [2.0]])
     """
-    return select_best(query, key, graph_ptr, k, key_ptr, group, edges, noise, seed, backend, search)
+    return select_best(query, key, graph_ptr, k, key_ptr, group, edges, noise, seed, backend, search, padded=padded)
 
 
-def select_nearest(
-    query: Tensor, key: Tensor, graph_ptr: Ids, k: int, *, cosine: bool = False, scale: Any = None, **options: Any
-) -> TopK:
-    """:func:`select_best` with the score ``-scale |query - key|^2``, or with ``cosine``, ``scale (cos - 1)``.
+def select_nearest(query: Tensor, key: Tensor, graph_ptr: Ids, k: int, cosine: bool = False, **options: Any) -> TopK:
+    """:func:`select_best` with the score ``-|query - key|^2``, or with ``cosine``, ``cos - 1``.
 
     The back ends subtract before they square, so both stay right far from the origin, where dot products lose the
-    digits that tell neighbours apart. ``scale`` is a number or a tensor.
+    digits that tell neighbours apart.
     """
     if cosine:
         # For unit vectors, cos - 1 is -|query - key|^2 / 2. A key of zeros points along an added axis, for a cos of 0.
-        length = (0.5 if scale is None else scale / 2) ** 0.5
-        query = _with_length(torch.nn.functional.pad(query, (0, 1)), length)
-        key = _with_length(torch.cat([key, (key == 0).all(1, keepdim=True)], 1), length)
-    elif scale is not None:
-        query, key = query * scale**0.5, key * scale**0.5
+        spare = options["spare"] = 4 - key.shape[1] % 4  # a GPU reads rows faster in fours
+        query = F.pad(_directions(query), (0, spare))
+        key = _directions(F.pad(torch.cat([key, ~key.any(1, keepdim=True)], 1), (0, spare - 1)))
     return select_best(query, key, graph_ptr, k, **options, distance=True)
 
 
-def _with_length(rows: Tensor, length: Any) -> Tensor:
-    """A row of zeros stays so, and gets no gradient."""
-    norm = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
-    return rows * (length / norm.masked_fill(norm == 0, torch.inf))
+def _directions(rows: Tensor) -> Tensor:
+    """Of squared length 1/2, and scaled before any square is taken. A row of zeros stays so, and gets no gradient."""
+    largest = rows.detach().abs().amax(1, keepdim=True)
+    rows = rows / largest.masked_fill(largest == 0, torch.inf)
+    return rows * (0.5**0.5 / torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp(min=0.5))
 
 
 def select_best(
@@ -124,6 +124,8 @@ def select_best(
     search: str = "exact",
     raises: bool = True,
     distance: bool = False,
+    padded: bool = True,
+    spare: int = 0,
 ) -> TopK:
     """:func:`select_topk`. A training step that redoes a failed batch by itself turns ``raises`` off.
 
@@ -137,6 +139,8 @@ def select_best(
         raises,
         distance,
         arguments.read_choice("search", search, arguments.SEARCHES),
+        bool(padded),
+        spare,
     )
     query, key = read_features(query=query, key=key)
     graph_ptr, key_group = read_offsets(graph_ptr), None

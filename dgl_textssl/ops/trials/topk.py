@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..topk import select_best, select_nearest
+from ..topk import knn, knn_graph, select_best, select_nearest
 from .graphs import SMALL, WIDTH, Graphs, Results
 
 SPLIT = (1100,)  # top-k shares the columns of so large a graph out between blocks
+WIDTHS = 3, 100, 190, 250, 380, 500, 760, 800  # with WIDTH, one for each of the filter's sweeps
 
 
 def trial(device: torch.device, drops: bool) -> Results:
-    for sizes, k, noise in (SMALL, 3, 0.5), (SMALL, 20, 0.0), (SPLIT, 3, 0.0), (SPLIT, 17, 0.0):
+    for sizes, k, noise in (SMALL, 3, 0.5), (SMALL, 20, 0.0), (SPLIT, 3, 0.5), (SPLIT, 70, 0.0), ((0, 260), 3, 0.0):
         graphs = Graphs(sizes, device)
-        width = WIDTH if sizes is SMALL else 4
+        width = 4 if sizes is SPLIT else WIDTH
         query, key = graphs.floats(graphs.nodes, width), graphs.floats(graphs.nodes, width)
         group = graphs.group if k == 3 else None
         options: dict[str, Any] = {"group": group, "edges": (graphs.src, graphs.dst), "seed": graphs.seed}
@@ -30,4 +31,9 @@ def trial(device: torch.device, drops: bool) -> Results:
     for k, options in (3, narrowed), (40, {}):  # backward gives a lane a second source beyond 32
         top = select_nearest(query, key, graphs.ptr, k, key_ptr=key_ptr, raises=False, **options)
         yield from graphs.results(top._asdict(), query=query, key=key)
+    points = graphs.tensor(graphs.random.randint(-4, 5, (600, max(WIDTHS)))).float()  # their distances are exact
+    for width in WIDTHS:
+        yield "neighbour", knn(points[:130, :width], points[-32:, :width], 2)
+    points[60:] = 0  # the filter must leave equal points to be streamed
+    yield "neighbour", knn_graph(points[:, :2], 20, graphs.tensor(np.arange(600) > 2).long())
     yield "answer to a NaN", select_best(query * torch.nan, query, graphs.ptr, 3, raises=False).weight.isnan()

@@ -28,13 +28,13 @@ class State(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             *("descending", "driver", "has_image", "failing_launch", "launches", "waits", "device", "stream"),
-            *("major", "shared_bytes"),
+            *("major", "shared_bytes", "faulty_mma"),
         )
     )
 
     def reset(self, descending=False):
         """An H100 with nothing run on it yet."""
-        self.__init__(descending, 13000, True, 0, 0, 0, -1, -1, 9, 227 * 1024)
+        self.__init__(descending, 13000, True, 0, 0, 0, -1, -1, 9, 227 * 1024, False)
 
 
 def build(folder):

@@ -28,6 +28,14 @@ struct alignas(16) float4 {
   float x, y, z, w;
 };
 
+struct alignas(8) float2 {
+  float x, y;
+};
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
 enum cudaError_t {
   cudaSuccess,
   cudaErrorInvalidConfiguration,
@@ -38,7 +46,9 @@ enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
 enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrMaxSharedMemoryPerBlockOptin };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 using cudaStream_t = struct Stream*;
-struct cudaFuncAttributes {};
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
@@ -47,12 +57,19 @@ struct cudaLaunchConfig_t {
 
 namespace simt {
 
-enum Collective { kBallot, kShuffle, kShuffleUp, kShuffleXor };
+enum Collective { kBallot, kShuffle, kShuffleUp, kShuffleXor, kSum };
 
-// Waits for the lanes of `mask`, and returns lane `from`'s value or the ballot.
+// Waits for the lanes of `mask`, and returns lane `from`'s value, the ballot or the sum.
 uint64_t meet(Collective kind, unsigned mask, uint64_t value, int from);
 cudaError_t launch(const cudaLaunchConfig_t& config, const std::function<void()>& kernel);
-cudaError_t load_kernel();
+cudaError_t load_kernel(cudaFuncAttributes* attributes);
+
+// The instructions of csrc/cuda/ampere.cuh.
+uint32_t to_halves(float low, float high);
+void mma(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1);
+void start_copy(void* to, const void* from);
+void commit_copies();
+void await_copies(int pending);
 
 inline int lane() { return threadIdx.x % 32; }
 
@@ -101,6 +118,9 @@ inline unsigned __ballot_sync(unsigned mask, int flag) {
   return simt::meet(simt::kBallot, mask, flag != 0, simt::lane());
 }
 
+inline int __reduce_add_sync(unsigned mask, int value) { return simt::meet(simt::kSum, mask, value, simt::lane()); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, int by) { return (uint64_t{high} << 32 | low) << by >> 32; }
+
 inline void __syncwarp() { __ballot_sync(~0u, 0); }
 
 template <class T>
@@ -129,8 +149,8 @@ cudaError_t cudaGetLastError();
 const char* cudaGetErrorString(cudaError_t status);
 
 template <class Kernel>
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
-  return simt::load_kernel();
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
+  return simt::load_kernel(attributes);
 }
 
 template <class Kernel>

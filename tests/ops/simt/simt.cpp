@@ -6,6 +6,7 @@
 #include <ucontext.h>
 
 #include <memory>
+#include <numeric>
 #include <vector>
 
 #include "cuda_runtime.h"
@@ -16,6 +17,7 @@ char* launch_memory;
 // What tests set and read through ctypes: `State` in __init__.py.
 struct State {
   int64_t descending, driver, has_image, failing_launch, launches, waits, device, stream, major, shared_bytes;
+  int64_t faulty_mma;
 };
 extern "C" {
 __attribute__((visibility("default"))) State simt_state;
@@ -26,6 +28,11 @@ namespace {
 
 constexpr int kMaxThreads = 1024, kStackBytes = 1 << 16;
 
+struct Copy {
+  void* to;
+  const void* from;
+};
+
 struct Fiber {
   enum { kReady, kInCollective, kAtBarrier, kDone } status;
   jmp_buf context;
@@ -34,6 +41,9 @@ struct Fiber {
   unsigned mask;
   int from;
   uint64_t value, result;
+  int products;                // its calls of mma
+  std::vector<Copy> copies;    // that are under way
+  std::vector<size_t> groups;  // how many of them each commit holds
 };
 
 Fiber fibers[kMaxThreads];
@@ -63,8 +73,13 @@ void pause() {
 
 void fiber_main() {
   for (;;) {
+    Fiber& fiber = fibers[threadIdx.x];
+    fiber.products = 0;
+    fiber.groups.clear();
     (*current_kernel)();
-    fibers[threadIdx.x].status = Fiber::kDone;
+    misused |= !fiber.copies.empty();
+    fiber.copies.clear();
+    fiber.status = Fiber::kDone;
     pause();
   }
 }
@@ -123,19 +138,90 @@ uint64_t meet(Collective kind, unsigned mask, uint64_t value, int from) {
   self.from = from;
   self.value = value;
   bool all_here = true;
-  uint64_t ballot = 0;
+  uint64_t ballot = 0, sum = 0;
   for (unsigned left = mask; left != 0 && all_here; left &= left - 1) {
     const Fiber& other = warp[__builtin_ctz(left)];
     all_here = other.status == Fiber::kInCollective && other.mask == mask && other.kind == kind;
     ballot |= (other.value & 1) << __builtin_ctz(left);
+    sum += other.value;
   }
   for (unsigned left = mask; left != 0 && all_here; left &= left - 1) {
     Fiber& other = warp[__builtin_ctz(left)];
-    other.result = kind == kBallot ? ballot : warp[other.from].value;
+    other.result = kind == kBallot ? ballot : kind == kSum ? sum : warp[other.from].value;
     other.status = Fiber::kReady;
   }
   pause();
   return self.result;
+}
+
+uint32_t to_halves(float low, float high) {
+  const auto half = [](float value) -> uint32_t {
+    const uint32_t sign = signbit(value) ? 0x8000 : 0;
+    if (!(fabsf(value) < 65520.0f)) return sign | (isnan(value) ? 0x7FFF : 0x7C00);
+    const int exponent = fabsf(value) < 0x1p-14f ? -14 : ilogbf(value);
+    return sign | (((exponent + 14) << 10) + static_cast<int>(rintf(ldexpf(fabsf(value), 10 - exponent))));
+  };
+  return half(low) | half(high) << 16;
+}
+
+static float from_half(uint32_t half) {
+  const uint32_t bits = (half & 0x8000) << 16 | (half & 0x7FFF) << 13;
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return (half & 0x7C00) == 0x7C00 ? NAN : value * 0x1p112f;
+}
+
+// mma.m16n8k16. With g = lane / 4 and t = lane % 4, A's registers hold rows g, g + 8, g, g + 8 at columns 2t, 2t,
+// 2t + 8, 2t + 8 and the next; B's hold column g at rows 2t, 2t + 8 and the next; C holds rows g and g + 8 at columns
+// 2t and 2t + 1. Products are exact, and the sum is cut toward zero, as the tensor cores do not round it.
+void mma(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1) {
+  static struct {
+    float a[16][16], b[8][16];
+  } all[kMaxThreads / 32][2];  // in turn, as one lane may begin the next product before another has ended this
+  auto& matrices = all[threadIdx.x / 32][fibers[threadIdx.x].products++ % 2];
+  const int g = lane() / 4, t = lane() % 4;
+  const auto put = [&](float* row, uint32_t halves) {
+    row[2 * t] = from_half(halves & 0xFFFF);
+    row[2 * t + 1] = from_half(halves >> 16);
+  };
+  put(matrices.a[g], a0);
+  put(matrices.a[g + 8], a1);
+  put(matrices.a[g] + 8, a2);
+  put(matrices.a[g + 8] + 8, a3);
+  put(matrices.b[g], b0);
+  put(matrices.b[g] + 8, b1);
+  __syncwarp();
+  misused |= simt_state.major < 8;
+  for (int at = 0; at < 4; ++at) {
+    double sum = 0;
+    for (int i = 0; i < 16; ++i) sum += matrices.a[g + at / 2 * 8][i] * matrices.b[2 * t + at % 2][i];
+    sum = c[at] + (simt_state.faulty_mma ? -sum : sum);
+    uint64_t bits;
+    memcpy(&bits, &sum, sizeof sum);
+    bits &= ~uint64_t{0} << 29;
+    memcpy(&sum, &bits, sizeof sum);
+    c[at] = static_cast<float>(sum);
+  }
+}
+
+// A copy spoils its target at once, and arrives as late as it may.
+void start_copy(void* to, const void* from) {
+  misused |= (reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 != 0;
+  memset(to, 0xFF, 16);
+  fibers[threadIdx.x].copies.push_back({to, from});
+}
+
+void commit_copies() {
+  Fiber& self = fibers[threadIdx.x];
+  self.groups.push_back(self.copies.size() - std::accumulate(self.groups.begin(), self.groups.end(), size_t{0}));
+}
+
+void await_copies(int pending) {
+  Fiber& self = fibers[threadIdx.x];
+  for (; static_cast<int>(self.groups.size()) > pending; self.groups.erase(self.groups.begin())) {
+    for (size_t at = 0; at < self.groups[0]; ++at) memcpy(self.copies[at].to, self.copies[at].from, 16);
+    self.copies.erase(self.copies.begin(), self.copies.begin() + self.groups[0]);
+  }
 }
 
 // A block's dynamic shared memory ends at a page that cannot be accessed.
@@ -173,7 +259,10 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const std::function<void()>
   return enqueue([=] { return run_grid(config, kernel); });
 }
 
-cudaError_t load_kernel() { return simt_state.has_image ? cudaSuccess : cudaErrorNoKernelImageForDevice; }
+cudaError_t load_kernel(cudaFuncAttributes* attributes) {
+  attributes->ptxVersion = static_cast<int>(10 * simt_state.major);
+  return simt_state.has_image ? cudaSuccess : cudaErrorNoKernelImageForDevice;
+}
 
 }  // namespace simt
 
