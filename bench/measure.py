@@ -21,7 +21,7 @@ from dgl_textssl.training.capture import collector_off
 Work = Callable[[], object]
 Result = TypeVar("Result")
 
-CALLS, SLOW_CALLS = 20, 3  # the least that are timed; the second where one call takes a second or more
+CALLS, SLOW_CALLS = 20, 3  # the least that are timed; the second where one call is slow
 WARM_UP = 4  # mode="reduce-overhead" compiles in the first call, records in the second and replays from the third
 TURNS = 4
 HAS_NONZERO_STATIC = torch.__version__ >= "2.7"  # surely so on CUDA too
@@ -74,15 +74,18 @@ def skipped(obstacle: Exception) -> dict[str, str]:
     return {"skipped": str(obstacle).strip().partition("\n")[0]}
 
 
-def time_calls(works: Mapping[str, Work], device: torch.device, seconds: float = 0.0) -> dict[str, Timing]:
+def time_calls(
+    works: Mapping[str, Work], device: torch.device, seconds: float = 0.0, slow: float = 1.0
+) -> dict[str, Timing]:
     """Warm each work up, then time at least ``CALLS`` calls of it, and more if they fit into ``seconds``.
 
-    The works take turns, a block of calls each, so that a busy spell of the machine hits all alike.
+    A work of which one call takes ``slow`` seconds gets ``SLOW_CALLS``. The works take turns, a block of calls each,
+    so that a busy spell of the machine hits all alike.
     """
     counts = {}
     for name, work in works.items():
         each = _warm_up(work, device)
-        counts[name] = SLOW_CALLS if each >= 1 else max(CALLS, math.ceil(seconds / each))
+        counts[name] = SLOW_CALLS if each >= slow else max(CALLS, math.ceil(seconds / each))
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in works}
     for turn in range(TURNS):
         for name, work in works.items():

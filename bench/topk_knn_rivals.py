@@ -1,23 +1,27 @@
-"""Other ways to do the work of knn_graph and knn on a CPU. Each returns ``[rows, k]`` key numbers, through the batch.
+"""Other ways to do the work of knn_graph and knn.
 
+Each returns ``[rows, k]`` key numbers, through the batch, or ``[clouds, rows, k]`` within each cloud.
 A point is its own nearest neighbour, so they take one more and drop it, which costs less than a mask.
 """
 
 import importlib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from dgl_textssl._forks import cached_property
 from dgl_textssl.errors import UnavailableError
 
-PAIRS = 2**21  # in one block of matmul + topk
+PAIRS, GPU_PAIRS = 2**21, 2**29  # in one block of matmul + topk
 
 
-class Task(NamedTuple):
+@dataclass
+class Task:
     keys: Tensor  # [clouds, n, d]
     queries: Tensor | None  # [1, m, d], or None for each point's neighbours in its own cloud
     k: int
@@ -31,9 +35,13 @@ class Task(NamedTuple):
     def taken(self) -> int:
         return self.k + (self.queries is None)
 
-    @property
+    @cached_property
     def batch(self) -> Tensor:
-        return torch.arange(len(self.keys)).repeat_interleave(self.keys.shape[1])
+        return torch.arange(len(self.keys), device=self.keys.device).repeat_interleave(self.keys.shape[1])
+
+    @cached_property
+    def halves(self) -> Tensor:
+        return self.keys.half()
 
 
 def optional(module: str, package: str) -> ModuleType:
@@ -84,6 +92,22 @@ def scipy_tree(task: Task) -> Tensor:
     return _joined(task, [tree(cloud).query(cloud, task.taken, workers=threads)[1] for cloud in task.keys.numpy()])
 
 
+def batched_matmul(task: Task) -> Tensor:
+    points = task.keys
+    bias, step = points.square().sum(2)[:, None] / -2, max(GPU_PAIRS // len(task.batch), 1)
+    blocks = [torch.baddbmm(bias, rows, points.mT).topk(task.taken).indices for rows in points.split(step, 1)]
+    return (torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0])[..., 1:]
+
+
+def flashlib(task: Task, halves: bool = False) -> Tensor:
+    """Its Triton back end. The points are not converted to halves on its time."""
+    if not task.keys.is_cuda:
+        raise UnavailableError("it needs a GPU")
+    points = task.halves if halves else task.keys
+    flash_knn = optional("flashlib", "flashlib").flash_knn
+    return flash_knn(points, points, task.taken, backend="triton", return_distances=False)[..., 1:]
+
+
 RIVALS: dict[str, Callable[[Task], Tensor]] = {
     "torch_cluster": cluster,
     "DGL k-d tree": dgl_tree,
@@ -91,3 +115,9 @@ RIVALS: dict[str, Callable[[Task], Tensor]] = {
     "FAISS": faiss_knn,
     "matmul + topk": matmul,
 }
+GPU_RIVALS: dict[str, Callable[[Task], Tensor]] = {
+    "matmul + topk": batched_matmul,
+    "FlashLib": flashlib,
+    "FlashLib on halves": partial(flashlib, halves=True),
+}
+INEXACT = ("FlashLib", "FlashLib on halves")  # their products are in TF32 or half precision

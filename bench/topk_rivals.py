@@ -6,13 +6,12 @@ edges or a key that differs from the query.
 
 from collections.abc import Callable
 
-import dgl
 import torch
 from torch import Tensor
 
 from dgl_textssl.errors import UnavailableError
 
-from .topk_knn_rivals import load_faiss
+from .topk_knn_rivals import load_faiss, optional
 
 Rival = Callable[[Tensor, int], Tensor]
 
@@ -47,12 +46,12 @@ def compiled(feat: Tensor, k: int) -> Tensor:
 
 def dgl_knn(feat: Tensor, k: int) -> Tensor:
     graphs, size = feat.shape[:2]
-    try:
-        graph = dgl.segmented_knn_graph(feat.flatten(0, 1), k + 1, [size] * graphs)
+    dgl = optional("dgl", "dgl")
+    try:  # a build without CUDA fails in many ways further on, and here in just one
+        dgl.graph(([0], [0])).to(feat.device)
     except dgl.DGLError as error:
-        if not feat.is_cuda:
-            raise
         raise UnavailableError("this DGL has no CUDA") from error
+    graph = dgl.segmented_knn_graph(feat.flatten(0, 1), k + 1, [size] * graphs)
     return graph.edges()[0].view(-1, k + 1)[:, 1:]
 
 

@@ -29,10 +29,30 @@ def test_wrong_neighbours_or_gradients_stop_the_run():
         topk.check("It", feat, index, 1.1 * gradient)
 
 
+def knn_record(tasks, rivals, **others):
+    rows = {
+        title: topk_knn.trial(task, others | {name: rivals[name] for name in able}, 0)
+        for title, (task, able) in tasks.items()
+    }
+    return {"tasks": rows}
+
+
+def test_the_gpus_shapes_and_contenders(monkeypatch):
+    monkeypatch.setattr(measure, "CALLS", 1)
+    tasks = topk_knn.gpu_tasks(torch.device("cpu"), 200)
+    printed = topk_knn.table(knn_record(tasks, topk_knn.GPU_RIVALS, **{topk_knn.DENSE: topk_knn.dense}))
+    assert printed.count("x |") == 18 and "FlashLib is skipped: it needs a GPU" in printed
+    task = topk_knn.tasks(10)["`knn_graph`, 16 x 1,024, d = 3, k = 20"][0]
+    wider = topk_knn.nearest(task.keys, 23)[0]
+    assert topk_knn.check("FlashLib", task, wider[..., 1:21]) == pytest.approx(0.95)
+    with pytest.raises(SystemExit, match="wrong neighbours"):
+        topk_knn.check("FlashLib", task, wider[..., 3:])
+
+
 def test_the_rivals_of_knn_agree_with_float64_and_a_missing_one_is_skipped(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_cluster", None)
     monkeypatch.setattr(measure, "CALLS", 1)
-    record = {"tasks": {title: topk_knn.trial(task, able, 0) for title, (task, able) in topk_knn.tasks(40).items()}}
+    record = knn_record(topk_knn.tasks(40), topk_knn.RIVALS)
     assert "torch_cluster is skipped" in topk_knn.table(record) and topk_knn.table(record).count("x |") == 5
     task, _ = next(iter(topk_knn.tasks(40).values()))
     with pytest.raises(SystemExit, match="wrong neighbours"):
