@@ -9,6 +9,7 @@ namespace textssl::cuda {
 namespace {
 
 constexpr int64_t kMostDirectEntries = 1 << 14;  // of a graph's keys: beyond that, streaming reuses them better
+constexpr int kLeastDirectK = 5;                 // shorter lists are cheap to keep sorted, which spares a launch
 constexpr int64_t kWidestFiltered = 1 << 13;     // the centre must fit in shared memory
 constexpr int64_t kManyKeys = 1 << 15;           // from here on, idle launches cost little beside the others
 constexpr int64_t kEnoughBlocks = 1024, kEnoughRows = 150'000;  // to fill a card, when streaming and in a sweep
@@ -58,7 +59,7 @@ Plan plan_for(const topk::Forward& call, int64_t turn_bytes, const Queue& queue)
   if (call.noise > 0.0f || batch.nodes == 0 || batch.graphs == 0) return plan;  // noise takes a draw for each pair
 
   const int64_t direct_keys = std::min<int64_t>(kMostDirect, kMostDirectEntries / call.width);
-  if (keys <= direct_keys) plan.direct_keys = static_cast<int>(direct_keys);
+  if (keys <= direct_keys && call.k >= kLeastDirectK) plan.direct_keys = static_cast<int>(direct_keys);
   const int64_t excluded = batch.group || batch.edges ? 16 + batch.edges / batch.nodes : 1;
   plan.reach = static_cast<int>(std::min<int64_t>(call.k + excluded, 256));
   const bool may_hide_large_graph = call.keys.count >= kManyKeys && keys >= kSide / 2;
