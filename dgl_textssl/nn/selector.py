@@ -229,16 +229,17 @@ class EdgeSelector(SchemaModule):
             key = key.index_select(0, sources.nodes)
             options |= {"key_ptr": sources.ptr, "edges": structure.ends_among(sources, len(feat))}
         select = partial(select_best, query, key, structure.graph_ptr, k, **options)
-        src, _, score = select(noise=self.noise if self.training else 0.0, backend=self.backend, raises=False)
-        dst = torch.arange(feat.shape[0], device=feat.device)[:, None].expand_as(src)
+        top = select(noise=self.noise if self.training else 0.0, backend=self.backend, raises=False)
+        src, score = top.index.flatten(), top.weight.flatten()
         if structure.padded:
-            dst = dst.masked_fill(src < 0, -1)
-        elif len(feat) and not (least := score.detach().min().item()) > 0:  # 0 for a missing source, NaN for a failure
+            dst = torch.arange(feat.shape[0], device=src.device)[:, None].masked_fill(top.index < 0, -1).flatten()
+        elif not score.numel() or (least := score.detach().min().item()) > 0:
+            dst = torch.arange(score.numel(), device=src.device).floor_divide_(k)
+        else:  # a missing source weighs 0, and after a failure all weigh NaN
             if math.isnan(least) and (not mixed or feat.isfinite().all()):
                 select(backend="torch")  # raises on the host, and names the bad value
-            dst, rank = (src >= 0).nonzero(as_tuple=True)
-            src, score = src[dst, rank], score[dst, rank]
-        src, dst, score = src.flatten(), dst.flatten(), score.flatten()
+            present = (src >= 0).nonzero()[:, 0]
+            src, dst, score = src[present], present // k, score.index_select(0, present)
         if sources is not None:
             src = nn.functional.pad(sources.nodes, (0, 1), value=-1)[src]  # -1 stays -1
         gate = self.log_gate.to(feat.dtype).exp() if self.gate is None else self.gate
@@ -246,18 +247,18 @@ class EdgeSelector(SchemaModule):
 
     def _queries_and_keys(self, structure: Structure, feat: Tensor) -> tuple[Tensor, Tensor, bool]:
         """Also whether a score is minus their squared distance, in place of their dot product."""
-        maps = torch.stack([self.relation, self.weight]).to(feat.dtype)
-        full = maps.dim() == 3
+        maps = torch.cat([self.relation, self.weight]).to(feat.dtype)
+        full = maps.dim() == 2
         if self.metric == "euclidean":
-            centred, shifted = standardised(feat, structure)
-            key = shifted + (shifted @ maps[1].T if full else shifted * maps[1])
-            query = key + (centred @ maps[0].T if full else centred * maps[0])
+            (centred, shifted), (relation, weight) = standardised(feat, structure), maps.chunk(2)
+            key = shifted + (shifted @ weight.T if full else shifted * weight)
+            query = key + (centred @ relation.T if full else centred * relation)
             length = (self.log_scale.to(feat.dtype).exp() / self.temperature).sqrt()
             return query * length, key * length, True
         # For unit vectors cos = 1 - |query - key|^2 / 2, and the difference keeps the digits of a cosine near 1.
         # The classifier's own graphs have no such features, and take the dot product as its twin in C++ does.
         distance = structure.num_nodes is not None
-        mapped = nn.functional.linear(feat, maps.flatten(0, 1)).unflatten(1, (2, -1)) if full else feat[:, None] * maps
+        mapped = nn.functional.linear(feat, maps) if full else feat.repeat(1, 2) * maps
         query, key = directions(feat, mapped, self.log_scale, (0.5 if distance else 1) / self.temperature, self.backend)
         return query, key, distance
 

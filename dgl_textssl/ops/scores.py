@@ -22,8 +22,8 @@ def directions(
 ) -> Sequence[Tensor]:
     """Queries and keys ``[N, F + 1]`` of the squared length ``factor * exp(log_scale)``, from features of any scale.
 
-    With ``mapped`` of shape ``[N, 2, F]``, a key points along ``feat + mapped[:, 1]`` and a query along that plus
-    ``mapped[:, 0]``. A key of zeros points along the added axis, for a cosine of 0, and a query of zeros stays so.
+    ``mapped`` has 2F entries a node. A key points along ``feat`` plus the last F, and a query along that plus the
+    first F. A key of zeros points along the added axis, for a cosine of 0, and a query of zeros stays so.
     """
     shape = feat.shape[0], feat.shape[1] + 1
     return _call(("directions", _directions_twin, shape, (factor,)), backend, feat, mapped, log_scale)
@@ -34,8 +34,8 @@ def _attention_twin(feat: Tensor, attention: Tensor, weight: Tensor) -> Tensor:
 
 
 def _directions_twin(feat: Tensor, mapped: Tensor, log_scale: Tensor, factor: float) -> Tensor:
-    key = feat + mapped[:, 1]
-    rows = torch.stack([key + mapped[:, 0], key])
+    to_query, to_key = mapped.flatten(1).chunk(2, 1)
+    rows = torch.stack([feat + to_key + to_query, feat + to_key])
     top = rows.detach().abs().amax(2, keepdim=True)
     rows = torch.cat([rows / top.masked_fill(top == 0, torch.inf), torch.stack([0 * top[0], top[1] == 0])], 2)
     return rows * (factor * log_scale.exp() / rows.square().sum(2, keepdim=True).clamp(min=0.5)).sqrt()
