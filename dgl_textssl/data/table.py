@@ -7,11 +7,10 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import chain
 from typing import Any, NamedTuple
 
-from ..errors import InputError, TextSSLError, UnavailableError
+from ..errors import InputError, TextSSLError
 from .limits import SAMPLE_CHARACTERS, SAMPLE_ROWS
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -194,14 +193,6 @@ def quoted(values: Sequence[Any], most: int = 8) -> str:
     """A few values for a message, each cut to a readable length."""
     shown = [repr(text if len(text) <= 40 else text[:37] + "...") for text in map(str, values[:most])]
     return ", ".join(shown) + (f" and {len(values) - most:,} more" if len(values) > most else "")
-
-
-def optional(module: str, extra: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        package = module.split(".")[0]
-        raise UnavailableError(f"{extra} files need {package}; run 'pip install {package}'") from None
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import IO, Any
 from ..errors import InputError, LimitError
 from . import limits
 from .predictions import FORMULA, INNER_FORMULA
-from .table import Notes, cell_text, optional, quoted
+from .table import Notes, cell_text, quoted
 
 Batches = Iterable[list[dict[str, Any]]]
 
@@ -73,7 +73,8 @@ def write_jsonl(file: IO[bytes], names: Sequence[str], batches: Batches, notes: 
 
 
 def write_xlsx(file: IO[bytes], names: Sequence[str], batches: Batches, notes: Notes) -> None:
-    openpyxl = optional("openpyxl", "xlsx")
+    import openpyxl
+
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
 

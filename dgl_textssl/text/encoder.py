@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._progress import silent
+from .._progress import Advance, silent
 from ..errors import InputError
 from . import hub
 from .pooling import Pooling
@@ -25,7 +25,6 @@ _GROUP_CHARACTERS = 400_000
 _CLOSING = re.compile(r" ?[^\w\s]{1,4}(?!\w)")
 
 Item = TypeVar("Item")
-Progress = Callable[[int, int], None]
 Sentence = tuple[str, list[tuple[int, int]]]
 
 
@@ -102,7 +101,7 @@ class Encoder:
         self,
         texts: Sequence[str],
         spans: Sequence[Sequence[Sequence[Span]]],
-        progress: Progress | None = None,
+        progress: Advance | None = None,
         *,
         cache: bool = False,
     ) -> list[np.ndarray]:
@@ -128,7 +127,7 @@ class Encoder:
         return features
 
     def text_features(
-        self, texts: Sequence[str], progress: Progress | None = None, *, cache: bool = False
+        self, texts: Sequence[str], progress: Advance | None = None, *, cache: bool = False
     ) -> np.ndarray:
         """Float32 ``[len(texts), text_dim]``: all of a text's states, pooled, at length 1. Zeros for a blank text."""
         texts = checked_texts(texts)
@@ -226,7 +225,7 @@ def restore_encoder(state: dict[str, Any], arrays: Mapping[str, np.ndarray], dev
     return encoder
 
 
-def _groups(texts: list[str], progress: Progress) -> Iterator[range]:
+def _groups(texts: list[str], progress: Advance) -> Iterator[range]:
     if texts:
         progress(0, len(texts))
     start = characters = 0

@@ -120,8 +120,8 @@ def cached_table(path: Path, member: str | None = None) -> Table:
     identity = (path.resolve(), member, status.st_size, status.st_mtime_ns, status.st_ctime_ns, __version__)
     cached = cache_folder("vectors") / f"table-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.npz"
     with suppress(Exception), zipfile.ZipFile(cached) as archive, np.load(cached) as arrays:  # damage raises anything
-        if archive.testzip() is None and (table := unpack_table(dict(arrays))):
-            return table
+        if archive.testzip() is None:
+            return unpack_table(arrays)
 
     table = read_vector_file(path, member)
     with suppress(OSError, UnavailableError):

@@ -120,11 +120,8 @@ class Tokenizer:
     @classmethod
     def from_json(cls, state: dict[str, Any], words: Callable[[str], Iterable[str]] | None = None) -> Tokenizer:
         """The inverse of :meth:`to_json`. ``words`` is the hook that the tokeniser had, if any."""
-        try:
-            splitter = SentenceSplitter(state["abbreviations"], state["starters"], state.get("version", 1))
-            had_hook = state["custom_words"]
-        except (KeyError, TypeError) as error:
-            raise ModelError("The model's tokeniser is damaged. Copy the model again, or train it again.") from error
+        splitter = SentenceSplitter(state["abbreviations"], state["starters"], state.get("version", 1))
+        had_hook = state["custom_words"]
         if had_hook and words is None:
             raise ModelError(
                 "This model was trained with your own word tokeniser, and code is never saved. "

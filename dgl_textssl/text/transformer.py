@@ -36,7 +36,6 @@ _LEVELS = 63  # of a compact layer's weights, either side of 0. With more, AVX2'
 _LONGEST_WINDOW = 256  # sentence encoders are seldom trained on more, whatever their tables of positions hold
 _HEADS = re.compile(r"(?:^|\.)pooler\.|^(?:cls|lm_head)\.")
 _DECODER = re.compile(r"(?:^|\.)decoder\.")
-_DAMAGED = "The model's record of its encoder is damaged. Copy the model again, or train it again."
 
 
 class Contents(NamedTuple):
@@ -107,16 +106,14 @@ class Transformer:
             device = "cpu" if _is_plain_bert(state.get("config", {})) else prediction_device(device, "This model")
         contents = None
         if "config" in state:
-            if "tokenizer" not in arrays:
-                raise ModelError(_DAMAGED)
             weights = {name.removeprefix("weights/"): arrays[name] for name in arrays if name.startswith("weights/")}
             contents = Contents(state["config"], PieceTokenizer(arrays["tokenizer"]), weights)
         match state:
             case {"name": str(name), "revision": str() | None as revision, "fingerprint": str(mark), "dim": int(dim)}:
-                # Both become parts of paths.
+                # The revision and the fingerprint become parts of paths.
                 if dim > 0 and re.fullmatch("[0-9a-f]{32}", mark) and re.fullmatch(r"\w*", revision or ""):
                     return cls(name, revision, mark, dim, device, contents, state.get("normalizer") or {})
-        raise ModelError(_DAMAGED)
+        raise ModelError("The model's record of its encoder is damaged. Copy the model again, or train it again.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Transformer.restore, (*self.state(), self.device)

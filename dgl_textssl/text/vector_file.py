@@ -67,13 +67,9 @@ def pack_table(words: list[str], table: np.ndarray) -> dict[str, np.ndarray]:
     return {"words": np.frombuffer(bytearray("\n".join(words).encode()), np.uint8), "table": table}
 
 
-def unpack_table(arrays: Mapping[str, np.ndarray]) -> Table | None:
-    """The inverse of :func:`pack_table`, or None if the arrays are not its work."""
-    if "words" not in arrays or "table" not in arrays:
-        return None
-    words = arrays["words"].tobytes().decode(errors="replace").split("\n")
-    table = arrays["table"]
-    return (words, table) if table.ndim == 2 and len(table) == len(words) else None
+def unpack_table(arrays: Mapping[str, np.ndarray]) -> Table:
+    """The inverse of :func:`pack_table`."""
+    return arrays["words"].tobytes().decode().split("\n"), arrays["table"]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._forks import cached_property
 from .._progress import Advance, silent
-from ..errors import InputError, ModelError, UnavailableError
+from ..errors import InputError, UnavailableError
 from . import hub
 from .pieces import PieceTokenizer
 from .store import Store, cached_table, fill
@@ -281,8 +281,6 @@ def names_transformer(spec: str) -> bool:
 
 def _file(spec: str | os.PathLike[str]) -> Path:
     choices = "Give 'glove', 'none', 'hf:NAME' for a hub model, or the path of a text file of vectors."
-    if not isinstance(spec, str | os.PathLike):
-        raise InputError(f"Vectors cannot be {type(spec).__name__}. {choices}")
     path = os.path.expanduser(spec)
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder. If it holds a transformers or model2vec model, write hf:{path}.")
@@ -293,20 +291,17 @@ def _file(spec: str | os.PathLike[str]) -> Path:
 
 def restore_vectors(state: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> WordVectors:
     """The inverse of :meth:`WordVectors.state`. It touches neither the disk nor the network."""
-    match state:
-        case {"kind": "hub"}:
-            return HubVectors(Transformer.restore(state, {}), state.get("version", 1))
-        case {"kind": "subwords"} if {"tokenizer", "codes", "scales"} <= arrays.keys():
-            return SubwordVectors(PieceTokenizer(arrays["tokenizer"]), arrays["codes"], arrays["scales"])
-        case {"kind": "table"} if table := unpack_table(arrays):
-            return TableVectors(*table)
-    raise ModelError("The model's word vectors are damaged. Copy the model again, or train it again.")
+    if state["kind"] == "hub":
+        return HubVectors(Transformer.restore(state, {}), state.get("version", 1))
+    if state["kind"] == "subwords":
+        return SubwordVectors(PieceTokenizer(arrays["tokenizer"]), arrays["codes"], arrays["scales"])
+    return TableVectors(*unpack_table(arrays))
 
 
-def unsuited(vectors: WordVectors | None, word_counts: Mapping[str, int]) -> str | None:
+def unsuited(vectors: WordVectors, word_counts: Mapping[str, int]) -> str | None:
     """A warning if the vectors do not suit a corpus with these word counts."""
     counts = {word: count for word, count in word_counts.items() if count > 0 and word[:1].isalpha()}
-    misfit = vectors.misfit(counts) if vectors is not None and counts else None
+    misfit = vectors.misfit(counts) if counts else None
     if misfit is None:
         return None
     return (

@@ -1,5 +1,7 @@
 """No flag is accepted and ignored."""
 
+import re
+
 import pytest
 
 from dgl_textssl.cli import main
@@ -10,8 +12,6 @@ from tests.data.files import ROWS, save, table
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("inspect d.csv --encoding utf-8 --encoding cp1252", "--encoding is given twice"),
-        ("inspect d.csv --header --no-header", "--header is given twice"),
         ("inspect d.csv --label-separator=", "label separator is empty"),
         ("inspect d.csv --text-column=", "text columns is empty"),
         ("inspect d.csv --no-header --header-rows 2", "cannot go with --no-header"),
@@ -47,12 +47,18 @@ def test_an_idle_flag_that_a_release_accepted_gets_one_warning(tmp_path, capsys,
     assert capsys.readouterr().err.count(f"warning: {name}=") == 1
 
 
-def test_the_same_value_twice_is_harmless(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("flags", "overridden"),
+    [
+        ("--top-k 2 --top-k 2", None),
+        ("--top-k 0 --top-k 2", "--top-k"),
+        ("--encoding x --encoding utf8", "--encoding"),
+    ],
+)
+def test_a_repeated_flag_keeps_its_last_value_and_is_named_if_that_differs(
+    tmp_path, monkeypatch, capsys, flags, overridden
+):
     use(monkeypatch)
-    assert main(["predict", "m", str(save(tmp_path, table(ROWS))), "--top-k", "2", "--top-k", "2"]) == 0
-
-
-def test_an_overridden_setting_is_named(tmp_path, capsys):
-    command = ["train", str(save(tmp_path, table(ROWS))), "--out", str(tmp_path / "m"), "--vectors", "none"]
-    assert main([*command, "--no-baseline", "--epochs", "3", "--epochs", "1"]) == 0
-    assert "--epochs is given more than once; only its last value, 1, is used" in capsys.readouterr().err
+    assert main(["predict", "m", str(save(tmp_path, table(ROWS))), *flags.split()]) == 0
+    named = re.findall(r"warning: (\S+) is given more than once", capsys.readouterr().err)
+    assert named == ([overridden] if overridden else [])

@@ -112,16 +112,16 @@ def test_a_parquet_bomb(tmp_path, monkeypatch):
         read(tmp_path, as_parquet({"text": ["a" * 10_000] * 1000}))
 
 
-@pytest.mark.parametrize(
-    ("content", "module"),
-    [(workbook(Data=SHEET), "openpyxl"), (as_parquet({"text": ["a"]}), "pyarrow.parquet")],
-    ids=["xlsx", "parquet"],
-)
-def test_a_cut_file_and_a_missing_package(tmp_path, monkeypatch, content, module):
+@pytest.mark.parametrize("content", [workbook(Data=SHEET), as_parquet({"text": ["a"]})], ids=["xlsx", "parquet"])
+def test_a_cut_file(tmp_path, content):
     with pytest.raises(InputError, match="not a readable"):
         read(tmp_path, content[:-30])
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UnavailableError, match="pip install"):
+
+
+def test_parquet_without_pyarrow(tmp_path, monkeypatch):
+    content = as_parquet({"text": ["a"]})
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(UnavailableError, match="pip install pyarrow"):
         read(tmp_path, content)
 
 

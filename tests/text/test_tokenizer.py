@@ -215,11 +215,6 @@ def test_a_hook_must_return_words(hook):
         Tokenizer(hook).sentences("Oil rose")
 
 
-def test_a_damaged_state_is_named():
-    with pytest.raises(ModelError, match="damaged"):
-        Tokenizer.from_json({"abbreviations": 3})
-
-
 def test_stop_words_are_words():
     assert {"not", "n't", "no", "but"} <= NEGATIONS < STOP_WORDS
     assert "interest" not in STOP_WORDS

@@ -213,7 +213,7 @@ def test_a_models_own_code_is_never_run(own_bert, tmp_path):
 
 def test_specs(tmp_path):
     assert open_vectors("none") is None
-    faults = {"glvoe": "Give 'glove'", "hf:": "neither", "hf:./no/such": "neither", 3: "cannot be int"}
+    faults = {"glvoe": "Give 'glove'", "hf:": "neither", "hf:./no/such": "neither"}
     faults |= {tmp_path: "write hf:", f"hf:{tmp_path}": "no config.json"}
     for spec, message in faults.items():
         for call in (check_vectors, open_vectors):
@@ -221,11 +221,8 @@ def test_specs(tmp_path):
                 call(spec)
 
 
-@pytest.mark.parametrize(
-    "state",
-    [{}, {"kind": "table"}, {"kind": "hub", "name": "a/b", "revision": "1", "fingerprint": "../x", "dim": 4}],
-)
-def test_a_damaged_state_is_named(state):
+def test_a_fingerprint_that_would_lead_out_of_the_cache_is_refused():
+    state = {"kind": "hub", "name": "a/b", "revision": "1", "fingerprint": "../x", "dim": 4}
     with pytest.raises(ModelError, match="damaged"):
         restore_vectors(state, {})
 
@@ -233,7 +230,7 @@ def test_a_damaged_state_is_named(state):
 def test_unsuited(tiny_bert, tmp_path):
     (tmp_path / "v.txt").write_text("oil 1 2\nrose 3 4\n")
     table, encoder = open_vectors(tmp_path / "v.txt"), open_vectors(f"hf:{tiny_bert}")
-    for vectors in (table, encoder, None):
+    for vectors in (table, encoder):
         assert unsuited(vectors, {"oil": 50, "rose": 40, "refinery": 10, "1987": 500}) is None
         assert unsuited(vectors, {}) is None
     assert "only 10%" in unsuited(table, {"oil": 10, "erdöl": 90})

@@ -1,4 +1,4 @@
-"""No flag is accepted and then ignored: one that is given twice, is empty or could have no effect is refused or named.
+"""No flag is silently ignored: one that is empty or could have no effect is refused, and an overridden one is named.
 
 The reader's flags depend on the file's format, so ``ReadOptions.allow`` refuses those.
 """
@@ -6,7 +6,6 @@ The reader's flags depend on the file's format, so ``ReadOptions.allow`` refuses
 import argparse
 import warnings
 from collections import Counter
-from dataclasses import fields
 from typing import Any
 
 from ...errors import InputError
@@ -17,11 +16,7 @@ def flag(name: str) -> str:
 
 
 class OnceOnly(argparse.Namespace):
-    """Refuses a second value for a flag, which argparse would let replace the first. Flags that collect may repeat.
-
-    That holds for the flags that say how to read the data. Scripts append any other flag to override their own
-    default, so those are listed in ``overridden`` instead.
-    """
+    """Warns where a second value of a flag replaces the first, and refuses an empty value."""
 
     __slots__ = ("_assignments",)
 
@@ -31,11 +26,7 @@ class OnceOnly(argparse.Namespace):
     def __setattr__(self, name: str, value: Any) -> None:
         self._assignments[name] += 1  # the first assignment is the default
         if self._assignments[name] > 2 and not isinstance(value, list) and value != getattr(self, name):
-            from ...data import ReadOptions  # not at the top, since doctor must start without any dependency
-
-            if name in {option.name for option in fields(ReadOptions)}:
-                raise argparse.ArgumentError(None, f"{flag(name)} is given twice with different values; keep one")
-            vars(self).setdefault("overridden", []).append(name)
+            warnings.warn(f"{flag(name)} is given more than once; only its last value is used", stacklevel=1)
         if name != "text" and "" in (value if isinstance(value, list) else [value]):
             raise argparse.ArgumentError(None, f"the value for {name.replace('_', ' ')} is empty")
         super().__setattr__(name, value)
@@ -50,16 +41,12 @@ def refuse(args: argparse.Namespace, reason: str, *names: str) -> None:
 
 def check_flags(args: argparse.Namespace) -> None:
     """Refuse what the other arguments already show to be of no effect."""
-    out = (
-        None if args.command in ("predict", "audit", "suggest") and str(args.out) == "-" else getattr(args, "out", None)
-    )
-    if out is None and getattr(args, "report", None) is None:
+    out = getattr(args, "out", None)
+    prints_table = args.command in ("predict", "audit", "suggest") and str(out) == "-"
+    if (out is None or prints_table) and getattr(args, "report", None) is None:
         refuse(args, "no file is written", "overwrite")
     if args.command == "explain":
         if args.text != "-":
             refuse(args, "TEXT is not read from standard input", "encoding")
         if len({cell.partition("=")[0] for cell in args.column}) < len(args.column):
             raise InputError("--column is given twice for one column; keep one")
-    for name in dict.fromkeys(getattr(args, "overridden", ())):
-        message = f"{flag(name)} is given more than once; only its last value, {getattr(args, name)}, is used"
-        warnings.warn(message, stacklevel=2)

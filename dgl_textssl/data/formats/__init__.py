@@ -17,7 +17,6 @@ from .dialect import read_delimited
 from .jsons import is_json, read_json
 from .lines import is_fasttext, read_fasttext, read_lines
 from .parquet import read_parquet
-from .workbook import read_workbook
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "xlsx", "parquet", "fasttext", "lines", "arff")
 _BINARY = {"xlsx": b"PK\x03\x04", "parquet": b"PAR1\x15"}
@@ -57,8 +56,6 @@ def _read_text(lines: Lines, extension: str, options: ReadOptions, notes: Notes,
 
 def read_table(stream: Any, name: str, options: ReadOptions, notes: Notes, stack: ExitStack, labelled: bool) -> Table:
     """The table in a binary ``stream``. Unless it is ``labelled``, it is for ``predict`` and a pipe is read live."""
-    if options.input_format not in (None, *FORMATS):
-        raise InputError(f"--input-format must be one of {', '.join(FORMATS)}")
     content = open_bytes(stream, live=not labelled and not stream.seekable())
     for magic, remedy in _UNREAD.items():
         if options.input_format is None and re.match(magic, content.head[:4096]):
@@ -67,6 +64,8 @@ def read_table(stream: Any, name: str, options: ReadOptions, notes: Notes, stack
     if options.input_format not in (None, kind):
         raise InputError(f"its format is {kind}, not {options.input_format}; leave out --input-format")
     if kind == "xlsx":
+        from .workbook import read_workbook  # openpyxl is slow to import
+
         return read_workbook(seekable(content, stack), options, notes, stack)
     if kind == "parquet":
         return read_parquet(seekable(content, stack), options)

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
+from ...errors import UnavailableError
 from ..streams import check_expansion
-from ..table import ReadOptions, Row, Table, optional, parsing
+from ..table import ReadOptions, Row, Table, parsing
 
 
 def _class_names(feature: Any, known: Sequence[str]) -> dict[int, Any]:
@@ -32,7 +33,10 @@ def _values(column: Any, classes: dict[int, Any]) -> list[Any]:
 
 def read_parquet(file: IO[bytes], options: ReadOptions) -> Table:
     options.allow("Parquet")
-    parquet = optional("pyarrow.parquet", "Parquet")
+    try:
+        import pyarrow.parquet as parquet
+    except ImportError:
+        raise UnavailableError("Parquet files need pyarrow; run 'pip install pyarrow'") from None
     with parsing("Parquet file"):
         size = file.seek(0, 2)
         table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)

@@ -8,10 +8,12 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import IO, Any
 
+import openpyxl
+
 from ...errors import InputError, LimitError
 from .. import limits, names
 from ..streams import check_expansion
-from ..table import Notes, ReadOptions, Row, Table, cell_text, optional, parsing, quoted
+from ..table import Notes, ReadOptions, Row, Table, cell_text, parsing, quoted
 from .grid import grid_table
 from .header import named_header
 
@@ -21,14 +23,13 @@ _MERGE = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})"')
 
 class _Workbook:
     def __init__(self, file: IO[bytes], stack: ExitStack, notes: Notes) -> None:
-        self.openpyxl = optional("openpyxl", "xlsx")
         self.file, self.stack, self.notes = file, stack, notes
         self.book = self._load(data_only=False)
 
     def _load(self, data_only: bool) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of styles and extensions, which do not matter here
-            book = self.openpyxl.load_workbook(self.file, read_only=True, data_only=data_only, keep_links=False)
+            book = openpyxl.load_workbook(self.file, read_only=True, data_only=data_only, keep_links=False)
         self.stack.callback(book.close)
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # many programs state a sheet's size wrongly
@@ -41,14 +42,14 @@ class _Workbook:
             tail = b""
             while chunk := source.read(2**20):
                 for cells in _MERGE.findall(tail + chunk):
-                    column, first, _, last = self.openpyxl.utils.range_boundaries(cells.decode())
+                    column, first, _, last = openpyxl.utils.range_boundaries(cells.decode())
                     merges.setdefault(first, []).append((column - 1, last))
                 tail = chunk[-50:]
         return merges
 
     def _value(self, cell: Any) -> Any:
         if isinstance(cell.value, str):
-            return self.openpyxl.utils.escape.unescape(cell.value)
+            return openpyxl.utils.escape.unescape(cell.value)
         if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
             return str(cell.value).zfill(len(cell.number_format))
         return cell.value
