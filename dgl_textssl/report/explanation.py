@@ -14,11 +14,11 @@ from .passages import choose_passages, passages_html
 from .plots import scatter_plot
 
 MAX_EDGES = 20_000
-LONG_TEXT = 150  # words from which the text is set closer, under an overview
+LONG_TEXT = 150  # a text of this many words is set closer, under an overview
 _TOP_WORDS = 6
-_LEAST_TOTAL = 0.005  # less would be listed as 0.00
+_LEAST_TOTAL = 0.005  # a smaller total would be listed as 0.00
 _HUBS = 4
-_FEW_ROWS = 5  # up to which the rows stand far apart, with room for their arcs
+_FEW_ROWS = 5  # this many rows or fewer stand far apart, with room for their arcs
 _LAYER_COLOURS = 4
 
 Data = Mapping[str, Any]
@@ -31,16 +31,12 @@ def _shades(values: Sequence[float]) -> list[float]:
     return [round(math.copysign(min(abs(value) / full, 1) ** 0.7, value), 2) for value in values]
 
 
-def _occurrences(data: Data) -> dict[str, list[int]]:
+def top_words(data: Data, values: Sequence[float]) -> list[tuple[str, float, list[int]]]:
+    """Each distinct word with the sum of its occurrences' values and their indices, from the highest sum down."""
     occurrences = defaultdict(list)
     for i, word in enumerate(data["words"]):
         occurrences[word["word"]].append(i)
-    return occurrences
-
-
-def top_words(data: Data, values: Sequence[float]) -> list[tuple[str, float, list[int]]]:
-    """Each distinct word with the sum of its occurrences' values and their indices, from the highest sum down."""
-    totals = [(word, sum(values[i] for i in indices), indices) for word, indices in _occurrences(data).items()]
+    totals = [(word, sum(values[i] for i in indices), indices) for word, indices in occurrences.items()]
     return sorted(totals, key=lambda row: -row[1])
 
 
@@ -52,13 +48,9 @@ def _heading(data: Data) -> Markup:
     if "edges" in data:
         counts["learned edge"] = len(data["edges"])
     facts = [f"1 {noun}" if count == 1 else f"{count:,} {noun}s" for noun, count in counts.items()]
-    return tag(
-        "header",
-        tag("p", f"{data['model']} predicts", class_="kicker"),
-        tag("h1", predicted or "No label"),
-        note(" · ".join(facts)),
-        None if data["calibrated"] else note(tag("b", NOT_CALIBRATED)),
-    )
+    notes = note(" · ".join(facts)), None if data["calibrated"] else note(tag("b", NOT_CALIBRATED))
+    kicker = tag("p", f"{data['model']} predicts", class_="kicker")
+    return tag("header", kicker, tag("h1", predicted or "No label"), notes)
 
 
 def _probabilities(data: Data, explained: Sequence[Data]) -> Markup:
@@ -72,12 +64,8 @@ def _probabilities(data: Data, explained: Sequence[Data]) -> Markup:
         threshold = tag("small", f"threshold {row['threshold']:.0%}") if "threshold" in row else None
         figure = tag("span", threshold, percent(probability))
         cells = inline_name(label), figure, bar(probability, "for" if predicted else "")
-        if label in numbers:
-            first.append(tag("button", cells, value=numbers[label], class_="class"))
-        elif predicted or rank < len(explained):
-            first.append(tag("div", cells, class_="class"))
-        else:
-            rest.append(tag("div", cells, class_="class"))
+        entry = tag("button" if label in numbers else "div", cells, value=numbers.get(label), class_="class")
+        (first if label in numbers or predicted or rank < len(explained) else rest).append(entry)
     how = note("To shade the words for one of these, explain it with --label.") if numbers else None
     more = tag("details", tag("summary", f"{len(rest):,} more"), rest, how) if rest else None
     hint = note("Click a class to shade the words for it.") if len(numbers) > 1 else None
@@ -143,7 +131,7 @@ def _shading_legend(explained: Sequence[Data]) -> Markup:
 
 
 def _edge_controls(edges: Sequence[Data], layers: int) -> list[Markup]:
-    # With autocomplete, Back would restore the controls after the script has drawn the arcs, and tell it nothing.
+    # With autocomplete on, Back would restore the controls silently, after the script has drawn the arcs.
     def box(title: str, layer: int) -> Markup:
         tick = tag("input", type="checkbox", checked=layer > 0, data_layer=layer, autocomplete="off")
         colour = (layer - 1) % _LAYER_COLOURS + 1 if layer else 0
@@ -192,7 +180,7 @@ def _strongest_edges(edges: Sequence[Data], nodes: set[int | None], strength: st
 
 def _script_data(data: Data, explained: Sequence[Data], shown: Mapping[int, int]) -> dict[str, Any]:
     """Lists follow the words on the page. ``counts`` and ``totals`` cover a word's occurrences in the whole text."""
-    occurrences = _occurrences(data)
+    counts = Counter(word["word"] for word in data["words"])
     nodes = [data["words"][i].get("node") for i in shown]
     terms = [data["words"][i]["word"] for i in shown]
     learned = _strongest_edges(data.get("edges", ()), set(nodes), "score")
@@ -214,7 +202,7 @@ def _script_data(data: Data, explained: Sequence[Data], shown: Mapping[int, int]
         "nodes": nodes,
         "edges": [[edge["source"], edge["target"], edge["layer"], float(f"{edge['score']:.3g}")] for edge in learned],
         "window": [[edge["source"], edge["target"], 0, 0] for edge in static if edge["source"] < edge["target"]],
-        "counts": [len(occurrences[term]) for term in terms],
+        "counts": [counts[term] for term in terms],
         "classes": list(map(for_class, explained)),
     }
 

@@ -19,16 +19,18 @@ _LEADING_PUNCTUATION = re.compile(r"(?<=\s)\S*\Z")
 Words = Sequence[Mapping[str, Any]]
 
 
-def choose_passages(words: Words, weights: Sequence[float]) -> list[range]:
-    """The rows to show, as ranges of words in reading order."""
-    passages: list[range] = []
+def sentence_runs(words: Words, size: int) -> Iterator[range]:
+    """Each sentence as a range of words. A longer one than ``size`` is cut into several."""
     for _, group in groupby(range(len(words)), lambda i: words[i]["sentence"]):
         sentence = list(group)
-        stop = sentence[-1] + 1
-        passages += [range(i, min(i + PASSAGE_WORDS, stop)) for i in sentence[::PASSAGE_WORDS]]
+        yield from (range(i, min(i + size, sentence[-1] + 1)) for i in sentence[::size])
+
+
+def choose_passages(words: Words, weights: Sequence[float]) -> list[range]:
+    """The rows to show, as ranges of words in reading order."""
     kept = []
     budget = MAX_WORDS
-    for passage in sorted(passages, key=lambda passage: -max(weights[i] for i in passage)):
+    for passage in sorted(sentence_runs(words, PASSAGE_WORDS), key=lambda run: -max(weights[i] for i in run)):
         if len(passage) <= budget:
             kept.append(passage)
             budget -= len(passage)
@@ -36,7 +38,7 @@ def choose_passages(words: Words, weights: Sequence[float]) -> list[range]:
 
 
 def _row_start(text: str, words: Words, i: int) -> int:
-    """Where a row that begins with word ``i`` begins: an opening quote goes with it, a full stop stays behind."""
+    """The offset of the row whose first word is ``i``. It takes an opening quote, but no full stop before it."""
     if i in (0, len(words)):
         return len(text) if i else 0
     stop = words[i]["start"]

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from markupsafe import Markup
@@ -39,8 +40,10 @@ def headlines(scores: Mapping[str, Any]) -> list[tuple[str, str, str | None]]:
     return rows
 
 
-def commonest(classes: Mapping[Any, Mapping[str, float]]) -> dict[Any, Mapping[str, float]]:
-    return dict(sorted(classes.items(), key=lambda item: -item[1]["support"])[:MAX_CLASSES])
+def shown_classes(scores: Mapping[str, Any]) -> dict[Any, Mapping[str, float]]:
+    """All classes, or with several labels a text, the commonest."""
+    commonest = sorted(scores["classes"].items(), key=lambda item: -item[1]["support"])[:MAX_CLASSES]
+    return dict(commonest) if "cut_offs" in scores else scores["classes"]
 
 
 def level_rows(levels: Sequence[Mapping[str, float]]) -> list[list[str]]:
@@ -62,23 +65,21 @@ def _rivals(scores: Mapping[str, Any]) -> Markup:
     return card("Simple rivals, on the same texts", table(head, rows, "numbers"), id="rivals")
 
 
-def _learning_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> Markup | None:
+def _learning_curves(record: Any) -> Markup | None:
     def plot(axis: Axis, factor: float, **keys: str) -> Markup | None:
         series = {}
         for part, key in keys.items():
-            values = enumerate((factor * row.get(key, math.nan) for row in history), 1)
+            values = enumerate((factor * row.get(key, math.nan) for row in record.history), 1)
             series[part] = [Point(i, value, f"Epoch {i}, {part}: {value:.4g}{axis.unit}") for i, value in values]
-        return line_plot(series, Axis("epoch", min_step=1), axis, (kept_epoch, "kept"))
+        return line_plot(series, Axis("epoch", min_step=1), axis, (record.best_epoch, "kept"))
 
     loss = plot(Axis("Loss"), 1, training="loss", validation="val_loss")
-    if loss is None:
-        return None
     plots = tag("div", loss, plot(Axis("Accuracy", "%"), 100, validation="val_accuracy"), class_="columns")
     caption = note(
         "These curves were recorded when the model was trained, on the training and validation texts of that run. "
         "They show the graph model alone. The training loss is measured with dropout on."
     )
-    return card("Learning curves from training", plots, caption, id="curves")
+    return card("Learning curves from training", plots, caption, id="curves") if loss else None
 
 
 def _coverage(scores: Mapping[str, Any]) -> Markup | None:
@@ -147,49 +148,40 @@ def _confusion_matrix(outcomes: Sequence[Outcome]) -> Markup:
 
 
 def _confusion_by_label(outcomes: Sequence[Outcome], labels: Iterable[Any]) -> Markup:
-    true = Counter(label for outcome in outcomes for label in outcome.true)
-    predicted = Counter(label for outcome in outcomes for label in outcome.predicted)
-    found = Counter(label for outcome in outcomes for label in set(outcome.true) & set(outcome.predicted))
     rows = []
     for label, name in distinct_names(labels).items():
-        counts = [found[label], true[label] - found[label], predicted[label] - found[label]]
-        rows.append([name, *(f"{count:,}" for count in [*counts, len(outcomes) - sum(counts)])])
+        counts = Counter((label in outcome.true, label in outcome.predicted) for outcome in outcomes)
+        rows.append([name, *(f"{counts[case]:,}" for case in product((True, False), repeat=2))])
     head = ["Label", "True positives", "False negatives", "False positives", "True negatives"]
     return card("Confusion matrix of each label", table(head, rows, "numbers by-class"), id="confusion")
 
 
-def _class_scores(classes: Mapping[Any, Mapping[str, float]], total: int) -> Markup:
+def _classes(scores: Mapping[str, Any], outcomes: Sequence[Outcome]) -> Markup:
+    """The confusion matrix, and each class's scores."""
+    classes, total, confusion = shown_classes(scores), len(scores["classes"]), None
+    if outcomes:
+        confusion = _confusion_by_label(outcomes, classes) if "cut_offs" in scores else _confusion_matrix(outcomes)
     rows = []
     for name, row in zip(distinct_names(classes).values(), classes.values(), strict=True):
         precision, recall, f1 = (f"{row[key]:.1%}" for key in ("precision", "recall", "f1"))
         rows.append([name, precision, recall, (f1, bar(row["f1"], "for")), f"{row['support']:,}"])
     title = "Classes" if len(rows) == total else f"The commonest of {total:,} classes"
-    return card(title, table(["Class", "Precision", "Recall", "F1", "Texts"], rows, "numbers by-class"), id="classes")
-
-
-def _score_cards(scores: Mapping[str, Any], outcomes: Sequence[Outcome]) -> list[Markup | None]:
-    multilabel, total = "cut_offs" in scores, len(scores["classes"])
-    classes = commonest(scores["classes"]) if multilabel else scores["classes"]
-    confusion = None
-    if outcomes:
-        confusion = _confusion_by_label(outcomes, classes) if multilabel else _confusion_matrix(outcomes)
-    return [
-        _headlines(scores),
-        _rivals(scores) if scores.get("rivals") else None,
-        comparison_card(scores["against"]) if "against" in scores else None,
-        tag("div", confusion, _class_scores(classes, total), class_="columns wide" if total <= 10 else None),
-        _coverage(scores),
-        mistakes_card(outcomes) if outcomes else None,
-    ]
+    grid = table(["Class", "Precision", "Recall", "F1", "Texts"], rows, "numbers by-class")
+    return tag("div", confusion, card(title, grid, id="classes"), class_="columns wide" if total <= 10 else None)
 
 
 def scores_page(
     title: str, subtitle: str, record: Any, scores: Mapping[str, Any] | None, outcomes: Sequence[Outcome]
 ) -> str:
     """``record`` is the model's record of training. Without ``scores``, from ``evaluate``, the page has only curves."""
-    if scores and (seen := scores.get("seen_in_training")):
-        subtitle += f". Training used {seen:,} of them, so the scores flatter the model on those."
+    cards = []
+    if scores:
+        if seen := scores.get("seen_in_training"):
+            subtitle += f". Training used {seen:,} of them, so the scores flatter the model on those."
+        rivals = _rivals(scores) if scores.get("rivals") else None
+        comparison = comparison_card(scores["against"]) if "against" in scores else None
+        cards = [_headlines(scores), rivals, comparison, _classes(scores, outcomes), _coverage(scores)]
+    main = tag("main", cards, mistakes_card(outcomes) if outcomes else None, _learning_curves(record))
     notes = note(subtitle), None if record.validation_scores else note(tag("b", NOT_CALIBRATED))
     heading = tag("header", tag("p", "textssl report", class_="kicker"), tag("h1", inline_name(title)), notes)
-    main = tag("main", scores and _score_cards(scores, outcomes), _learning_curves(record.history, record.best_epoch))
     return page(f"{title}: a report", heading, main, style="scores.css")

@@ -8,7 +8,7 @@ import numpy as np
 from .labels import one_hot
 
 Parts = dict[str, np.ndarray]  # the logits of each part of a model, by its name
-PRIOR_TEXTS = 10.0  # how strongly the weights are held to their priors, which decide when validation is tiny
+PRIOR_TEXTS = 10.0  # the priors count as this many validation texts, so they decide when there are very few
 OWN_THRESHOLD_FROM = 10  # validation texts that a label needs for a threshold of its own
 
 
@@ -28,10 +28,7 @@ class Calibration:
     thresholds: list[float] = field(default_factory=list)
 
     def logits(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
-        blend = np.asarray(self.bias)
-        for name, weight in self.weights.items():
-            blend = blend + weight * parts[name].astype(np.float64)
-        return blend
+        return np.add(sum(weight * parts[name].astype(np.float64) for name, weight in self.weights.items()), self.bias)
 
     def probabilities(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
         return _probabilities(self.logits(parts), bool(self.thresholds))
@@ -43,7 +40,7 @@ class Calibration:
     def confidence(self, probabilities: np.ndarray) -> np.ndarray:
         """For each text, the probability that :meth:`decide` is right.
 
-        With several labels, that every one is rightly given or withheld, taking them to be independent.
+        With several labels, all must be rightly given or withheld, and they are taken to be independent.
         """
         if not self.thresholds:
             return probabilities.max(1)
@@ -95,7 +92,7 @@ def calibrate(
 
 
 def _best_threshold(scores: np.ndarray, present: np.ndarray) -> float:
-    """The cut with the best F1; of equally good ones, the nearest to a half."""
+    """The threshold with the best F1. A tie goes to the threshold nearest to 0.5."""
     cuts = np.array(sorted(np.arange(1, 19) / 20, key=lambda cut: abs(cut - 0.5)))
     f1 = [2 * (present & (scores >= cut)).sum() / max(present.sum() + (scores >= cut).sum(), 1) for cut in cuts]
     return float(cuts[np.argmax(f1)])

@@ -11,19 +11,6 @@ from .labels import as_labels
 from .predictor import Predictor
 
 
-def _outcomes(
-    predictor: Predictor, texts: Sequence[Sequence[str]], labels: Any, rows: Sequence[int], chances: np.ndarray
-) -> list[Outcome]:
-    true = [row or () for row in as_labels(labels, len(texts), predictor.classes)]
-    decisions = predictor.calibration.decide(chances)
-    confidence = chances.max(1)
-    if predictor.classes.multilabel:
-        wrong = decisions != predictor.classes.encode(true)
-        confidence = (np.where(decisions, chances, 1 - chances) * wrong).max(1)
-    predicted = predictor.classes.sets(decisions)
-    return [Outcome(*row) for row in zip(texts, true, predicted, confidence.tolist(), rows, strict=True)]
-
-
 def report_page(
     predictor: Predictor,
     title: str,
@@ -40,6 +27,12 @@ def report_page(
     outcomes = []
     if scores:
         samples = predictor.samples(labelled[0])
+        true = [row or () for row in as_labels(labelled[1], len(samples), predictor.classes)]
         chances = predictor.predict_proba(samples) if probabilities is None else probabilities
-        outcomes = _outcomes(predictor, [sample.texts for sample in samples], labelled[1], rows, chances)
+        decisions, confidence = predictor.calibration.decide(chances), chances.max(1)
+        if predictor.classes.multilabel:
+            wrong = decisions != predictor.classes.encode(true)
+            confidence = (np.where(decisions, chances, 1 - chances) * wrong).max(1)
+        texts = [sample.texts for sample in samples]
+        outcomes = list(map(Outcome, texts, true, predictor.classes.sets(decisions), confidence.tolist(), rows))
     return scores_page(title, subtitle, predictor.record, scores, outcomes)

@@ -6,7 +6,6 @@ The sentence part is split by leaving each word out of its own sentence.
 """
 
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from ...errors import LimitError
 from ...graphs.document import heterograph
 from ...graphs.packed import PackedCorpus
 from ...nn.structure import Choice, Edges
+from ...report.passages import sentence_runs
 from ..common.explanation import Explanation, add_contributions, contribution, prediction, without
 from ..common.samples import Sample
 from .batches import token_nodes
@@ -32,17 +32,11 @@ CONTEXT_WORDS = 40  # a longer sentence is cut into runs, since each word costs 
 MAX_WORDS = 250_000  # the backward pass keeps several kilobytes a word
 
 
-def _quadrature(steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gauss-Legendre points and weights on [0, 1]."""
-    points, weights = np.polynomial.legendre.leggauss(steps)
-    return (points + 1) / 2, weights / 2
-
-
 def _direction(start: np.ndarray, end: np.ndarray, number: int, multilabel: bool) -> np.ndarray:
     """The mean gradient of a class's log-odds on the line between two rows of logits."""
     direction = np.zeros(len(end))
     if not multilabel:
-        points, weights = _quadrature(64)
+        points, weights = special.roots_sh_legendre(64)  # Gauss-Legendre quadrature on [0, 1]
         path = start + points[:, None] * (end - start)
         path[:, number] = -np.inf
         direction -= weights @ special.softmax(path, axis=1)
@@ -54,7 +48,7 @@ def _node_shares(model: TextSSL, batch: Batch, edges: list[Choice], directions: 
     """``[nodes, directions]``: integrated gradients from zero features, which give an empty text's logits."""
     first = model.embed(batch)
     shares = np.zeros((len(first), len(directions)))
-    for point, weight in zip(*_quadrature(steps), strict=True):
+    for point, weight in zip(*special.roots_sh_legendre(steps), strict=True):
         with torch.enable_grad():
             scaled = (first * point).requires_grad_()
             logits = model(batch, edges=edges, first=scaled).logits[0]
@@ -78,18 +72,14 @@ def _sentence_shares(part: SentencePart, text: str, words: list[dict[str, Any]],
     """
     end = reading_end(text)
     read = [word for word in words if word["start"] < end]
-    effects = []
-    for _, group in groupby(read, lambda word: word["sentence"]):
-        sentence = list(group)
-        for run in (sentence[i : i + CONTEXT_WORDS] for i in range(0, len(sentence), CONTEXT_WORDS)):
-            span = slice(run[0]["start"], run[-1]["end"])
-            versions = [text[:end], *(without(text[:end], [word]) for word in run)]
-            values = part.scores(part.vectors([version[span] for version in versions])) @ directions.T
-            effects.extend((values[0] - values[1:]) * len(run) / len(read))
-    shares = np.zeros((len(words), len(directions)))
-    if read:
-        shares[: len(read)] = _scaled_to(directions @ part.scores(part.vectors([text]))[0], np.array(effects))
-    return shares
+    effects = np.zeros((len(read), len(directions)))
+    for run in sentence_runs(read, CONTEXT_WORDS):
+        span = slice(read[run[0]]["start"], read[run[-1]]["end"])
+        versions = [text[:end], *(without(text[:end], [read[i]]) for i in run)]
+        values = part.scores(part.vectors([version[span] for version in versions])) @ directions.T
+        effects[run] = (values[0] - values[1:]) * len(run) / len(read)
+    shares = _scaled_to(directions @ part.scores(part.vectors([text]))[0], effects)
+    return np.pad(shares, ((0, len(words) - len(read)), (0, 0)))
 
 
 def _principal_components(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -135,11 +125,7 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
         raise LimitError(f"The text has {len(tokens.ids):,} words, and explain takes {MAX_WORDS:,}. Explain a part.")
     documents = predictor.documents([sample], tokens)
     output = documents.run(model, np.arange(1))
-    parts = {"graph": output.logits.cpu().numpy()}
-    if predictor.linear is not None:
-        parts["linear"] = predictor.linear.logits(predictor.linear_tokens(tokens))
-    if predictor.sentence is not None:
-        parts["sentence"] = predictor.sentence.logits([sample.text])
+    parts = predictor.logits([sample]) | {"graph": output.logits.cpu().numpy()}  # from the edges that are shown
     data, explained = prediction(predictor, sample, parts, label)
     logits, empty = calibration.logits(parts)[0], calibration.logits(predictor.logits([predictor.blank]))[0]
     directions = np.stack([_direction(empty, logits, number, predictor.classes.multilabel) for number in explained])

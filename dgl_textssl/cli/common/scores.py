@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...report.scores import commonest, headlines, level_rows
+from ...report.scores import headlines, level_rows, shown_classes
 from .terminal import format_table
 
 WIDE_INTERVAL = 0.08
@@ -22,7 +22,7 @@ def format_scores(scores: dict[str, Any]) -> str:
     """The table of classes and then the totals, from what a classifier's ``evaluate`` returns."""
     classes = [
         [label, *(f"{100 * row[key]:.1f}" for key in ("precision", "recall", "f1")), f"{int(row['support']):,}"]
-        for label, row in (commonest(scores["classes"]) if "cut_offs" in scores else scores["classes"]).items()
+        for label, row in shown_classes(scores).items()
     ]
     table = format_table([["Class", "Precision", "Recall", "F1", "Texts"], *classes])
     if len(classes) < len(scores["classes"]):
