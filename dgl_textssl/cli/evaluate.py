@@ -86,31 +86,24 @@ class _Test:
         if self.seen:
             corpus.notes.append(f"{self.seen:,} of the {len(rows):,} texts were used in training, flattering {folder}")
 
-
-def _by_class(tests: tuple[_Test, _Test], answers: list[list[list[Any]]]) -> dict[str, Any]:
-    """For each of the file's labels: its texts, and each model's scores, which are None if it lacks that class."""
-    from ..classifiers.common.metrics import scores
-
-    found: dict[str, Any] = {label: {} for label in tests[0].meaning}
-    for side, test, given in zip(("now", "was"), tests, answers, strict=True):
-        classes = scores(test.true, given)["classes"]
-        for label, name in test.meaning.items():
-            own = dict(classes[name])
-            found[label] |= {"support": own.pop("support"), side: None if label in test.unknown else own}
-    for row in found.values():
-        row["difference"] = (row["now"]["f1"] if row["now"] else 0) - (row["was"]["f1"] if row["was"] else 0)
-    return found
+    def answers(self) -> list[list[Any]]:
+        model = self.model.predictor_
+        return model.classes.sets(model.calibration.decide(model.predict_proba(self.texts)))
 
 
 def _compare(test: _Test, other: _Test) -> dict[str, Any]:
     """A text is fixed if fewer of its labels are wrong or missing than with the other model, and broken if more are."""
-    from ..classifiers.common.metrics import f1_difference, label_errors
+    from ..classifiers.common.metrics import f1_difference, label_errors, scores
 
-    answers = []
-    for each in test, other:
-        model = each.model.predictor_
-        answers.append(model.classes.sets(model.calibration.decide(model.predict_proba(each.texts))))
+    answers = test.answers(), other.answers()
     now, was = label_errors(test.true, answers[0]), label_errors(other.true, answers[1])
+    classes: dict[str, Any] = {label: {"difference": 0.0} for label in test.meaning}
+    for side, sign, each, given in ("now", 1, test, answers[0]), ("was", -1, other, answers[1]):
+        by_class = scores(each.true, given)["classes"]
+        for label, name in each.meaning.items():
+            own = dict(by_class[name])
+            classes[label] |= {"support": own.pop("support"), side: None if label in each.unknown else own}
+            classes[label]["difference"] += sign * own["f1"]
     changes: dict[str, list[dict[str, Any]]] = {"fixed": [], "broken": []}
     for ours, theirs, *values in zip(now[0], was[0], test.numbers, test.shown, test.written, *answers, strict=True):
         if ours != theirs:
@@ -124,7 +117,7 @@ def _compare(test: _Test, other: _Test) -> dict[str, Any]:
         **f1_difference(now, was),
         **{kind: len(listing) for kind, listing in changes.items()},
         "shared": shared,
-        "classes": _by_class((test, other), answers),
+        "classes": classes,
         "changes": changes,
     }
 

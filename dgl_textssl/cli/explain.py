@@ -14,7 +14,7 @@ from ..data.table import Notes, blaming, quoted
 from ..errors import InputError
 from ..report.explanation import top_words
 from ..report.files import check_page_path
-from ..report.markup import percent
+from ..report.markup import NOT_CALIBRATED, percent
 from .common.outputs import check_not_input
 from .common.reading import add_model_arguments
 from .common.terminal import format_table, say
@@ -32,14 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--label", metavar="CLASS", help="explain this class, not the predicted one")
     add("--column", action="append", default=[], metavar="NAME=VALUE", help="a cell of another column of the model's")
     add("--encoding", metavar="NAME", help="of standard input, such as utf-8, cp1252 or gb18030")
-
-
-def _standard_input(encoding: str | None) -> str:
-    with blaming("-"):
-        text = read_text(sys.stdin.buffer, encoding, notes := Notes())
-    for note in notes.take():
-        say(note)
-    return text
 
 
 def _with_columns(text: str, cells: list[str], model: Any) -> Any:
@@ -79,13 +71,20 @@ def run(args: argparse.Namespace) -> None:
         check_page_path(args.out, args.overwrite)
         if args.text == "-":
             check_not_input(args.out, "-")
-    if args.text != "-" and os.path.isfile(args.text):
-        say(f"TEXT is explained as it stands. For the content of that file, pass - and add < {args.text}")
-    text = _standard_input(args.encoding) if args.text == "-" else args.text
+    text, notes = args.text, Notes()
+    if text == "-":
+        with blaming("-"):
+            text = read_text(sys.stdin.buffer, args.encoding, notes)
+    elif os.path.isfile(text):
+        say(f"TEXT is explained as it stands. For the content of that file, pass - and add < {text}")
+    for note in notes.take():
+        say(note)
     model = dgl_textssl.load(args.model, device=args.device)
     label = None if args.label is None else match_classes([args.label], model.classes_.tolist())[args.label]
     explanation = model.explain(_with_columns(text, args.column, model), label=label)
     if args.out is not None:
         explanation.save(args.out, overwrite=args.overwrite)
         say(f"Wrote {args.out}.")
+    if not explanation.data["calibrated"]:
+        say(NOT_CALIBRATED)
     print(json.dumps(explanation.data) if args.json else _summary(explanation.data))

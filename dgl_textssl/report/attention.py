@@ -69,9 +69,7 @@ def attention_card(data: Data, shown: Iterable[int]) -> Markup:
     if any("similarity" in row for row in neighbours):
         notes.append("Similarity is the cosine between a document's vector and this text's.")
     if any("row" in row for row in neighbours):
-        notes.append(
-            f"Rows are those of {data.get('source') or 'the training data'}, counted from 1 without the header."
-        )
+        notes.append(f"Rows are those of {data.get('source') or 'the training data'}, from 1 and without the header.")
     elif sum(row["type"] == "document" for row in neighbours) > 1:  # the first is the text itself
         notes.append("This model does not hold its documents' labels and rows. Train it again to see them.")
     return card("Attention", tag("div", tag("table", head, groups)), note(" ".join(notes)), id="attention")

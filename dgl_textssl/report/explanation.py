@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from markupsafe import Markup
@@ -17,7 +17,6 @@ MAX_EDGES = 20_000
 LONG_TEXT = 150  # a text of this many words is set closer, under an overview
 _TOP_WORDS = 6
 _LEAST_TOTAL = 0.005  # a smaller total would be listed as 0.00
-_HUBS = 4
 _FEW_ROWS = 5  # this many rows or fewer stand far apart, with room for their arcs
 _LAYER_COLOURS = 4
 
@@ -72,10 +71,10 @@ def _probabilities(data: Data, explained: Sequence[Data]) -> Markup:
     return card("Probabilities", first, more, hint, id="classes")
 
 
-def _word_button(word: str, value: str, indices: Sequence[int], shown: Mapping[int, int]) -> Markup:
+def _word_button(word: str, total: float, indices: Sequence[int], shown: Mapping[int, int]) -> Markup:
     name = tag("span", inline_name(word, 30), tag("small", f" ×{len(indices):,}") if len(indices) > 1 else None)
     positions = ",".join(str(shown[i]) for i in indices if i in shown)
-    return tag("button", name, tag("span", value), data_words=positions or None)
+    return tag("button", name, tag("span", _signed(total)), data_words=positions or None)
 
 
 def _signed(value: float) -> str:
@@ -90,11 +89,9 @@ def _word_lists(data: Data, explained: Sequence[Data], shown: Mapping[int, int])
         opposing = [row for row in reversed(ranked[-_TOP_WORDS:]) if row[1] <= -_LEAST_TOTAL]
         columns = []
         for side, rows in ("for", supporting), ("against", opposing):
-            buttons = [_word_button(word, _signed(total), indices, shown) for word, total, indices in rows]
+            buttons = [_word_button(*row, shown) for row in rows]
             columns.append(tag("div", tag("h3", side, class_=f"key {side}"), buttons or note("none")))
-        caption = ["Log-odds of ", tag("b", inline_name(each["label"])), "."]
-        if any(len(indices) > 1 for _, _, indices in supporting + opposing):
-            caption.append(" A word marked × occurs that many times, and its value is their sum.")
+        caption = "Log-odds of ", tag("b", inline_name(each["label"])), ", summed over a word's occurrences."
         parts = [inline_name(f"{part} {_signed(sum(values))}") for part, values in each["parts"].items()]
         by_part = note("All words, by part of the model: ", Markup(", ").join(parts)) if len(parts) > 1 else None
         panel = tag("div", columns, class_="top"), note(caption), by_part
@@ -102,20 +99,9 @@ def _word_lists(data: Data, explained: Sequence[Data], shown: Mapping[int, int])
     return card("Words that count most", panels, id="words") if data["words"] else None
 
 
-def _hubs(data: Data, shown: Mapping[int, int]) -> Markup | None:
-    first_words = {data["words"][i].get("node"): [i] for i in sorted(shown, reverse=True)}
-    items = [
-        _word_button(data["nodes"][node]["word"], f"{count:,}", first_words.get(node, ()), shown)
-        for node, count in Counter(edge["source"] for edge in data.get("edges", ())).most_common(_HUBS)
-    ]
-    return card("Words that send most edges", tag("div", items, class_="top"), id="hubs") if items else None
-
-
 def _vectors(data: Data, shown: Mapping[int, int], values: Sequence[float]) -> Markup | None:
-    if "nodes" not in data:
-        return None
     # The words that contribute most come last, so that their dots lie on top.
-    nodes = [data["words"][i]["node"] for i in sorted(shown, key=lambda i: abs(values[i]))]
+    nodes = [data["words"][i].get("node") for i in sorted(shown, key=lambda i: abs(values[i]))]
     places = {node: data["nodes"][node]["pca"] for node in nodes if node is not None}
     if len(places) < 2:
         return None
@@ -124,8 +110,7 @@ def _vectors(data: Data, shown: Mapping[int, int], values: Sequence[float]) -> M
 
 
 def _shading_legend(explained: Sequence[Data]) -> Markup:
-    labels = [each["label"] for each in explained]
-    options = [tag("option", str(label), value=number) for number, label in enumerate(labels)]
+    options = [tag("option", str(each["label"]), value=number) for number, each in enumerate(explained)]
     chooser = tag("select", options, id="class", aria_label="Class to shade the words for", autocomplete="off")
     return tag("span", tag("span", "against", tag("i", class_="ramp"), "for ", class_="muted"), chooser)
 
@@ -144,33 +129,28 @@ def _edge_controls(edges: Sequence[Data], layers: int) -> list[Markup]:
     return controls
 
 
-def _notes(data: Data, shown: int, edges: int) -> list[str]:
+def _notes(data: Data, shown: int, edges: int) -> Iterator[str]:
     words = data["words"]
     meaning = "deleting a word takes from" if "deleted_together" in data else "a word adds to"
-    notes = [f"Shading is what {meaning} the class's log-odds."]
-    notes.append("Point at a word, or reach it with Tab and the arrow keys. A click or Enter pins it.")
+    yield f"Shading is what {meaning} the class's log-odds."
+    yield "Point at a word, or reach it with Tab and the arrow keys. A click or Enter pins it."
     if data.get("deleted_together", 1) > 1:
-        notes.append(f"This text is long, so its words were deleted {data['deleted_together']:,} at a time.")
+        yield f"This text is long, so its words were deleted {data['deleted_together']:,} at a time."
     if unread := sum(word["start"] >= data.get("sentence_part_end", math.inf) for word in words):
-        notes.append(f"The sentence part reads only the text's beginning, and not its last {unread:,} words.")
+        yield f"The sentence part reads only the text's beginning, and not its last {unread:,} words."
     if shown < len(words):
-        notes.append(f"The page shows the {shown:,} words of the passages that count most; the data has them all.")
+        yield f"The page shows the {shown:,} words of the passages that count most; the data has them all."
     if data.get("edges"):
-        if "second_start" in data:
-            notes.append("An arc aligns a word with one of the other text.")
-        else:
-            notes.append("An arc carries a message from one sentence to another.")
-        notes.append("A higher score gives a wider arc, and a stronger outline to the word at its other end.")
+        way = "aligns words of the two texts" if "second_start" in data else "carries a message between sentences"
+        yield f"An arc {way}. A higher score gives a wider arc, and a stronger outline to the word at its other end."
         if edges < len(data["edges"]):
-            notes.append(f"The page holds {edges:,} of the learned edges.")
+            yield f"The page holds {edges:,} of the learned edges."
     elif "edges" in data:
-        single = words[-1]["sentence"] == 0
-        notes.append("Learned edges join sentences, and this text has one." if single else "No edge was learned.")
+        yield "No edge was learned." if words[-1]["sentence"] else "There is one sentence, so no edge to learn."
     if data.get("static_edges"):
-        notes.append("Tick Window to see the fixed edges, which join the words that stand near each other.")
+        yield "Tick Window to see the fixed edges, which join the words that stand near each other."
     if any(word.get("node", 0) is None for word in words):
-        notes.append("Grey words are not in the graph.")
-    return notes
+        yield "Grey words are not in the graph."
 
 
 def _strongest_edges(edges: Sequence[Data], nodes: set[int | None], strength: str) -> list[Data]:
@@ -230,15 +210,9 @@ def explanation_page(data: Data) -> str:
         note(" ".join(_notes(data, len(shown), len(edges)))) if words else None,
     )
     main: list[Markup | None] = [text, attention_card(data, shown) if "neighbours" in data else None]
-    side = [_probabilities(data, explained), _word_lists(data, explained, shown), _hubs(data, shown)]
+    side = [_probabilities(data, explained), _word_lists(data, explained, shown)]
     # Beside a long text the plot stays in view, and below a short one it has more room.
-    column = side if long else main
-    column.append(_vectors(data, shown, weights))
-    return page(
-        f"{', '.join(map(str, data['predicted']))[:80] or 'No label'}: an explanation",
-        _heading(data),
-        tag("main", tag("div", main), tag("aside", side)),
-        style="explanation.css",
-        script="explanation.js",
-        data=script_data,
-    )
+    (side if long else main).append(_vectors(data, shown, weights))
+    title = f"{', '.join(map(str, data['predicted']))[:80] or 'No label'}: an explanation"
+    body = _heading(data), tag("main", tag("div", main), tag("aside", side))
+    return page(title, body, style="explanation.css", script="explanation.js", data=script_data)

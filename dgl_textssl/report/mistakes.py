@@ -55,10 +55,10 @@ def _download_link(mistakes: Sequence[Outcome]) -> Markup:
         for m in mistakes
     ]
     file = io.BytesIO()
-    file.write(codecs.BOM_UTF8)  # Excel reads UTF-8 only after this mark
     columns = _CSV_COLUMNS[: len(rows[0])]
     write_csv(file, columns, [[dict(zip(columns, row, strict=True)) for row in rows]], Notes())
-    address = f"data:text/csv;base64,{base64.b64encode(file.getvalue()).decode()}"
+    content = codecs.BOM_UTF8 + file.getvalue()  # Excel reads UTF-8 only after this mark
+    address = f"data:text/csv;base64,{base64.b64encode(content).decode()}"
     return tag("a", f"Download all {len(rows):,} as CSV", href=address, download="mistakes.csv")
 
 
@@ -67,9 +67,7 @@ def mistakes_card(outcomes: Sequence[Outcome]) -> Markup:
     if not mistakes:
         return card("Mistakes", note("There is none."), id="mistakes")
     more = mistakes[FIRST_MISTAKES:MAX_MISTAKES]
-    introduction = note(
-        "The most confident come first, and are often wrong labels. Rows are counted from 1, without the header. ",
-        _download_link(mistakes),
-    )
+    order = "The most confident come first, and often reveal a wrong label. Rows count from 1, without the header. "
+    introduction = note(order, _download_link(mistakes))
     rest = tag("details", tag("summary", f"Show the next {len(more):,}"), _table(more), class_="rest") if more else None
     return card("Mistakes", introduction, _table(mistakes[:FIRST_MISTAKES]), rest, id="mistakes")

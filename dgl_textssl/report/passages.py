@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 from markupsafe import Markup
@@ -28,12 +28,8 @@ def sentence_runs(words: Words, size: int) -> Iterator[range]:
 
 def choose_passages(words: Words, weights: Sequence[float]) -> list[range]:
     """The rows to show, as ranges of words in reading order."""
-    kept = []
-    budget = MAX_WORDS
-    for passage in sorted(sentence_runs(words, PASSAGE_WORDS), key=lambda run: -max(weights[i] for i in run)):
-        if len(passage) <= budget:
-            kept.append(passage)
-            budget -= len(passage)
+    ranked = sorted(sentence_runs(words, PASSAGE_WORDS), key=lambda run: -max(weights[i] for i in run))
+    kept = [run for run, total in zip(ranked, accumulate(map(len, ranked)), strict=True) if total <= MAX_WORDS]
     return sorted(kept, key=lambda passage: passage.start)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
+from itertools import product, starmap
 from typing import Any
 
 from markupsafe import Markup
@@ -33,11 +33,8 @@ def headlines(scores: Mapping[str, Any]) -> list[tuple[str, str, str | None]]:
     With one label a text, micro F1 is the accuracy. With several, the graph model's exact matches would mislead.
     """
     titles, hidden = (_TITLES | _SEVERAL_LABELS, "graph_accuracy") if "cut_offs" in scores else (_TITLES, "micro_f1")
-    rows = []
-    for key in (key for key in titles if key in scores and key != hidden):
-        ends = scores.get(f"{key}_interval")
-        rows.append((titles[key], f"{scores[key]:.2%}", ends and "{:.1%} to {:.1%}".format(*ends)))
-    return rows
+    ends = {key: scores.get(f"{key}_interval") for key in titles if key in scores and key != hidden}
+    return [(titles[key], f"{scores[key]:.2%}", ends[key] and "{:.1%} to {:.1%}".format(*ends[key])) for key in ends]
 
 
 def shown_classes(scores: Mapping[str, Any]) -> dict[Any, Mapping[str, float]]:
@@ -46,16 +43,14 @@ def shown_classes(scores: Mapping[str, Any]) -> dict[Any, Mapping[str, float]]:
     return dict(commonest) if "cut_offs" in scores else scores["classes"]
 
 
-def level_rows(levels: Sequence[Mapping[str, float]]) -> list[list[str]]:
-    return [[f"{least:g}", *(f"{share:.1%}" for share in shares)] for least, *shares in (x.values() for x in levels)]
+def level_rows(scores: Mapping[str, Any]) -> list[list[str]]:
+    """The figures for each minimum confidence that answers a text, or with several labels, for each cut-off."""
+    levels = [level.values() for level in scores.get("cut_offs", scores.get("coverage", ())) if level["answered"]]
+    return [[f"{least:g}", *(f"{share:.1%}" for share in shares)] for least, *shares in levels]
 
 
-def _headlines(scores: Mapping[str, Any]) -> Markup:
-    cards = [
-        card(title, tag("b", value), interval and note("95% interval: ", tag("bdi", interval)))
-        for title, value, interval in headlines(scores)
-    ]
-    return tag("div", cards, class_="headlines")
+def _headline(title: str, value: str, interval: str | None) -> Markup:
+    return card(title, tag("b", value), interval and note("95% interval: ", tag("bdi", interval)))
 
 
 def _rivals(scores: Mapping[str, Any]) -> Markup:
@@ -83,16 +78,14 @@ def _learning_curves(record: Any) -> Markup | None:
 
 
 def _coverage(scores: Mapping[str, Any]) -> Markup | None:
-    if "cut_offs" in scores:
-        cut_offs = table(["Cut-off", "Answered", "Precision", "Recall"], level_rows(scores["cut_offs"]), "numbers")
-        return card("What predict --cut-off gives", cut_offs, id="coverage")
-    levels = [level for level in scores.get("coverage") or () if level["answered"]]
-    if not levels:
+    if not (rows := level_rows(scores)):
         return None
-    rows = level_rows(levels)
+    if "cut_offs" in scores:
+        cut_offs = table(["Cut-off", "Answered", "Precision", "Recall"], rows, "numbers")
+        return card("What predict --cut-off gives", cut_offs, id="coverage")
     points = [
         Point(100 * x["answered"], 100 * x["accuracy"], "Confidence {} or more: {} answered, {} right".format(*row))
-        for x, row in zip(levels, rows, strict=True)
+        for x, row in zip(scores["coverage"], rows, strict=False)
     ]
     plot = line_plot({"": points}, Axis("share of texts answered", "%", 0.1), Axis("Accuracy", "%", 0.1))
     columns = tag("div", plot, table(["Minimum confidence", "Answered", "Accuracy"], rows, "numbers"), class_="columns")
@@ -119,9 +112,8 @@ def _confusion_matrix(outcomes: Sequence[Outcome]) -> Markup:
     class_errors: Counter[Any] = Counter()
     for pair in counts:
         class_errors.update(dict.fromkeys(pair, errors[pair]))
-    labels = sorted(
-        (label for label, _ in class_errors.most_common(MAX_CLASSES)), key=lambda x: (isinstance(x, str), x)
-    )
+    labels = [label for label, _ in class_errors.most_common(MAX_CLASSES)]
+    labels.sort(key=lambda label: (isinstance(label, str), label))
     names = distinct_names(class_errors, _HEADER_LENGTH)
 
     def cell(true: Any, predicted: Any) -> Markup:
@@ -180,7 +172,8 @@ def scores_page(
             subtitle += f". Training used {seen:,} of them, so the scores flatter the model on those."
         rivals = _rivals(scores) if scores.get("rivals") else None
         comparison = comparison_card(scores["against"]) if "against" in scores else None
-        cards = [_headlines(scores), rivals, comparison, _classes(scores, outcomes), _coverage(scores)]
+        figures = tag("div", starmap(_headline, headlines(scores)), class_="headlines")
+        cards = [figures, rivals, comparison, _classes(scores, outcomes), _coverage(scores)]
     main = tag("main", cards, mistakes_card(outcomes) if outcomes else None, _learning_curves(record))
     notes = note(subtitle), None if record.validation_scores else note(tag("b", NOT_CALIBRATED))
     heading = tag("header", tag("p", "textssl report", class_="kicker"), tag("h1", inline_name(title)), notes)

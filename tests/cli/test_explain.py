@@ -67,7 +67,10 @@ def test_evaluate_reports_its_mistakes(model, tmp_path):
     assert main(["evaluate", model, data, "--report", str(tmp_path / "r.html"), "--overwrite"]) == 0
     page = (tmp_path / "r.html").read_text("utf-8")
     assert [(row[0], *row[2:]) for row in Parsed(page, "mistakes").rows[1:]] == [("5", "1", "3", "<b>Port</b> cargo")]
-    assert "66.67%" in page and "Epoch 6, validation" in page
+    assert "66.67%" in page and "Epoch 6, validation" in page and "calibrated" not in page
+    assert main(["evaluate", model, data, "--report", str(tmp_path / "r.html"), "--against", model]) == 0
+    page = Parsed((tmp_path / "r.html").read_text("utf-8"), "against")
+    assert "Accuracy against model: +0.00 points" in page.pieces[1] and page.rows[0][0] == "Fixed: 0"
 
 
 @pytest.mark.parametrize("splits", [None, ["train"] * 60 + ["val"] * 30, ["train"] * 60 + ["test"] * 30])
@@ -84,7 +87,8 @@ def test_train_reports_the_scores_that_it_prints(tmp_path, capsys, splits):
     assert sum(map(sum, matrix)) == scores["documents"]
     assert sum(row[i] for i, row in enumerate(matrix)) / scores["documents"] == scores["accuracy"] < 0.9
     assert all(texts[int(row[0]) - 1] == row[-1] for row in Parsed(page, "mistakes").rows[1:])
-    assert "TF-IDF + SVM" in page and len(load(out).history_) == 2
+    rivals = {name: f"{own['accuracy']:.2%}" for name, own in (scores["rivals"] | {"This model": scores}).items()}
+    assert dict(row[:2] for row in Parsed(page, "rivals").rows[1:]) == rivals and len(load(out).history_) == 2
 
 
 def test_the_pages_of_a_pair_keep_its_texts_apart(tmp_path):
@@ -97,8 +101,10 @@ def test_the_pages_of_a_pair_keep_its_texts_apart(tmp_path):
     assert load(tmp_path / "model").explain(("One. Two.", "Three.")).data["columns"] == ["premise", "claim"]
 
 
-def test_with_nothing_held_out_the_report_has_the_training_curve(tmp_path):
+def test_with_nothing_held_out_the_report_has_the_training_curve(tmp_path, capsys):
     command = ["train", write(tmp_path / "data.jsonl", *corpus(30)), "--out", str(tmp_path / "model"), *FLAGS]
     assert main([*command, "--validation-fraction", "0", "--report", str(tmp_path / "r.html")]) == 0
     page = (tmp_path / "r.html").read_text("utf-8")
-    assert "Epoch 2, training" in page and "Confusion matrix" not in page
+    assert "Epoch 2, training" in page and "Confusion matrix" not in page and "not calibrated" in page
+    capsys.readouterr()
+    assert main(["explain", str(tmp_path / "model"), TEXT]) == 0 and "not calibrated" in capsys.readouterr().err

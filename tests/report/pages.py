@@ -63,6 +63,8 @@ def attention_data(documents=()):
     base = explanation_data("New York oil")
     data = {key: base[key] for key in ("text", "predicted", "classes", "words", "contributions", "layers")}
     data["calibrated"] = False
+    for word in data["words"]:
+        del word["node"]
     types = {"topic": [0.75, 0.5], "entity": [0.25, 0.5], "column shop": [0, 0]}
     neighbours = [("topic", "tea", [], [0.1, 0]), ("topic", "oil gas", [[9, 12]], [0.6, 0.7])]
     neighbours.append(("entity", MARKUP, [[0, 8]], [0.3, 0.3]))

@@ -300,16 +300,16 @@ def test_a_resting_mouse_leaves_the_tooltip_to_the_keyboard(show):
 
 
 def test_enter_on_an_entry_of_a_list_takes_the_focus_into_the_text(show):
-    values = [float(i == 1500) for i in range(2000)]
+    values = [{1000: 0.5, 1500: 1.0}.get(i, 0.0) for i in range(2000)]
     edges = [(1000, i, 1, 0.5) for i in range(8)]
     page = show(explanation_page(explanation_data(LONG, edges=edges, values=values)))
-    page.locator("#words button").focus()
+    page.locator("#words button").first.focus()
     assert press(page, "Enter") == tip(page)[0] == "w75x0"
     playwright.expect(page.locator(":focus")).to_be_in_viewport()
     assert press(page, "ArrowRight") == "w75x1"
     assert "crude" in press(page, "Tab") and press(page, "Shift+Tab") == "w75x1"
 
-    page.locator("#hubs button").focus()
+    page.locator("#words button").last.focus()
     assert tip(page)[-1] == "Press Enter for 3 more edges"
     assert press(page, "Enter", "Enter") == "3 more edges" and len(tip(page)) == 2 + 2 * 8
     assert press(page, "Escape") == "w50x0" and page.locator("#text [tabindex='0']").all_inner_texts() == ["w50x0"]
@@ -482,7 +482,6 @@ def test_a_long_text_stays_legible_and_can_be_navigated(show):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     page.click("#overview", position={"x": page.locator("#overview").bounding_box()["width"] - 2, "y": 70})
     playwright.expect(page.locator(".w").last).to_be_in_viewport()
-    assert page.locator("#hubs button").inner_text().split() == ["w0x0", "1,980"]
 
 
 def test_each_sentence_runs_in_its_own_direction(show):

@@ -62,7 +62,7 @@ def test_of_too_many_edges_the_strongest_stay(monkeypatch):
 
 
 def test_it_says_why_there_is_no_edge():
-    assert "this text has one" in explanation_page(explanation_data("a b"))
+    assert "There is one sentence" in explanation_page(explanation_data("a b"))
     assert "No edge was learned" in explanation_page(explanation_data("a\nb"))
     assert "has no words" in explanation_page(explanation_data("..."))
 

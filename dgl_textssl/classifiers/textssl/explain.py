@@ -146,11 +146,9 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
     learned, feat = _learned(output.choices), output.nodes.cpu()
     static = documents.corpus.batch(np.arange(len(documents.corpus)))[0].static
     places, variance = _principal_components(feat.numpy())
-    nodes: dict[int, dict[str, Any]] = {}
-    for word, v in zip(data["words"], node.tolist(), strict=True):
-        word["node"] = v if v >= 0 else None
-        if v >= 0 and v not in nodes:
-            nodes[v] = {"word": word["word"], "sentence": word["sentence"], "pca": places[v].tolist()}
+    for word, number in zip(data["words"], node.tolist(), strict=True):
+        word["node"] = number if number >= 0 else None
+    named = {word["node"]: {"word": word["word"], "sentence": word["sentence"]} for word in data["words"]}
     shares = {name: calibration.weights[name] * part for name, part in shares.items()}
     entries = [
         contribution(predictor, number, logits, empty, {name: x[:, i] for name, x in shares.items()})
@@ -158,7 +156,7 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
     ]
     add_contributions(data, label, entries)
     data |= {
-        "nodes": list(nodes.values()),
+        "nodes": [named[i] | {"pca": place} for i, place in enumerate(places.tolist())],
         "pca_variance": variance.tolist(),
         "layers": len(output.choices),
         "edges": _records(**{name: learned[name] for name in ("source", "target", "layer", "score")}),

@@ -38,5 +38,5 @@ def format_scores(scores: dict[str, Any]) -> str:
 def format_levels(scores: dict[str, Any]) -> str:
     """What each value of ``predict --min-confidence`` would do, or with several labels, of ``--cut-off``."""
     if "cut_offs" in scores:
-        return format_table([["--cut-off", "Answered", "Precision", "Recall"], *level_rows(scores["cut_offs"])])
-    return format_table([["--min-confidence", "Answered", "Accuracy of the answers"], *level_rows(scores["coverage"])])
+        return format_table([["--cut-off", "Answered", "Precision", "Recall"], *level_rows(scores)])
+    return format_table([["--min-confidence", "Answered", "Accuracy of the answers"], *level_rows(scores)])

@@ -12,9 +12,10 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 
 from dgl_textssl import TextSSLClassifier, load
-from dgl_textssl.classifiers.common.report import _outcomes
+from dgl_textssl.classifiers.common.report import report_page
 from dgl_textssl.errors import InputError, LimitError
 from tests.classifiers.corpora import FILLER, QUICK, TOPICS, corpus, multilabel_corpus
+from tests.report.pages import Parsed
 
 TEXT = "The oil price rose, and oil fell. Of the. A report said wheat rose today! The refinery fell this week."
 
@@ -223,5 +224,6 @@ def test_bad_calls(classifier):
 def test_with_several_labels_a_mistake_is_as_confident_as_its_surest_error(tagger, monkeypatch):
     monkeypatch.setattr(tagger.predictor_, "calibration", replace(tagger.predictor_.calibration, thresholds=[0.5] * 3))
     chances = np.array([[0.99, 0.6, 0.2], [0.99, 0.1, 0.2]])
-    first, second = _outcomes(tagger.predictor_, ["a", "b"], [["crude", "ship"], ["crude"]], [1, 2], chances)
-    assert first == ("a", ("crude", "ship"), ["crude", "grain"], 0.8, 1) and second.confidence == 0
+    labelled = ["a", "b"], [["crude", "ship"], ["crude"]]
+    page = report_page(tagger.predictor_, "", "", tagger.evaluate(*labelled), labelled, [1, 2], chances)
+    assert Parsed(page, "mistakes").rows[1:] == [("1", "80.0%", "crudeship", "crudegrain", "a")]
