@@ -67,7 +67,7 @@ struct Node {
   double query(int64_t i) const { return key(i) + mapped[i]; }
 };
 
-TEXTSSL_CLONED void directions(Node node, double length, float* query, float* key) {
+TEXTSSL_CLONED void directions(Node node, double length, int spare, float* query, float* key) {
   const int64_t width = node.width;
   double query_squares = 0, key_squares = 0;
 #pragma omp simd reduction(+ : query_squares, key_squares)
@@ -81,8 +81,8 @@ TEXTSSL_CLONED void directions(Node node, double length, float* query, float* ke
     query[i] = node.query(i) * to_query;
     key[i] = node.key(i) * to_key;
   }
-  query[width] = 0;
-  key[width] = key_squares == 0 ? length : 0;
+  for (int64_t i = width; i < width + spare; ++i) query[i] = key[i] = 0;
+  if (key_squares == 0) key[width] = length;
 }
 
 // Returns the node's share of log_scale's gradient.
@@ -138,23 +138,23 @@ void attention_backward(const float* feat, const float* attention, const float* 
 }
 
 void directions_forward(const float* feat, const float* mapped, const float* log_scale, int64_t nodes, int64_t width,
-                        double factor, float* query, float* key, const Where& where) {
+                        double factor, int spare, float* query, float* key, const Where& where) {
   const double length = std::sqrt(factor * std::exp(*log_scale));
   in_parts(where, nodes, 2 * nodes * width, [&](int64_t begin, int64_t end) {
     for (int64_t v = begin; v < end; ++v) {
-      const int64_t row = v * (width + 1);
-      directions({feat + v * width, mapped + 2 * v * width, width}, length, query + row, key + row);
+      const int64_t row = v * (width + spare);
+      directions({feat + v * width, mapped + 2 * v * width, width}, length, spare, query + row, key + row);
     }
   });
 }
 
 void directions_backward(const float* feat, const float* mapped, const float* log_scale, int64_t nodes, int64_t width,
-                         double factor, const float* grad_query, const float* grad_key, float* scratch,
+                         double factor, int spare, const float* grad_query, const float* grad_key, float* scratch,
                          float* grad_feat, float* grad_mapped, float* grad_log_scale, const Where& where) {
   const double length = std::sqrt(factor * std::exp(*log_scale));
   in_parts(where, nodes, 2 * nodes * width, [&](int64_t begin, int64_t end) {
     for (int64_t v = begin; v < end; ++v) {
-      const int64_t row = v * (width + 1);
+      const int64_t row = v * (width + spare);
       scratch[v] = directions_gradient({feat + v * width, mapped + 2 * v * width, width}, length, grad_query + row,
                                        grad_key + row, grad_feat + v * width, grad_mapped + 2 * v * width);
     }

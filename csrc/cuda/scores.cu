@@ -111,6 +111,7 @@ struct Directions {
   const float *feat, *mapped, *log_scale;
   int64_t nodes, width;
   double factor;
+  int spare;
 
   TEXTSSL_DEVICE double length() const { return sqrt(factor * expf(*log_scale)); }
 
@@ -127,7 +128,7 @@ TEXTSSL_DEVICE double inverse_length(double squares) { return squares == 0.0 ? 0
 // From here on a warp serves a node.
 __global__ void __launch_bounds__(kBlock) directions_kernel(Queue, Directions in, float* query, float* key) {
   const Tile<32> tile;
-  const int64_t node = tile.number(), row = node * (in.width + 1);
+  const int64_t node = tile.number(), row = node * (in.width + in.spare);
   if (node >= in.nodes) return;
   double query_squares = 0.0, key_squares = 0.0;
   for (int64_t i = tile.lane; i < in.width; i += 32) {
@@ -142,9 +143,9 @@ __global__ void __launch_bounds__(kBlock) directions_kernel(Queue, Directions in
     query[row + i] = static_cast<float>(as_query * to_query);
     key[row + i] = static_cast<float>(as_key * to_key);
   }
-  if (tile.lane != 0) return;
-  query[row + in.width] = 0.0f;
-  key[row + in.width] = key_squares == 0.0 ? static_cast<float>(length) : 0.0f;
+  if (tile.lane >= in.spare) return;
+  query[row + in.width + tile.lane] = 0.0f;
+  key[row + in.width + tile.lane] = key_squares == 0.0 && tile.lane == 0 ? static_cast<float>(length) : 0.0f;
 }
 
 // Also writes into terms [N] each node's share of log_scale's gradient.
@@ -152,7 +153,7 @@ __global__ void __launch_bounds__(kBlock)
     directions_nodes_kernel(Queue, Directions in, const float* grad_query, const float* grad_key, float* terms,
                             float* grad_feat, float* grad_mapped) {
   const Tile<32> tile;
-  const int64_t node = tile.number(), width = in.width, row = node * (width + 1);
+  const int64_t node = tile.number(), width = in.width, row = node * (width + in.spare);
   if (node >= in.nodes) return;
   double query_squares = 0.0, key_squares = 0.0, query_dot = 0.0, key_dot = 0.0;
   for (int64_t i = tile.lane; i < width; i += 32) {
@@ -210,16 +211,16 @@ void attention_backward(const float* feat, const float* attention, const float* 
 }
 
 void directions_forward(const float* feat, const float* mapped, const float* log_scale, int64_t nodes, int64_t width,
-                        double factor, float* query, float* key, const Where& where) {
-  const Directions in{feat, mapped, log_scale, nodes, width, factor};
+                        double factor, int spare, float* query, float* key, const Where& where) {
+  const Directions in{feat, mapped, log_scale, nodes, width, factor, spare};
   cuda::begin_pass(where.place);
   cuda::launch(directions_kernel, 32 * nodes, where.place, in, query, key);
 }
 
 void directions_backward(const float* feat, const float* mapped, const float* log_scale, int64_t nodes, int64_t width,
-                         double factor, const float* grad_query, const float* grad_key, float* scratch,
+                         double factor, int spare, const float* grad_query, const float* grad_key, float* scratch,
                          float* grad_feat, float* grad_mapped, float* grad_log_scale, const Where& where) {
-  const Directions in{feat, mapped, log_scale, nodes, width, factor};
+  const Directions in{feat, mapped, log_scale, nodes, width, factor, spare};
   cuda::begin_pass(where.place);
   cuda::launch(directions_nodes_kernel, 32 * nodes, where.place, in, grad_query, grad_key, scratch, grad_feat,
                grad_mapped);

@@ -223,6 +223,7 @@ class EdgeSelector(SchemaModule):
     def _take_best(self, structure: Structure, feat: Tensor, seed: Any, k: int, mixed: bool) -> Choice:
         query, key, distance = self._queries_and_keys(structure, feat)
         options: dict[str, Any] = {"group": structure.group, "seed": seed, "search": self.search, "distance": distance}
+        options["spare"] = query.shape[1] - feat.shape[1]
         if (sources := structure.sources) is None:
             options["edges"] = structure.ends()
         else:

@@ -20,24 +20,26 @@ def attention_terms(feat: Tensor, attention: Tensor, weight: Tensor, backend: st
 def directions(
     feat: Tensor, mapped: Tensor, log_scale: Tensor, factor: float, backend: str = "auto"
 ) -> Sequence[Tensor]:
-    """Queries and keys ``[N, F + 1]`` of the squared length ``factor * exp(log_scale)``, from features of any scale.
+    """Queries and keys of the squared length ``factor * exp(log_scale)``, from features ``[N, F]`` of any scale.
 
     ``mapped`` has 2F entries a node. A key points along ``feat`` plus the last F, and a query along that plus the
-    first F. A key of zeros points along the added axis, for a cosine of 0, and a query of zeros stays so.
+    first F. A key of zeros points along an added axis, for a cosine of 0, and a query of zeros stays so.
     """
-    shape = feat.shape[0], feat.shape[1] + 1
-    return _call(("directions", _directions_twin, shape, (factor,)), backend, feat, mapped, log_scale)
+    spare = 4 - feat.shape[1] % 4  # the added axes; a GPU reads rows faster in fours
+    shape = feat.shape[0], feat.shape[1] + spare
+    return _call(("directions", _directions_twin, shape, (factor, spare)), backend, feat, mapped, log_scale)
 
 
 def _attention_twin(feat: Tensor, attention: Tensor, weight: Tensor) -> Tensor:
     return (attention @ weight) @ feat.T
 
 
-def _directions_twin(feat: Tensor, mapped: Tensor, log_scale: Tensor, factor: float) -> Tensor:
+def _directions_twin(feat: Tensor, mapped: Tensor, log_scale: Tensor, factor: float, spare: int) -> Tensor:
     to_query, to_key = mapped.flatten(1).chunk(2, 1)
     rows = torch.stack([feat + to_key + to_query, feat + to_key])
     top = rows.detach().abs().amax(2, keepdim=True)
-    rows = torch.cat([rows / top.masked_fill(top == 0, torch.inf), torch.stack([0 * top[0], top[1] == 0])], 2)
+    added = torch.nn.functional.pad((top[1:] == 0).to(top.dtype), (0, spare - 1, 0, 0, 1, 0))
+    rows = torch.cat([rows / top.masked_fill(top == 0, torch.inf), added], 2)
     return rows * (factor * log_scale.exp() / rows.square().sum(2, keepdim=True).clamp(min=0.5)).sqrt()
 
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgl_textssl import EdgeSelector, Structure
+from tests.ops.conftest import emulate, simt_build  # noqa: F401
 
 NODES, K = 300, 5
 PLACES = {
@@ -37,6 +38,15 @@ def test_the_neighbours_are_those_of_float64(place, metric, device, backend):
     true = distance.gather(1, index) <= distance.kthvalue(K, keepdim=True).values
     assert true.float().mean() > 0.99  # the rest differ by less than the features' own rounding
     assert all(each.isfinite().all() for each in torch.autograd.grad(weight[:, 0].sum(), list(selector.parameters())))
+
+
+def test_the_cuda_code_finds_the_cpus_edges_in_far_clusters_and_among_zeros(emulate):  # noqa: F811
+    torch.manual_seed(0)
+    feat, selector = PLACES["two far clusters"](torch.randn(NODES, 8)), EdgeSelector(8, k=K)
+    feat[-3:] = 0
+    wanted, state = chosen(selector, feat), emulate()
+    torch.testing.assert_close(*([part[:-3] for part in found] for found in (chosen(selector, feat), wanted)))
+    assert state.launches
 
 
 @settings(max_examples=20)

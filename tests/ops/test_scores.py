@@ -39,7 +39,7 @@ def test_attention_terms_of_many_nodes_and_at_the_kernels_widest(device, shape):
 
 
 @on_each
-@given(st.sampled_from([(0, 5), (2, 3), (30, 70), (520, 5)]), st.sampled_from([1e-30, 1, 1e30]))
+@given(st.sampled_from([(0, 5), (2, 3), (9, 8), (30, 70), (520, 5)]), st.sampled_from([1e-30, 1, 1e30]))
 def test_directions_at_any_scale_and_of_zeros(device, shape, scale):  # noqa: F811
     torch.manual_seed(0)
     feat, mapped = scale * torch.randn(shape), scale * torch.randn(shape[0], 2, shape[1])
@@ -54,6 +54,6 @@ def test_directions_at_any_scale_and_of_zeros(device, shape, scale):  # noqa: F8
 def test_a_key_of_zeros_has_a_cosine_of_zero_and_nan_stays(device):  # noqa: F811
     feat = torch.tensor([[3.0, 4.0], [0.0, 0.0], [torch.nan, 0.0]], device=device)
     query, key = directions(feat, feat.new_zeros(3, 2, 2), feat.new_zeros(()), 25.0)
-    torch.testing.assert_close(query[:2].tolist(), [[3.0, 4.0, 0.0], [0.0, 0.0, 0.0]])
-    torch.testing.assert_close(key[:2].tolist(), [[3.0, 4.0, 0.0], [0.0, 0.0, 5.0]])
+    torch.testing.assert_close(query[:2].tolist(), [[3.0, 4.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0]])
+    torch.testing.assert_close(key[:2].tolist(), [[3.0, 4.0, 0.0, 0.0], [0.0, 0.0, 5.0, 0.0]])
     assert query[2, 0].isnan() and key[2, 0].isnan()
