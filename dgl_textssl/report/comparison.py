@@ -5,16 +5,16 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ..data.table import quoted
 from .markup import card, inline_name, table, tag
 
+_LABELS = ("label", "was", "now")
 _CHANGES = 10  # how many fixed answers are shown, and how many broken ones
 
 
 def comparison_tables(against: Mapping[str, Any]) -> Iterator[list[list[Any]]]:
     """The fixed answers, the broken ones, and the classes by their change in F1. Each table begins with its head."""
     for kind, changes in against["changes"].items():
-        rows = [[x["text"], x["row"], *(quoted(x[key]) for key in ("label", "was", "now"))] for x in changes[:_CHANGES]]
+        rows = [[x["text"], x["row"], *(", ".join(map(repr, x[key])) for key in _LABELS)] for x in changes[:_CHANGES]]
         yield [[f"{kind.capitalize()}: {len(changes):,}", "Row", "Label", "Was", "Now"], *rows]
     rows = []
     for label, row in sorted(against["classes"].items(), key=lambda item: item[1]["difference"]):
@@ -38,7 +38,7 @@ def verdicts(against: Mapping[str, Any], model: str, other: str) -> Iterator[str
 
 def comparison_card(against: Mapping[str, Any]) -> Markup:
     findings = [tag("p", tag("b", line)) for line in verdicts(against, "This model", against["name"])]
-    legend = tag("p", "“Was” is ", inline_name(against["name"]), ", and “now” is this model.")
+    legend = tag("p", "“Was” is the other model, ", inline_name(against["name"]), ". “Now” is this one.")
     tables = [
         table(head, ([inline_name(cell, 240) for cell in row] for row in rows), "numbers by-class")
         for head, *rows in comparison_tables(against)
