@@ -27,6 +27,7 @@ PRIORS = {"graph": 0.35, "linear": 0.5}  # of the other parts, beside this one
 AFFORDABLE = 1_500_000  # characters, which MiniLM encodes in about a minute on one core
 SAMPLE = 600_000  # characters, on which a larger corpus is tried first
 NEARLY_PERFECT = 0.97  # from this held-out score on, a larger corpus is not even tried
+ENOUGH_TO_JUDGE = 200  # on fewer held-out texts, chance often hides the part's gain
 LEAST_GAIN = 0.03  # the share that the part must remove of the held-out loss, or add to what the others removed
 
 
@@ -127,7 +128,7 @@ def _first(rows: np.ndarray, sizes: np.ndarray, characters: int) -> np.ndarray:
 
 
 def with_sentence_part(plan: Plan, data: Dataset, trained: Trained) -> Trained:
-    """Add the part where the settings ask for it, or leave it to the data and it gains. The record says what it did."""
+    """Add the part, unless it is off, or is left to the data and is seen not to gain. The record says what it did."""
     predictor, settings = trained.predictor, plan.settings
     assert isinstance(predictor, TextSSLPredictor)
     automatic = settings.sentence_vectors == "auto"
@@ -136,8 +137,6 @@ def with_sentence_part(plan: Plan, data: Dataset, trained: Trained) -> Trained:
     scored = data.labelled if settings.cv else data.val
     choice: dict[str, Any] = {"used": False}
     predictor.record.sentence_vectors = choice
-    if automatic and not len(scored):
-        return trained
     priors = {name: PRIORS[name] for name in trained.priors} | {"sentence": _prior(data)}
 
     def gains(rows: np.ndarray, own: np.ndarray) -> bool:
@@ -153,10 +152,10 @@ def with_sentence_part(plan: Plan, data: Dataset, trained: Trained) -> Trained:
     learned = rng.permutation(data.labelled)[:MOST_KEPT]
     sizes = np.array([len(opening(sample.text)) for sample in data.samples])
     large = automatic and sizes[np.union1d(learned, scored)].sum() > AFFORDABLE
-    if large:
+    if large and len(scored):
         choice["without"] = _quality(data, scored, trained.logits, trained.priors)[1]
-        if choice["without"] >= NEARLY_PERFECT:
-            return trained
+    if large and (not len(scored) or choice["without"] >= NEARLY_PERFECT):
+        return trained
     encoder = sentence_encoder(settings, str(plan.device))
     if large:
         few = _first(rng.permutation(scored), sizes, SAMPLE // 3)
@@ -165,7 +164,7 @@ def with_sentence_part(plan: Plan, data: Dataset, trained: Trained) -> Trained:
             choice["sample"] = len(trial.rows)
             return trained
     trial = _Trial(plan, data, encoder, learned, scored)
-    if len(scored) and not gains(scored, trial.logits) and automatic:
+    if len(scored) and not gains(scored, trial.logits) and automatic and len(scored) >= ENOUGH_TO_JUDGE:
         return trained
     choice["used"] = True
     if not plan.only_folds:

@@ -47,7 +47,17 @@ def options(tiny_bert):
     return QUICK | {"vectors": f"hf:{tiny_bert}"}
 
 
-def test_auto_keeps_the_part_only_where_it_gains(options, encoded):
+@pytest.fixture
+def judged(monkeypatch):
+    monkeypatch.setattr(sentence_training, "ENOUGH_TO_JUDGE", 60)
+
+
+@pytest.mark.parametrize("change", [{}, {"cv": 0, "validation_fraction": 0}])
+def test_auto_keeps_the_part_where_too_few_texts_are_held_out_to_tell(change, options, encoded):
+    assert TextSSLClassifier(**options | change).fit(*corpora.corpus(60)).predictor_.sentence is not None
+
+
+def test_auto_keeps_the_part_only_where_it_gains(options, encoded, judged):
     model = TextSSLClassifier(**options).fit(*numbered(60))
     choice = model.predictor_.record.sentence_vectors
     assert choice["used"] and choice["with"] == model.validation_scores_["accuracy"] == 1 > choice["without"] + 0.2
@@ -64,7 +74,7 @@ def test_auto_keeps_the_part_only_where_it_gains(options, encoded):
     [(0.3, 0.008, False), (0.3, 0.01, True), (0.7, 0.008, False), (0.7, 0.01, True), (0.99, 0.001, False)],
 )
 def test_a_gain_is_weighed_against_the_loss_or_what_the_others_removed(
-    left, gain, used, several, options, encoded, monkeypatch
+    left, gain, used, several, options, encoded, judged, monkeypatch
 ):
     texts, labels = numbered(150)
     guessing = 150 * (np.log(3) + several * 2 * np.log(1.5))
@@ -77,7 +87,8 @@ def test_a_gain_is_weighed_against_the_loss_or_what_the_others_removed(
 @pytest.mark.parametrize(
     "change", [{"vectors": "none"}, {"sentence_vectors": False}, {"cv": 0, "validation_fraction": 0}]
 )
-def test_nothing_is_encoded_where_the_part_is_off_or_cannot_be_judged(change, options, encoded):
+def test_nothing_is_encoded_where_the_part_is_off_or_costly_and_cannot_be_judged(change, options, encoded, monkeypatch):
+    monkeypatch.setattr(sentence_training, "AFFORDABLE", 100)
     assert TextSSLClassifier(**options | change).fit(*numbered(30)).predictor_.sentence is None
     assert not encoded
 
@@ -206,7 +217,7 @@ def test_pairs_and_wrong_values_are_refused():
 
 
 def test_train_says_what_it_chose_and_when_it_trails_the_strongest_rival(
-    options, encoded, tmp_path, capsys, monkeypatch
+    options, encoded, judged, tmp_path, capsys, monkeypatch
 ):
     with open(tmp_path / "data.csv", "w", newline="") as file:
         csv.writer(file).writerows([("text", "label"), *zip(*numbered(60), strict=True)])
