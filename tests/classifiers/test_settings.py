@@ -133,12 +133,6 @@ def test_a_setting_without_effect_gets_a_warning(kind, others, name, value):
         Job(CLASSES[kind](vectors="none", **others, **{name: value}), *DATA)
 
 
-def test_hgat_says_that_pseudo_labels_are_not_weighted():
-    model = HGATClassifier(vectors="none", epochs=1, hidden=4, cv=0, topics=0)
-    with pytest.warns(UserWarning, match="sample_weight has no effect on the pseudo-labels"):
-        model.fit(DATA[0], DATA[1][:6] + [None] * 6, sample_weight=range(1, 13))
-
-
 def test_a_pipeline_can_set_its_output():
     frame = make_pipeline(TextSSLClassifier(**SMALL)).set_output(transform="pandas").fit_transform(*DATA)
     assert list(frame.columns[:2]) == ["textssl0", "textssl1"] and len(frame) == len(DATA[0])

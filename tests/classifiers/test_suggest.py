@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dgl_textssl import suggest
+from dgl_textssl import HGATClassifier, TextSSLClassifier, suggest
 from dgl_textssl.errors import InputError
+from tests.classifiers.short_texts import QUICK, few_labels, text_about
 
 
 class Angles:
@@ -70,3 +71,36 @@ def test_hgats_names_for_encoders_and_devices_apply():
 def test_rows_must_be_a_sensible_number(rows):
     with pytest.raises(InputError, match="rows must be a whole number"):
         suggest(["1", "2"], rows=rows)
+
+
+@pytest.fixture(scope="module", params=["textssl", "hgat"])
+def model(request):
+    texts = few_labels(90)[0]
+    labels = [text[:4] for text in texts]
+    if request.param == "hgat":
+        return HGATClassifier(**QUICK, cv=0).fit(texts, labels)
+    return TextSSLClassifier(vectors="none", epochs=2, hidden=8, cv=0, random_state=0).fit(texts, labels)
+
+
+def test_a_model_suggests_each_new_class_and_what_lies_between_the_old_ones(model, tmp_path):
+    rng = np.random.default_rng(0)
+    texts = few_labels(150, seed=1)[0] + [f"tea1x tea2x tea3x tea4x tea{i}x" for i in range(5, 25)]
+    texts += ["gold0x gold1x", text_about(rng, "crude", "grain", "ship")]
+    chosen = suggest(texts, rows=8, using=model)
+    assert {170, 171} < set(chosen) and set(chosen) & set(range(150, 170))
+    model.save(tmp_path / "model")
+    assert suggest(texts, rows=8, using=tmp_path / "model") == suggest(texts, rows=8, using=model.predictor_) == chosen
+
+
+def test_a_model_suggests_no_text_whose_label_is_known(model):
+    assert suggest([*few_labels(90)[0], "oil", "tea"], [None] * 90 + ["crude", None], using=model) == [91]
+
+
+def test_a_model_must_be_fitted_and_brings_its_own_encoder_and_device(model):
+    for options, message in [
+        ({"using": HGATClassifier()}, "takes a fitted model"),
+        ({"using": model, "encoder": "none"}, "its own encoder"),
+        ({"using": model, "device": "cpu"}, "its own device"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            suggest(["oil"], **options)

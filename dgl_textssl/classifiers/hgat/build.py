@@ -28,41 +28,40 @@ from .graph import DOCUMENT, ENTITY, TOPIC, CorpusGraph, Features, similar
 from .linker import MOST_ENTITIES
 from .reader import NAME_WORDS, Reader, Vocabulary, centred, column_type, text_vectors
 from .tagme import annotate
+from .teacher import teacher_inputs
 from .topics import fit_topics
 
 MAX_WORDS = 30_000
 POOL = 16_384  # the texts that can be another's neighbour, which bounds the search and the saved model
 LATENT_DIM = 64
 DESCRIPTION_WORDS = 32
-TEACHER_VALUES = 128  # the teacher sees this many of each column's commonest values
+NAME_TEXTS = 5  # a word that fewer texts use may identify someone, so it names no text in a saved model
 
 
 @dataclass(frozen=True)
 class Built:
-    """``vectors`` has each text's vector and categories, for the teacher. ``pool`` lists the rows in the pool.
+    """``vectors`` and ``near`` are the teacher's inputs. ``pool`` lists the rows in the pool.
 
-    ``names`` has the vectors of the classes' descriptions, which are not centred.
+    ``names`` has the uncentred vectors of the classes' descriptions, and ``matches`` each text's cosines with those.
     """
 
     reader: Reader
     graph: CorpusGraph
     vectors: np.ndarray
+    near: sparse.csr_matrix
     pool: np.ndarray
     names: np.ndarray
+    matches: np.ndarray
 
-    def matches(self, rows: np.ndarray) -> np.ndarray:
-        """The texts' cosines with each description, less half of its mean cosine.
-
-        That mean is high both for a vague description and for a common class, and nothing tells which it is.
-        """
-        centre = self.reader.centre
-        return (np.sqrt(1 - centre @ centre) * self.vectors[rows, : len(centre)] + centre / 2) @ self.names.T
+    def inputs(self, rows: np.ndarray) -> tuple[np.ndarray, Csr]:
+        return self.vectors[rows], Csr.like(self.near[rows])
 
     def without_neighbours(self) -> "Built":
         """With no links between texts, neither for these nor for new ones."""
         reader = replace(self.reader, pool=self.reader.pool[:0], pool_words=self.reader.pool_words[:0])
         none = sparse.csr_matrix(self.graph.links[DOCUMENT].shape, dtype=np.float32)
-        return replace(self, reader=reader, graph=replace(self.graph, links={**self.graph.links, DOCUMENT: none}))
+        graph = replace(self.graph, links={**self.graph.links, DOCUMENT: none})
+        return replace(self, reader=reader, graph=graph, near=self.near[:, :0])
 
 
 def _annotations(plan: Plan, data: Dataset, texts: list[str], advance: Advance) -> Annotations:
@@ -103,8 +102,9 @@ def _title_vectors(titles: Tokens, lexicon: Lexicon, table: np.ndarray) -> np.nd
     return unit_length(words @ unit_length(vectors.astype(np.float32)))
 
 
-def _categories(data: Dataset, column: str) -> list[str]:
-    counts = Counter(filter(None, cells_of(data.samples[: data.learnable], column)))
+def _categories(plan: Plan, data: Dataset, column: str) -> list[str]:
+    cells = filter(None, cells_of(data.samples[: data.learnable], column))
+    counts = Counter(sorted(cells) if plan.settings.text_version > 3 else cells)  # ties would give the rows' order away
     return [value for value, _ in counts.most_common(MOST_ENTITIES)]
 
 
@@ -163,7 +163,7 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
     with progress(plan, data, "Topics") as advance:
         topics = fit_topics(vocabulary.content(members).scipy(), settings.topics, plan.seed, advance)
     entities = Entities.fit(texts, sentences_of(tokens)[:learnable], annotations, settings.entities, tokenizer)
-    categories = {column: _categories(data, column) for column in plan.node_columns}
+    categories = {column: _categories(plan, data, column) for column in plan.node_columns}
 
     needs_table = encoder is None and (settings.encoder != "none" or settings.neighbours or settings.self_training)
     kept_table = table if needs_table else table[:, :0]
@@ -174,9 +174,11 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
     names = vectors[len(texts) - len(data.descriptions) :].copy()
     if blank := [text for text, vector in zip(data.descriptions, names, strict=True) if not vector.any()]:
         raise InputError(f"No word of {quoted(blank)} is in the texts. Use their words, or name an encoder.")
+    matches = vectors @ names.T
     vectors = centred(vectors, centre)
     pool = _draw_pool(plan, data)
     linkable = pool if settings.neighbours else pool[:0]
+    common = sparse.diags(vocabulary.is_content & (tf_idf.getnnz(0) >= NAME_TEXTS), dtype=np.float32)
     reader = Reader(
         settings,
         tokenizer,
@@ -188,7 +190,7 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
         kept_table,
         centre,
         pool=vectors[linkable].astype(np.float16),
-        pool_words=_name_words(tf_idf[linkable]),
+        pool_words=_name_words(tf_idf[linkable] @ common),
     )
     found = reader.links(data.samples, tokens, counts, vectors)
     links = {name: part.scipy() for name, part in found.items()}
@@ -209,7 +211,5 @@ def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encode
     for column, values in categories.items():
         features[column_type(column)] = Features.of(sparse.eye(len(values), format="csr"))
     graph = CorpusGraph(features, links, similar(features[ENTITY].dense, settings.entity_threshold), learnable)
-    if cells := [links[column_type(column)][:, :TEACHER_VALUES].toarray() for column in categories]:
-        scaled = [(part - part[:learnable].mean(0)) / np.sqrt(2 * len(cells)) for part in cells]
-        vectors = unit_length(np.hstack([vectors, *scaled]))
-    return Built(reader, graph, vectors.astype(np.float32, copy=False), pool, names)
+    vectors, weighted = teacher_inputs(vectors, found, reader.pool)
+    return Built(reader, graph, vectors, weighted.scipy(), pool, names, matches)

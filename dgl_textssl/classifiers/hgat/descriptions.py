@@ -77,6 +77,6 @@ def survey(data: Dataset, rows: np.ndarray, logits: np.ndarray) -> list[dict[str
         for best in [np.argsort(-margin)[:TYPICAL_TEXTS]]
     ]
     if rare := [each["label"] for each in found if each["share"] < TOO_FEW / len(found)]:
-        message = f"Almost no text falls to {quoted(rare)}. Describe each in the texts' own words, or label a few."
-        warnings.warn(message, stacklevel=6)
+        remedy = "If such texts are among these, label a few, or describe them in their own words."
+        warnings.warn(f"Almost no text falls to {quoted(rare)}. {remedy}", stacklevel=6)
     return found

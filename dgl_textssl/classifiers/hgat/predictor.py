@@ -14,6 +14,9 @@ from ..common.storage import Arrays, nested, under
 from .forward import MessageCache, Output, forward
 from .graph import DOCUMENT, ENTITY, TOPIC, Features, Links
 from .reader import Reader, column_type
+from .teacher import Teacher, teacher_inputs
+
+_PLAIN = ("offset", "descriptions", "agreement", "survey")  # saved as they are; older models lack some
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,22 @@ class PoolSources:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class HGATPredictor(Predictor):
-    """With several labels a text, ``offset`` is added to the network's logits, and ``linear`` has further parts: each
-    is a matrix for the text's vector. ``survey`` has each described class's share and typical rows in training.
+    """With one label a text, the ``teacher`` is a further part. With several, ``linear`` has the further parts, each a
+    matrix for the text's vector, and ``offset`` is added to the network's logits.
+
+    A model that learned from ``descriptions`` knows the ``agreement`` of its answers with the nearest of those, on the
+    training texts. Its ``survey`` has each class's share and typical rows there, unless texts were held out.
     """
 
     kind = "hgat"
     reader: Reader
     cache: MessageCache
     sources: PoolSources | None = None  # older models lack them
+    teacher: Teacher | None = None
     offset: float = 0.0
     linear: Arrays = field(default_factory=dict)
+    descriptions: list[str] = field(default_factory=list)
+    agreement: float | None = None
     survey: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -52,8 +61,10 @@ class HGATPredictor(Predictor):
 
     def _logits(self, samples: list[Sample]) -> Parts:
         features, links = self.reader.read(samples)
-        linear = {name: features.dense @ matrix for name, matrix in self.linear.items()}
-        return {"graph": self.run(features, links).logits + self.offset, **linear}
+        parts = {name: features.dense @ matrix for name, matrix in self.linear.items()}
+        if self.teacher:
+            parts["teacher"] = self.teacher.logits(*teacher_inputs(features.dense, links, self.reader.pool))
+        return {"graph": self.run(features, links).logits + self.offset, **parts}
 
     def _vectors(self, samples: list[Sample]) -> np.ndarray:
         return self.run(*self.reader.read(samples)).hidden
@@ -67,19 +78,20 @@ class HGATPredictor(Predictor):
         reader, arrays = self.reader.state()
         types = [DOCUMENT, TOPIC, ENTITY, *map(column_type, self.columns)]
         widths = [(name, len(self.weights[f"layers.0.weights.{number}"])) for number, name in enumerate(types)]
-        state = {"reader": reader, "widths": widths, "offset": self.offset, "survey": self.survey}
+        state = {"reader": reader, "widths": widths} | {name: getattr(self, name) for name in _PLAIN}
         own = nested("sources", vars(self.sources) if self.sources else {}) | nested("linear", self.linear)
+        own |= nested("teacher", vars(self.teacher) if self.teacher else {})
         return state, nested("reader", arrays) | nested("surroundings", self.cache.arrays()) | own
 
     @classmethod
     def _own_fields(cls, state: Mapping[str, Any], arrays: Arrays, shared: Mapping[str, Any]) -> dict[str, Any]:
         settings, device = shared["settings"], shared["device"]
-        sources = under("sources", arrays)
+        sources, teacher = under("sources", arrays), under("teacher", arrays)
         return {
             "reader": Reader.restore(state["reader"], under("reader", arrays), settings, shared["tokenizer"], device),
             "cache": MessageCache.restore(under("surroundings", arrays)),
             "sources": PoolSources(**sources) if sources else None,
-            "offset": state.get("offset", 0.0),
+            "teacher": Teacher(**teacher) if teacher else None,
             "linear": under("linear", arrays),
-            "survey": state.get("survey", []),
+            **{name: state[name] for name in _PLAIN if name in state},
         }

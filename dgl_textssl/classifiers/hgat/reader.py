@@ -82,6 +82,7 @@ class Reader:
     """``encoder``, ``table`` and ``centre`` make a text's vector, as in :func:`text_vectors` and :func:`centred`.
 
     ``pool`` has the vectors of the texts that it may be linked to, and ``pool_words`` their strongest words.
+    With ``cache``, the encoder reads and writes training's cache on disk.
     """
 
     settings: Settings
@@ -95,23 +96,27 @@ class Reader:
     centre: np.ndarray
     pool: np.ndarray
     pool_words: np.ndarray
+    cache: bool = False
 
     def read(self, samples: Sequence[Sample]) -> tuple[Features, Links]:
         """The features of new texts and their links. Those to documents are by place in the pool."""
         texts = texts_of(samples)
         tokens = Tokens.of(texts, self.tokenizer)
         counts = self.vocabulary.counts(tokens)
-        vectors = self._vectors(texts, counts)
+        vectors = centred(self._vectors(texts, counts), self.centre)
         links = self.links(samples, tokens, counts, vectors)
         return self.features(counts, vectors, links), links
 
     def similarities(self, text: str) -> np.ndarray:
         """The cosine between ``text`` and each text of the pool."""
-        counts = self.vocabulary.counts(Tokens.of([text], self.tokenizer))
-        return self._wide_pool @ self._vectors([text], counts)[0]
+        return self._wide_pool @ centred(self.vectors([text]), self.centre)[0]
+
+    def vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """Before they are centred."""
+        return self._vectors(texts, self.vocabulary.counts(Tokens.of(texts, self.tokenizer)))
 
     def _vectors(self, texts: Sequence[str], counts: Csr) -> np.ndarray:
-        return centred(text_vectors(texts, self.vocabulary.tf_idf(counts), self.encoder, self._wide_table), self.centre)
+        return text_vectors(texts, self.vocabulary.tf_idf(counts), self.encoder, self._wide_table, cache=self.cache)
 
     @cached_property
     def _wide_table(self) -> np.ndarray:
@@ -182,5 +187,5 @@ class Reader:
             Entities.restore(state["entities"], under("entities", arrays)),
             dict(state["categories"]),
             restore_encoder(state["encoder"], under("encoder", arrays), device) if state["encoder"] else None,
-            *(arrays[name] for name in _ARRAYS),
+            **{name: arrays[name] for name in _ARRAYS},  # type: ignore[arg-type]
         )

@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from ...training import distributed
 from ...training.checkpoint import Checkpoint
 from ...training.loop import seeded
 from ...training.task import Forward, Task
-from ..common.calibration import calibrate
+from ..common.calibration import Calibration, Parts, calibrate
 from ..common.dataset import Dataset, Described, read_dataset
 from ..common.fitting import Trained, announce, fit_tokenizer, objective, optimise, predictor_fields, progress
 from ..common.labels import one_hot
@@ -32,14 +33,17 @@ from .annotations import entities_path
 from .build import POOL, Built, build_graph
 from .descriptions import read_described, survey, with_descriptions
 from .forward import MessageCache
-from .graph import DOCUMENT, ENTITY, CorpusGraph
+from .graph import DOCUMENT, CorpusGraph
 from .network import HGAT, Inputs, ReceptiveField
 from .predictor import HGATPredictor, PoolSources
-from .teacher import pseudo_labels, ridge_weights, trust_in_neighbours
+from .teacher import Teacher
+from .teaching import Labelled, Pile, pseudo_labels
 
 FULL_WEIGHT_UP_TO = 40  # with more labelled texts a class than this, pseudo-labels count for less
 MIN_TRUST = 0.25  # below this, adaptive_neighbours drops the links between texts
+RIDGE = 2.0
 PRIORS = {"graph": 1.0, "ridge": 0.3, "names": 0.7}
+PRIORS_WITH_TEACHER = {"graph": 0.3, "teacher": 0.75}
 
 
 class GraphOnDevice:
@@ -120,7 +124,8 @@ def train(
     with seeded(device, plan.seed):
         network = HGAT(widths, len(data.classes), settings).to(device)
     graph = GraphOnDevice(built.graph, settings.layers, device)
-    unlabelled, penalty = _self_training(plan, data, built)
+    teacher, chances = _teach(data, built) if settings.self_training else (None, None)
+    unlabelled, penalty = _self_training(plan, data, built, chances)
     train_field = graph.receptive_field(np.r_[taught, unlabelled])
     val_field = graph.receptive_field(data.val)
     place = np.zeros(len(data.samples), np.int64)  # each text's row in its field's logits
@@ -152,22 +157,37 @@ def train(
     fields |= {"cache": graph.cache(network, pool), "sources": _sources(data, pool)}
     dense = built.graph.features[DOCUMENT].dense
     linear = _linear_parts(data, dense, built.names) if data.classes.multilabel and dense.size else {}
-    fields |= {"offset": offset, "linear": linear}
-    if data.descriptions and not (data.fold_number or len(data.val) or settings.cv):
+    teacher = teacher if dense.size else None  # without an encoder, the model reads no vector of a text
+
+    def parts(rows: np.ndarray, own: np.ndarray) -> Parts:
+        found = {"graph": own} | {name: dense[rows] @ matrix for name, matrix in linear.items()}
+        return found | ({"teacher": teacher.logits(*built.inputs(rows))} if teacher else {})
+
+    held_out = parts(data.val, logits(data.val).numpy())
+    priors = PRIORS_WITH_TEACHER if teacher else {name: PRIORS[name] for name in held_out}
+    if teacher and not data.fold_number and len(data.train) < len(data.labelled):
+        teacher, _ = _teach(replace(data, train=data.labelled), built)  # the holdout has given its score
+    fields |= {"offset": offset, "linear": linear, "teacher": teacher, "descriptions": list(data.descriptions)}
+    if data.descriptions and not data.fold_number:
         with torch.no_grad():
             found = np.delete(network(train_field).cpu().numpy() + offset, place[described], 0)
         surveyed = np.r_[data.train, unlabelled]
-        for name, matrix in linear.items():
-            found += PRIORS[name] * dense[surveyed] @ matrix
-        fields["survey"] = survey(data, surveyed, found)
+        found = Calibration(priors).logits(parts(surveyed, found))
+        if len(surveyed) and not data.classes.multilabel:
+            fields["agreement"] = float((found.argmax(1) == built.matches[surveyed].argmax(1)).mean())
+        if not (len(data.val) or settings.cv):
+            fields["survey"] = survey(data, surveyed, found)
     predictor = HGATPredictor(**fields, tokenizer=tokenizer, weights=weights_of(network), reader=built.reader)
-    parts = {"graph": logits(data.val).numpy()} | {name: dense[data.val] @ matrix for name, matrix in linear.items()}
-    return Trained(predictor, parts, {name: PRIORS[name] for name in parts})
+    return Trained(predictor, held_out, priors)
 
 
 def _linear_parts(data: Dataset, vectors: np.ndarray, names: np.ndarray) -> dict[str, np.ndarray]:
-    """The teacher's regression, and the likeness to each name. Hundreds of rare labels overtax the hidden layer."""
-    parts = {"ridge": ridge_weights(vectors[data.train], data.targets[data.train])} if len(data.train) else {}
+    """A ridge regression, and the likeness to each name. Hundreds of rare labels overtax the hidden layer."""
+    parts = {}
+    if len(data.train):
+        seen, known = vectors[data.train].astype(np.float64), data.targets[data.train]
+        gram = seen.T @ seen + RIDGE * np.eye(seen.shape[1])
+        parts["ridge"] = np.linalg.solve(gram, seen.T @ (known - known.mean(0))).astype(np.float32)
     if len(names):
         parts["names"] = unit_length(names - names.mean(0)).T
     return {name: matrix / max((vectors[:POOL] @ matrix).std(), 1e-3) for name, matrix in parts.items()}
@@ -191,16 +211,23 @@ def _tuned_encoder(plan: Plan, data: Dataset) -> Encoder:
         return contrastive.tuned(encoder, labelled, plan.settings, plan.seed, advance)
 
 
-def _teacher_inputs(data: Dataset, built: Built) -> tuple[np.ndarray, Any, tuple[np.ndarray, np.ndarray, int]]:
-    """The teacher's rows, their links, and the labelled ones' positions and targets with the number of classes."""
-    rows = np.union1d(built.pool, data.train)  # no other text is anyone's neighbour
-    known = np.searchsorted(rows, data.train), data.targets[data.train], len(data.classes)
-    return rows, built.graph.links[DOCUMENT][rows][:, rows], known
+def _labelled(data: Dataset, built: Built) -> Labelled:
+    rows = np.intersect1d(built.pool, data.train)
+    truth = one_hot(data.targets[rows], len(data.classes)).astype(np.float32)
+    weights = np.ones(len(rows)) if data.sample_weight is None else data.sample_weight[rows]
+    return Labelled(np.searchsorted(built.pool, rows), truth, weights.astype(np.float32))
 
 
 def _trust(data: Dataset, built: Built) -> float:
-    rows, near, known = _teacher_inputs(data, built)
-    return trust_in_neighbours(built.vectors[rows], near, *known)
+    return Pile(*built.inputs(built.pool), _labelled(data, built), built.reader.centre, built.names).trust
+
+
+def _teach(data: Dataset, built: Built) -> tuple[Teacher | None, np.ndarray]:
+    inputs, labelled = built.inputs(built.pool), _labelled(data, built)
+    teacher, chances = pseudo_labels(inputs, labelled, built.reader.centre, built.names, data.classes.multilabel)
+    if teacher and data.class_weight is not None:
+        teacher = replace(teacher, bias=teacher.bias + np.log(data.class_weight.clip(1e-9)))
+    return teacher, chances
 
 
 def _sources(data: Dataset, pool: np.ndarray) -> PoolSources:
@@ -208,19 +235,15 @@ def _sources(data: Dataset, pool: np.ndarray) -> PoolSources:
     return PoolSources(rows, data.targets[pool], np.isin(pool, data.labelled))
 
 
-def _self_training(plan: Plan, data: Dataset, built: Built) -> tuple[np.ndarray, Callable[[Tensor], Tensor | None]]:
+def _self_training(
+    plan: Plan, data: Dataset, built: Built, chances: np.ndarray | None
+) -> tuple[np.ndarray, Callable[[Tensor], Tensor | None]]:
     """The unlabelled texts that get pseudo-labels, and the loss of their logits."""
     unlabelled = np.setdiff1d(built.pool, data.train)
     unlabelled = unlabelled[built.vectors[unlabelled].any(1)]
-    if not (plan.settings.self_training and len(unlabelled)):
+    if chances is None or not len(unlabelled):
         return unlabelled[:0], lambda logits: None
-    if data.sample_weight is not None and np.ptp(data.sample_weight[data.train]) and not data.fold_number:
-        message = "sample_weight has no effect on the pseudo-labels of other texts. self_training=0 turns those off."
-        warnings.warn(message, stacklevel=6)
-    rows, near, known = _teacher_inputs(data, built)
-    matches = built.matches(rows) if data.descriptions else None
-    soft = pseudo_labels(built.vectors[rows], near, built.graph.links[ENTITY][rows], *known, matches)
-    target = torch.from_numpy(soft[np.searchsorted(rows, unlabelled)]).to(plan.device, torch.float32)
+    target = torch.from_numpy(chances[np.searchsorted(built.pool, unlabelled)]).to(plan.device, torch.float32)
     weight = None if data.class_weight is None else torch.from_numpy(data.class_weight).to(target)
     taught = len(data.train) + len(data.descriptions)
     scarcity = min(1, FULL_WEIGHT_UP_TO * len(data.classes) / taught)

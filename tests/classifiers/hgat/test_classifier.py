@@ -97,6 +97,13 @@ def test_nor_are_their_columns():
     assert losses(0) == pytest.approx(losses(1), rel=1e-5)
 
 
+def test_the_saved_teacher_has_learned_from_the_holdout_too():
+    texts, labels = [f"w{i}a w{i}b" for i in range(60)], np.random.default_rng(0).choice(CLASSES, 60)
+    clf = fitted(texts, labels, validation_fraction=0.3, epochs=1)
+    assert clf.validation_scores_["accuracy"] < 0.7
+    assert (clf.classes_[clf.predictor_.logits(texts)["teacher"].argmax(1)] == labels).all()
+
+
 def test_saving_pickling_and_cloning_keep_the_predictions(model, tmp_path):
     model.save(tmp_path / "model")
     state = torch.get_rng_state()

@@ -2,13 +2,9 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import sparse
 
 from dgl_textssl import HGATClassifier, TextSSLClassifier, load
-from dgl_textssl.classifiers.hgat.graph import nearest
-from dgl_textssl.classifiers.hgat.teacher import pseudo_labels
 from dgl_textssl.errors import InputError, ModelError
-from dgl_textssl.text.transformer import unit_length
 from tests.classifiers.short_texts import CLASSES, QUICK, few_labels, new_texts, text_about
 
 DESCRIBED = {name: f"{name}0x {name}1x" for name in CLASSES}
@@ -47,15 +43,6 @@ def test_labels_overrule_wrong_descriptions():
     swapped = DESCRIBED | {"crude": DESCRIBED["grain"], "grain": DESCRIBED["crude"]}
     assert fit(None, swapped).score(*new_texts()) < 0.4
     assert fit([CLASSES[i % 3] if i < 90 else None for i in range(150)], swapped, cv=0).score(*new_texts()) == 1
-
-
-def test_names_that_the_graph_does_not_follow_stay_as_they_are():
-    rng = np.random.default_rng(0)
-    vectors = unit_length(np.eye(60)[np.arange(900) % 9] + rng.normal(0, 0.2, (900, 60))).astype(np.float32)
-    matches = rng.normal(size=(900, 1)) * [1, -1]
-    none = np.zeros(0, int)
-    links = nearest(vectors, vectors, 10).scipy(), sparse.csr_matrix((900, 0))
-    assert np.array_equal(pseudo_labels(vectors, *links, none, none, 2, matches).argmax(1), matches.argmax(1))
 
 
 def tagged(count, seed, tags=60):
