@@ -86,6 +86,12 @@ def _on_vectors(
         yield 2 * chances - 1
 
 
+def _on_names(
+    encode: Encode, names: list[Sample], unseen: list[Sample], targets: np.ndarray, classes: int
+) -> Iterator[np.ndarray]:
+    yield encode(texts_of(unseen)) @ encode(texts_of(names))[targets.argsort()].T
+
+
 def _predictions(rival: Rival, train: tuple[Any, Any], held_out: Any) -> list[list[list[Any]]]:
     """The labels that each variant of the rival gives the texts ``held_out``."""
     samples, unseen = as_samples(train[0]), as_samples(held_out)
@@ -123,3 +129,11 @@ def character_scores(*splits: tuple[Any, Any]) -> dict[str, Any] | None:
 def regression_scores(encode: Encode, *splits: tuple[Any, Any]) -> dict[str, Any] | None:
     """As :func:`svm_scores`, for the best of three logistic regressions on the vectors that ``encode`` gives."""
     return _best(partial(_on_vectors, encode), splits)
+
+
+def name_scores(encode: Encode, names: tuple[Any, Any], *splits: tuple[Any, Any]) -> list[dict[str, Any] | None]:
+    """Of the nearest name, and of a regression that learns from the ``names`` too: descriptions with their classes."""
+    alone, joined = list(splits), list(splits)
+    alone[::2] = [names] * len(splits[::2])
+    joined[::2] = [([*texts, *names[0]], [*labels, *names[1]]) for texts, labels in splits[::2]]
+    return [_best(partial(_on_names, encode), alone), regression_scores(encode, *joined)]

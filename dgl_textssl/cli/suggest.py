@@ -2,11 +2,13 @@
 
 import argparse
 import shlex
+from typing import Any
 
 from ..data.columns import flatten
-from ..data.table import Notes
+from ..data.table import Notes, cell_text
 from ..errors import InputError
 from .common.classes import LABELS_HELP, with_labels
+from .common.hgat import tell_missing, with_columns
 from .common.outputs import add_table_arguments, check_not_input, opened, table_format, table_writer
 from .common.reading import DATA_HELP, add_reader_arguments, file_rows, read_data
 from .common.terminal import say
@@ -18,36 +20,57 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", help=DATA_HELP)
     add("--rows", type=int, default=50, metavar="N", help="how many to suggest (default: 50)")
     add("--labels", action="append", default=[], metavar="FILE", help=LABELS_HELP)
+    add("--using", metavar="MODEL", help="take the rows that this model doubts or finds unfamiliar, with its guesses")
     add("--encoder", metavar="NAME", help="what places the texts: a hub model, or none (default: HGAT's)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add_table_arguments(parser)
     add_reader_arguments(parser)
 
 
+def _guesses(model: Any, samples: list[Any], args: argparse.Namespace) -> list[str]:
+    """As they would be typed into the column ``label``."""
+    if model is None:
+        return []
+    separator = args.label_separator or model.record.layout.label_separator or "|"
+    answers = model.classes.sets(model.calibration.decide(model.predict_proba(samples)))
+    return [separator.join(map(cell_text, labels)) for labels in answers]
+
+
 def run(args: argparse.Namespace) -> None:
+    from ..classifiers.loading import load_predictor
     from ..classifiers.suggest import suggest
 
-    kind, notes = table_format(args), Notes()
+    kind, notes = table_format(args, args.using), Notes()
     if kind == "csv" and args.out and not args.format:  # it is bound for a spreadsheet
         kind = "excel-csv"
     for path in args.labels:
         check_not_input(args.out, path)
+    model = load_predictor(args.using, args.device) if args.using else None
     with opened(args) as file:
-        corpus = with_labels(read_data(args, require_labels=False, keep_cells=True), args)
+        corpus = with_labels(read_data(args, model=model, require_labels=False, keep_cells=True), args)
         train = rows_in(corpus, "train", labelled=False)
         if all(corpus.labels[i] is not None for i in train):
             remedy = "if a column was misread, pass --label-column none or --split-column none"
             raise InputError(f"{args.data} has no training text without a label; {remedy}")
-        part = take((corpus.inputs, corpus.labels), train)
-        chosen = [train[i] for i in suggest(*part, args.rows, encoder=args.encoder, device=args.device, verbose=True)]
+        samples: list[Any] = corpus.inputs
+        if model and model.columns:
+            tell_missing(model.columns, list(corpus.columns))
+            samples = with_columns(corpus, model.columns)
+        options = {"using": model} if model else {"device": args.device}
+        part = take((samples, corpus.labels), train)
+        chosen = [train[i] for i in suggest(*part, args.rows, encoder=args.encoder, verbose=True, **options)]
+        added: list[dict[str, Any]] = [{"row": number} for number in file_rows(corpus, chosen)]
+        for cells, guess in zip(added, _guesses(model, [samples[i] for i in chosen], args), strict=False):
+            cells["guess"] = guess
         rows = []
-        for index, number in zip(chosen, file_rows(corpus, chosen), strict=True):
+        for index, own in zip(chosen, added, strict=True):
+            own["label"] = None
             cells = {name: cell for name, cell in flatten(corpus.cells[index]).items() if name != corpus.label_column}
-            own = {f"data_{name}" if name in ("row", "label") else name: cell for name, cell in cells.items()}
-            rows.append(own | {"row": number, "label": None})
+            rows.append({f"data_{name}" if name in own else name: cell for name, cell in cells.items()} | own)
         names = list(dict.fromkeys(name for row in rows for name in row))
         table_writer(args, kind, corpus.delimiter, corpus.encoding)(file, names, [rows], notes)
     flags = shlex.join(word for path in (*args.labels, args.out or "FILE") for word in ("--labels", str(path)))
     for note in notes.take():
         say(note)
-    say(f"Fill in 'label' in these {len(rows):,} rows, then give train the same data and reading flags, with {flags}")
+    data = "this data beside any other that the model learned from" if model else "the same data and reading flags"
+    say(f"Fill in 'label' in these {len(rows):,} rows, then give train {data}, with {flags}")

@@ -7,8 +7,9 @@ from pathlib import Path
 from ..data import read_corpus
 from ..errors import InputError
 from ..report.files import check_page_path
-from .common.advice import advice
-from .common.classes import LABELS_HELP, distinct, in_classes, read_classes, with_labels
+from .common.advice import advice, chosen_model
+from .common.classes import LABELS_HELP, in_classes, read_classes, with_labels
+from .common.hgat import before_scoring
 from .common.outputs import check_not_input
 from .common.reading import DATA_HELP, add_reader_arguments, read_data, read_options
 from .common.settings import add_classifier_arguments, check_settings, new_classifier
@@ -42,10 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     args.data = ", ".join(args.sources)  # for messages
     is_pile = bool(args.classes or args.labels)
-    args.model = args.model or ("hgat" if is_pile else "textssl")
-    if args.classes and args.model != "hgat":
+    if args.classes and args.model == "textssl":
         raise InputError("--classes trains HGAT; leave --model out")
-    check_settings(args)
+    if args.classes:
+        say("Training --model hgat: only it learns from the names of classes.")
+    if args.model or args.classes or not args.labels:  # otherwise the data decide
+        args.model = args.model or ("hgat" if args.classes else "textssl")
+        check_settings(args)
     classes = read_classes(args.classes) if args.classes else None
 
     from ..classifiers.common.dataset import Described
@@ -64,9 +68,11 @@ def run(args: argparse.Namespace) -> None:
             corpus = read_corpus(args.sources, read_options(args), require_labels=not is_pile)
         corpus = with_labels(corpus, args)
         corpus = in_classes(corpus, classes, args) if classes else corpus
+        if not args.model:
+            args.model, reason = chosen_model(corpus, args, checkpoint)
+            say(f"Training --model {args.model}: {reason}.")
         data = training_data(args, corpus)
         texts, labels = data.given
-        args.baseline &= len(distinct(labels)) > 1  # rivals learn from labels alone
         y = Described(labels, classes) if classes else labels
         for line in advice(corpus, args) if first else ():
             say(line)
@@ -82,6 +88,8 @@ def run(args: argparse.Namespace) -> None:
                     say(f"This run had finished: its model is in {args.out}.")
                 else:
                     say(f"Saved epoch {model.best_epoch_} of {len(model.history_)} in {args.out}.")
+                if args.model == "hgat":
+                    before_scoring(outcome.predictor)
                 show_scores(args, model, outcome.split, data, source or "standard input")
         except KeyboardInterrupt:
             raise KeyboardInterrupt("run the same command with --resume to go on") from None

@@ -4,14 +4,19 @@ import csv
 import json
 from argparse import Namespace
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 from dgl_textssl import load
+from dgl_textssl.classifiers.hgat.predictor import HGATPredictor
 from dgl_textssl.cli import main
+from dgl_textssl.cli.common import advice
 from dgl_textssl.cli.common.classes import read_classes, with_labels
 from dgl_textssl.data import read_corpus
 from dgl_textssl.errors import InputError
+from dgl_textssl.text import Encoder
 from tests.classifiers.short_texts import CLASSES, few_labels, new_texts
 
 TRAIN = ["train", "pile.csv", "--out", "model", "--overwrite", "--vectors", "none", "--epochs", "15"]
@@ -48,8 +53,8 @@ def test_without_labels_train_shows_shares_and_texts_but_no_score(capsys):
 
 @pytest.mark.filterwarnings("always")
 def test_a_class_that_attracts_nothing_is_named(capsys):
-    with open("classes.txt", "a") as file:
-        file.write("other\n")
+    lines = [f"{name}: " + " ".join(f"{name}{word}x" for word in range(12)) for name in CLASSES]
+    Path("classes.txt").write_text("\n".join([*lines, "other"]))
     write("pile.csv", [["text"], *([text] for text in (*TEXTS, "other"))])
     assert main([*TRAIN, "--classes", "classes.txt"]) == 0
     assert "Almost no text falls to 'other'" in capsys.readouterr().err
@@ -76,7 +81,7 @@ def test_the_loop_survives_a_spreadsheet():
 
 def test_labels_alone_may_be_several_and_follow_a_text_that_has_moved():
     write("filled.csv", [["text", "row", "label"], [TEXTS[0], 7, "crude|ship"], ["'" + TEXTS[1], 8, "grain"]])
-    assert main([*TRAIN, "--labels", "filled.csv", "--label-separator", "|", "--epochs", "1"]) == 0
+    assert main([*TRAIN, "--labels", "filled.csv", "--label-separator", "|", "--model", "hgat"]) == 0
     sources = load("model").predictor_.sources
     assert sources.targets[:2].tolist() == [[True, False, True], [False, True, False]]
 
@@ -172,12 +177,67 @@ def test_two_labels_for_one_text_are_refused_unless_rows_are_merged():
         labels_after(pile, filled)
 
 
-def test_labels_in_the_test_split_alone_give_a_score_without_rivals(capsys):
+def test_labels_in_the_test_split_alone_give_a_score_beside_the_rivals_from_names(capsys):
     rows = [[text, "", "train"] if i < 75 else [text, CLASSES[i % 3], "test"] for i, text in enumerate(TEXTS)]
     write("pile.csv", [["text", "label", "split"], *rows])
     assert main([*TRAIN, "--classes", "classes.txt", "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)
-    assert scores["accuracy"] == 1 and not scores["rivals"]
+    assert scores["accuracy"] == 1 and list(scores["rivals"]) == ["Nearest name", "Regression on names and labels"]
+    reader = load("model").predictor_.reader
+    nearest = (reader.vectors(TEXTS) @ reader.vectors([f"{name}0x {name}1x" for name in CLASSES]).T).argmax(1)
+    assert scores["rivals"]["Nearest name"]["accuracy"] == pytest.approx((nearest == np.arange(90) % 3)[75:].mean())
+
+
+def test_train_says_how_often_it_agrees_with_the_nearest_name(capsys):
+    assert main([*TRAIN, "--classes", "classes.txt"]) == 0
+    model = load("model").predictor_
+    nearest = (model.reader.vectors(TEXTS) @ model.reader.vectors(model.descriptions).T).argmax(1)
+    agreement = (model.predict_proba(TEXTS).argmax(1) == nearest).mean()
+    assert agreement < 1 and f"agrees with the nearest name on {agreement:.1%}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags", "model", "reason"),
+    [
+        (6, [], "hgat", "only 6 training texts have a label, and 84 texts have none"),
+        (60, [], "textssl", "60 training texts have a label, and 30 texts have none"),
+        (60, ["--topics", "2"], "hgat", "only it has --topics"),
+        (6, ["--window", "2"], "textssl", "only it has --window"),
+        (6, ["--model", "textssl"], "textssl", None),
+    ],
+)
+def test_labels_train_the_model_that_suits_the_data_and_name_it(labels, flags, model, reason, capsys, monkeypatch):
+    monkeypatch.setattr(advice, "MANY_UNLABELLED", 20)
+    write("filled.csv", [["text", "label"], *([TEXTS[i], CLASSES[i % 3]] for i in range(labels))])
+    quick = ["--labels", "filled.csv", "--epochs", "1", "--cv", "0", "--no-baseline"]
+    assert main([*TRAIN, *quick, *flags]) == 0 and load("model").predictor_.kind == model
+    err = capsys.readouterr().err
+    assert f"Training --model {model}: {reason}" in err if reason else "Training --model" not in err
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_resumed_run_keeps_the_model_that_it_began_with(finished, monkeypatch):
+    write("filled.csv", [["text", "label"], *([TEXTS[i], CLASSES[i % 3]] for i in range(60))])
+    command = [*TRAIN[:4], *TRAIN[5:], "--labels", "filled.csv", "--epochs", "1", "--cv", "0", "--no-baseline"]
+    with monkeypatch.context() as patch:
+        if not finished:
+            patch.setattr(HGATPredictor, "save", Mock(side_effect=KeyboardInterrupt))
+        assert (main([*command, "--model", "hgat"]) == 0) == finished
+    assert main([*command, "--resume"]) == 0 and load("model").predictor_.kind == "hgat"
+
+
+def test_suggest_using_a_model_adds_its_guess_and_the_file_trains_the_next():
+    assert main([*TRAIN, "--classes", "classes.txt"]) == 0
+    texts = [*new_texts()[0], *(f"tea{i}x tea{i + 1}x leaf" for i in range(3))]
+    write("month.csv", [["guess", "note", "text"], *(["?", "a far longer column " * 5, text] for text in texts)])
+    assert main(["suggest", "month.csv", "--using", "model", "--rows=6", "--label-column=none", "--out=todo.csv"]) == 0
+    header, *rows = read("todo.csv")
+    assert header == ["data_guess", "note", "text", "row", "guess", "label"] and not any(row[5] for row in rows)
+    assert [row[4] for row in rows] == load("model").predict([row[2] for row in rows]).tolist()
+    assert sum("tea" in row[2] for row in rows) >= 2
+    write("todo.csv", [header, *([*row[:5], "tea" if "tea" in row[2] else row[4]] for row in rows)])
+    again = ["train", "month.csv", *TRAIN[2:], "--text-column", "text", "--labels", "todo.csv", "--cv", "0"]
+    assert main([*again, "--label-column", "none"]) == 0 and "tea" in load("model").classes_
 
 
 @pytest.mark.parametrize(
@@ -243,3 +303,13 @@ def test_a_faulty_list_is_refused(content, message):
 def test_names_that_resemble_bullets_or_a_header_stay(names):
     Path("c.txt").write_text("".join(f"{name}: some words\n" for name in names))
     assert list(read_classes("c.txt")) == names
+
+
+def test_scoring_encodes_no_text_of_the_graph_again(tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEXTSSL_CACHE", str(tmp_path / "cache"))
+    encoded, encode = [], Encoder._encode_texts
+    monkeypatch.setattr(Encoder, "_encode_texts", lambda self, texts: encoded.extend(texts) or encode(self, texts))
+    rows = [[text, CLASSES[i % 3], "train" if i < 12 else "test"] for i, text in enumerate(TEXTS)]
+    write("pile.csv", [["text", "label", "split"], *rows])
+    assert main([*TRAIN, "--model", "hgat", "--vectors", f"hf:{tiny_bert}", "--epochs", "1"]) == 0
+    assert sorted(encoded) == sorted(set(TEXTS))

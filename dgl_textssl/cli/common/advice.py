@@ -1,8 +1,13 @@
-"""What ``train`` and ``inspect`` advise. It is given only for data like that on which it was measured."""
+"""Which model suits the data. HGAT is advised or chosen only for data like that on which it was measured to lead."""
 
 import argparse
+from pathlib import Path
 
+from ...classifiers.common import storage
+from ...classifiers.common.settings import PRESETS
 from ...data import Corpus
+from .flags import flag
+from .settings import foreign_settings
 from .training_data import rows_in
 
 FEW_LABELS = 50  # for each class, on average
@@ -10,17 +15,38 @@ MANY_UNLABELLED, TIMES_LABELLED = 2000, 10  # HGAT's lead comes from the unlabel
 SHORT_TEXT = 40  # words, on average
 
 
-def advice(corpus: Corpus, args: argparse.Namespace) -> list[str]:
-    is_default = getattr(args, "model", "textssl") == "textssl" and getattr(args, "preset", "default") == "default"
-    if corpus.multilabel or corpus.second_texts is not None or not is_default:
-        return []
+def _suited(corpus: Corpus) -> tuple[str, str]:
+    """The model, and the reason."""
+    if corpus.multilabel or corpus.second_texts is not None:
+        return "textssl", "HGAT leads only with single texts that have one label each"
+    if sum(len(text.split()) for text in corpus.texts) > SHORT_TEXT * len(corpus.texts):
+        return "textssl", f"HGAT leads only with texts of up to {SHORT_TEXT} words"
     labels = [corpus.labels[row] for row in rows_in(corpus, "train")]
     unlabelled = corpus.labels.count(None)
-    are_few = len(set(labels)) > 1 and len(labels) <= FEW_LABELS * len(set(labels))
-    are_short = sum(len(text.split()) for text in corpus.texts) <= SHORT_TEXT * len(corpus.texts)
-    if not (are_few and are_short and unlabelled >= max(MANY_UNLABELLED, TIMES_LABELLED * len(labels))):
-        return []
-    return [
-        f"There are only {len(labels):,} labelled training texts, and {unlabelled:,} texts have no label. "
-        "Where classes are subjects, --model hgat can gain a point or two from those."
-    ]
+    counts = f"{len(labels):,} training texts have a label, and {unlabelled:,} texts have none"
+    if len(set(labels)) < 2 or len(labels) > FEW_LABELS * len(set(labels)):
+        return "textssl", f"{counts}, and HGAT leads only with up to {FEW_LABELS} labels a class"
+    if unlabelled < max(MANY_UNLABELLED, TIMES_LABELLED * len(labels)):
+        return "textssl", f"{counts}, which is too few for HGAT to gain from"
+    return "hgat", f"only {counts}"
+
+
+def chosen_model(corpus: Corpus, args: argparse.Namespace, checkpoint: Path) -> tuple[str, str]:
+    """The model for ``--labels`` without ``--model``, and the reason."""
+    from ...training.checkpoint import read_checkpoint
+
+    if args.resume and (found := read_checkpoint(checkpoint)):
+        return found[1]["run"]["model"], "the run began with it"
+    if args.resume and storage.is_model(Path(args.out)) and not args.overwrite:
+        return storage.read(args.out)[0]["model"], "the run began with it"
+    for model, other in zip(PRESETS, reversed(PRESETS), strict=True):
+        if own := foreign_settings(args, other):
+            return model, f"only it has {flag(own[0])}"
+    return _suited(corpus)
+
+
+def advice(corpus: Corpus, args: argparse.Namespace) -> list[str]:
+    is_default = getattr(args, "model", "textssl") == "textssl" and getattr(args, "preset", "default") == "default"
+    model, reason = _suited(corpus)
+    line = f"Where classes are subjects, --model hgat can gain a few points here: {reason}."
+    return [line] if is_default and model == "hgat" else []

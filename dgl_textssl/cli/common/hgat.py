@@ -1,6 +1,7 @@
 """What only HGAT takes from a file: categorical columns, ids, and the texts that have no label to learn from."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...classifiers.common.samples import Sample
@@ -63,6 +64,13 @@ def unlabelled_rows(corpus: Corpus, seed: int) -> list[int]:
     new = _is_new(corpus, seed)
     rows = enumerate(zip(corpus.labels, corpus.splits or (), strict=False))
     return [i for i, (label, split) in rows if not new.get(i, split == "train" or label is not None)]
+
+
+def before_scoring(predictor: Any) -> None:
+    """Say what training found, and let the scoring take from the cache the vectors of the texts in the graph."""
+    if predictor.agreement is not None:
+        say(f"It agrees with the nearest name on {predictor.agreement:.1%} of the training texts.")
+    predictor.reader = replace(predictor.reader, cache=not predictor.settings.finetune)
 
 
 def accuracies(classifier: Any, corpus: Corpus, samples: Sequence[Any], seed: int) -> dict[str, Any]:

@@ -95,9 +95,9 @@ def label_doubt(corpus: Corpus, args: argparse.Namespace) -> str | None:
     return placeholder_doubt(counts)
 
 
-def read_data(args: argparse.Namespace, sources: list[Any] | None = None, **options: bool) -> Corpus:
-    """Read ``sources`` or else ``args.data``, and tell the user what the reader chose."""
-    corpus = read_corpus(sources or args.data, read_options(args), **options)
+def read_data(args: argparse.Namespace, sources: list[Any] | None = None, model: Any = None, **options: bool) -> Corpus:
+    """Read ``sources`` or else ``args.data``, as any ``model`` does, and tell the user what the reader chose."""
+    corpus = read_corpus(sources or args.data, read_options(args, model), **options)
     if doubt := label_doubt(corpus, args):
         raise InputError(doubt)
     for note in corpus.notes:

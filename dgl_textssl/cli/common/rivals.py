@@ -5,9 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from .classes import distinct
 from .training_data import Part
 
 SVM = "TF-IDF + SVM"
+FROM_NAMES = ("Nearest name", "Regression on names and labels")
 MOST_CHARACTERS = 3_000_000  # of a corpus on which the slower rivals run too
 TIMED_TEXTS = 50
 
@@ -33,7 +35,13 @@ def rival_scores(predictor: Any, splits: list[Part]) -> dict[str, dict[str, Any]
     from ...classifiers import baseline
     from ...classifiers.common.samples import as_samples
 
-    rivals = {SVM: baseline.svm_scores(*splits)}
+    rivals: dict[str, Any] = {}
+    if getattr(predictor, "descriptions", None) and not predictor.classes.multilabel:
+        names = predictor.descriptions, predictor.classes.values.tolist()
+        rivals |= zip(FROM_NAMES, baseline.name_scores(predictor.reader.vectors, names, *splits), strict=True)
+    if len(distinct(splits[0][1])) < 2:  # the other rivals learn from labels alone
+        return rivals
+    rivals[SVM] = baseline.svm_scores(*splits)
     characters = sum(len(sample.text) for texts, _ in splits[:2] for sample in as_samples(texts))
     if not predictor.pairs and characters <= MOST_CHARACTERS:
         rivals["Character n-grams + SVM"] = baseline.character_scores(*splits)

@@ -43,13 +43,18 @@ def add_classifier_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag(name), help=f"{setting.help} [{shown}]", **options)
 
 
+def foreign_settings(args: argparse.Namespace, model: str) -> list[str]:
+    """The settings that were given, and that ``model`` does not have."""
+    own = {*PRESETS[model]["default"], "node_column" if model == "hgat" else "capture"}
+    names = (name for name in (*SETTINGS, "node_column", "capture") if name not in own)
+    return [name for name in names if getattr(args, name) not in (None, [])]
+
+
 def check_settings(args: argparse.Namespace, validated: bool | None = None) -> None:
     """Call this before reading any data, so that a wrong flag is refused at once, and again with ``validated``."""
     from ...text import check_vectors
 
-    own = {*PRESETS[args.model]["default"], "node_column" if args.model == "hgat" else "capture"}
-    names = (name for name in (*SETTINGS, "node_column", "capture") if name not in own)
-    if foreign := [flag(name) for name in names if getattr(args, name) not in (None, [])]:
+    if foreign := [flag(name) for name in foreign_settings(args, args.model)]:
         raise InputError(f"--model {args.model} has no setting {', '.join(foreign)}. Leave it out.")
     if args.model == "hgat" and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("HGAT trains on one network in one process. Start it without torchrun.")
