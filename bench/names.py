@@ -4,7 +4,6 @@ Texts are encoded once and then read from the cache, in prediction too, so the t
 """
 
 import argparse
-import json
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -18,23 +17,18 @@ from dgl_textssl.classifiers.common.settings import SMALL_ENCODER
 from dgl_textssl.data import read_corpus
 from dgl_textssl.text import Encoder
 
+from .piles import DESCRIPTIONS, UNCACHED, always_cache, piles
 from .runs import Figures, Ledger, add_ledger_arguments, peak_megabytes
 from .tables import percent, print_table
 
-DESCRIPTIONS = json.loads((Path(__file__).parent / "descriptions.json").read_text())
 TEST_ONLY = ("r8",)  # its texts are long
 ENTAILED = {"tagmynews": 100, "mr": 100}
 PILE = 2000
 ROUNDS = (3, 7, 10, 10)  # labels for each class
-UNCACHED = Encoder.text_features
-
-
-def _always_cache() -> None:
-    Encoder.text_features = lambda self, texts, progress=None, cache=True: UNCACHED(self, texts, progress, cache=True)
 
 
 class Pile:
-    """A corpus without its labels. Every fourth row was set aside to choose the method, and is never ``scored``."""
+    """A corpus without its labels. Three quarters of its test texts are ``scored``."""
 
     def __init__(self, name: str) -> None:
         corpus = read_corpus(name)
@@ -45,7 +39,7 @@ class Pile:
         if name in TEST_ONLY:
             self.rows = self.rows[splits == "test"]
         self.scored = self.rows[(splits[self.rows] == "test") & (self.rows % 4 > 0)]
-        _always_cache()
+        always_cache()
 
     def accuracy(self, model: HGATClassifier, rows: np.ndarray) -> float:
         return model.score(self.texts[rows], self.labels[rows])
@@ -111,7 +105,7 @@ def _tags(path: str, seed: int, named: bool) -> Figures:
     """Trains on the first 1,200 texts and scores the last 1,000."""
     corpus = read_corpus(path)
     texts, labels = corpus.texts[:1200], corpus.labels[:1200]
-    _always_cache()
+    always_cache()
     descriptions = dict.fromkeys(tag for tags in labels for tag in tags) if named else None
     model = HGATClassifier(random_state=seed, device="cpu").fit(texts, labels, descriptions=descriptions)
     return {"micro_f1": model.evaluate(corpus.texts[-1000:], corpus.labels[-1000:])["micro_f1"]}
@@ -178,7 +172,7 @@ def scale(args: argparse.Namespace) -> Iterator[Sequence[str]]:
         )
 
 
-TABLES = {table.__name__: table for table in (names, entailment, labelling, tags, scale)}
+TABLES = {table.__name__: table for table in (piles, names, entailment, labelling, tags, scale)}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -188,6 +182,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--corpora", nargs="+", help="names of files in the folder TEXTSSL_DATA, in place of each table's own")
     cooking = os.path.join(os.environ.get("TEXTSSL_DATA", ""), "cooking.txt")
     add("--tags", default=cooking, help="the file for the tags table, with several labels a text")
+    add("--sizes", nargs="+", type=int, default=[300, 1500, 4000], help="of the piles")
+    add("--encoder", default=SMALL_ENCODER, help="for the piles")
     add("--seeds", type=int, default=3)
     add_ledger_arguments(parser, "names")
     args = parser.parse_args(argv)
