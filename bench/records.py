@@ -21,11 +21,12 @@ SUFFIXES = {".py", ".h", ".cpp", ".cu", ".cuh"}
 
 
 @functools.cache
-def commit() -> str:
+def commit(checkout: Path = ROOT) -> str:
     """The commit that is checked out, with "-modified" if its code has been edited. "unknown" outside git."""
 
     def git(*arguments: str) -> str:
-        return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip()
+        done = subprocess.run(["git", *arguments], cwd=checkout, capture_output=True, text=True, check=True)
+        return done.stdout.strip()
 
     try:
         edited = git("status", "--porcelain", "--", *CODE, ":!bench/results")
