@@ -46,6 +46,7 @@ DEPENDENCIES = [
     "nltk>=3.9.1",
     "scikit-learn>=1.6",
     "scipy>=1.11.1",
+    "threadpoolctl>=3.1",
     "torch>=2.3",
 ]
 

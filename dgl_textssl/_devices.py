@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 import warnings
 from typing import TYPE_CHECKING
 
-from ._forks import FIRST_PROCESS
 from ._install import needing_full
 from .errors import InputError, UnavailableError
 
@@ -16,17 +14,6 @@ if TYPE_CHECKING:
     import torch
 
 _CHOICES = "Use auto, cpu, cuda or cuda:N."
-_MOST_THREADS = 8  # unless asked for more, since a container may see all of a large host's cores
-
-
-def cpu_threads() -> int:
-    """How many threads prediction may take: torch's number where it is loaded, and one in a forked worker."""
-    if os.getpid() != FIRST_PROCESS:
-        return 1
-    if hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
-        return torch.get_num_threads()  # type: ignore[union-attr]
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(asked), 1) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
 
 
 def prediction_device(name: str | torch.device, purpose: str) -> str:

@@ -3,11 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
 import torch
 
 from ._forks import FIRST_PROCESS
+from ._native import cpu_module
+from ._threads import cpu_threads
 from .errors import LimitError
 
 FREE_THE_GPU = "Free it (nvidia-smi shows what holds it), or use the device cpu."
@@ -27,6 +30,28 @@ def survive_fork() -> None:
     """OpenMP's threads do not survive a fork, and a child that waited for them would hang. So it uses one thread."""
     if os.getpid() != FIRST_PROCESS and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
+
+
+@contextmanager
+def at_most_threads(count: int) -> Iterator[None]:
+    """Limit torch's threads within the block, for the calling thread alone."""
+    before = torch.get_num_threads()
+    if count >= before or cpu_threads() == 1:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        with ThreadPoolExecutor(1) as other:  # the last call also sets the number that new threads begin with
+            other.submit(torch.set_num_threads, before)
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def sharing_cores() -> AbstractContextManager[object]:
+    """For a run of many small ops: torch's threads stop spinning between them while the machine is busy."""
+    module = cpu_module()
+    return closing(module.CoreSharing(torch.get_num_threads())) if module else nullcontext()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import os
 import string
+from unittest import mock
 
 import pytest
 import torch
@@ -27,6 +28,13 @@ def gpu_if_marked(request):
 def private_cache(tmp_path_factory):
     """No test reads or writes the user's own cache."""
     os.environ["TEXTSSL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def checkpoint_after_each_epoch():
+    """So that the epoch at which a test interrupts a run does not depend on the machine's speed."""
+    with mock.patch("dgl_textssl.training.loop.WORK_PER_WRITE", 0):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ namespace textssl::cpu {
 namespace {
 
 constexpr int64_t kBlockNodes = 128, kBlockWords = 256;
+constexpr size_t kBlocksPerThread = 8;  // fewer take less time than a thread needs to wake
 constexpr float kNegativeSlope = 0.2f;
 
 const DenseLanes& dense() { return *lanes().dense; }
@@ -391,6 +392,7 @@ void predict(const Network& network, const Corpus& corpus, int threads, float* l
     const int64_t size = corpus.node_ptr[stop] - corpus.node_ptr[starts.back()] + stop - starts.back();
     if (size >= kBlockNodes || stop == corpus.documents) starts.push_back(stop);
   }
+  threads = std::clamp<int64_t>(starts.size() / kBlocksPerThread, 1, std::max(threads, 1));
   const Matrix table = word_table(network, corpus, threads);
   parallel_for(starts.size() - 1, edges ? 1 : threads, [&](int64_t block, int) {
     const Matrix found = Block(network, corpus, starts[block], starts[block + 1]).run(table, edges);

@@ -7,6 +7,7 @@
 #include "../common/arrays.h"
 #include "../common/topk.h"
 #include "network.h"
+#include "sharing.h"
 
 namespace py = pybind11;
 
@@ -242,6 +243,9 @@ Array<float> sparse_product(const py::object& left, const py::object& right) {
 void bind_serving(py::module_& module) {
   py::class_<Network>(module, "Network", py::module_local()).def(py::init(&read_network)).def("run", run_network);
   module.def("sparse_product", sparse_product);
+  py::class_<CoreSharing>(module, "CoreSharing", py::module_local())
+      .def(py::init<int>())
+      .def("close", &CoreSharing::close);
 }
 
 }  // namespace textssl::cpu

@@ -1,9 +1,10 @@
-// The part of dgl_textssl.ops._cpu that turns texts into tokens and graphs. Its callers are in dgl_textssl/graphs.
+// The part of dgl_textssl.ops._cpu that turns texts into tokens, graphs and terms, and fits an SVM to the terms.
 #include <pybind11/stl.h>
 
 #include "../common/arrays.h"
 #include "graphs.h"
 #include "sentences.h"
+#include "svm.h"
 #include "terms.h"
 #include "words.h"
 
@@ -142,6 +143,36 @@ py::tuple bound_graphs(const Array<int32_t>& ids, const Array<int64_t>& sentence
                         to_array(g.src), to_array(g.dst), to_array(g.weight), to_array(g.token_node));
 }
 
+// Checks a sparse matrix once, for all the classes that are fitted to it. Any number of threads may fit at once.
+class Svm {
+ public:
+  Svm(Array<float> values, Array<int32_t> columns, Array<int64_t> ptr, int64_t width)
+      : values_(std::move(values)), columns_(std::move(columns)), ptr_(std::move(ptr)), width_(width) {
+    check_offsets(ptr_, values_.size());
+    require(columns_.size() == values_.size() && all_below(columns_, width), "each value must have a column");
+  }
+
+  // The weights and the bias.
+  py::tuple fit(const Array<bool>& positive, const Array<double>& cost, double tolerance) const {
+    const SparseRows rows{values_.data(), columns_.data(), ptr_.data(), ptr_.size() - 1};
+    require(positive.size() == rows.rows && cost.size() == rows.rows, "each row must have a label and a cost");
+    Array<double> weight(width_);
+    double *out = weight.mutable_data(), bias;
+    {
+      py::gil_scoped_release unlocked;
+      std::fill_n(out, width_, 0.0);
+      bias = fit_svm(rows, positive.data(), cost.data(), tolerance, out);
+    }
+    return py::make_tuple(weight, bias);
+  }
+
+ private:
+  const Array<float> values_;
+  const Array<int32_t> columns_;
+  const Array<int64_t> ptr_;
+  const int64_t width_;
+};
+
 }  // namespace
 
 void bind(py::module_& module) {
@@ -151,6 +182,9 @@ void bind(py::module_& module) {
       .def("words", &Scanner::words);
   module.def("document_graphs", bound_graphs);
   module.def("count_terms", bound_terms);
+  py::class_<Svm>(module, "Svm", py::module_local())
+      .def(py::init<Array<float>, Array<int32_t>, Array<int64_t>, int64_t>())
+      .def("fit", &Svm::fit);
 }
 
 }  // namespace textssl::text

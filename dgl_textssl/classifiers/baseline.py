@@ -1,45 +1,55 @@
 """The rivals that a model must beat: TF-IDF with a linear SVM, and sentence vectors with logistic regression."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import chain, product
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
+from threadpoolctl import threadpool_limits
 
+from .._threads import in_threads
+from ..graphs.sparse import Csr
 from ..text import Tokenizer
 from .common import metrics
 from .common.labels import Classes, as_labels
 from .common.samples import Sample, as_samples, texts_of
+from .common.tfidf import inverse_document_frequency, tf_idf
 from .textssl.linear import fit_svm
 
 Encode = Callable[[list[str]], np.ndarray]
+Split = Callable[[str], list[str]]
 # From training samples, unseen ones, the targets and the number of classes: each variant's margins for the unseen.
 Rival = Callable[[list[Sample], list[Sample], np.ndarray, int], Iterator[np.ndarray]]
 # With several labels, the margins above which a label is given. At 0 alone, a rival would miss most of the rare ones.
 CUT_OFFS = (0.0, -0.2, -0.4, -0.5, -0.6, -0.7, -0.8)
 
 
-def _word_rules(texts: Sequence[str]) -> list[dict[str, Any]]:
+def _word_rules(texts: Sequence[str]) -> list[Split]:
     """scikit-learn's, and ours too for scripts in which its rule takes a sentence for a word or cuts words apart."""
+    usual, sentences = CountVectorizer().build_analyzer(), Tokenizer().sentences
     sample = "".join(text[:200] for text in texts[:: 1 + len(texts) // 200])
     if sum(character > "\u052f" for character in sample) < len(sample) / 10:  # Latin, Greek and Cyrillic
-        return [{}]
-    split = Tokenizer().sentences
-    return [{}, {"tokenizer": lambda text: [word for words in split(text) for word in words], "token_pattern": None}]
+        return [usual]
+    return [usual, lambda text: list(chain(*sentences(text.lower())))]
 
 
-def _features(vectorizer: TfidfVectorizer, samples: list[Sample]) -> sparse.csr_matrix:
+def _numbered(texts: list[str], split: Split) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The distinct words; and for each running word, the number of its text and its own."""
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    found = [list(map(numbers.__getitem__, split(text))) for text in texts]
+    text = np.repeat(np.arange(len(texts)), list(map(len, found)))
+    return list(numbers), text, np.fromiter(chain.from_iterable(found), np.int64, len(text))
+
+
+def _paired(rows: sparse.csr_matrix) -> sparse.csr_matrix:
     """A pair has each text's terms, their product and their absolute difference, and the two texts' overlap."""
-    rows = vectorizer.transform(texts_of(samples))
-    if rows.shape[0] == len(samples):
-        return rows
     first, second = rows[::2], rows[1::2]
     shared = first.multiply(second)
     overlaps = [
@@ -49,41 +59,56 @@ def _features(vectorizer: TfidfVectorizer, samples: list[Sample]) -> sparse.csr_
     return sparse.hstack([first / 2, second / 2, shared, abs(first - second), *map(sparse.csr_matrix, overlaps)], "csr")
 
 
-def _svm(features: Any, unseen: Any, targets: np.ndarray, classes: int) -> np.ndarray:
-    return np.stack([unseen @ weight + bias for weight, bias in fit_svm(features, targets, classes)], axis=1)
+def _svm(counts: sparse.csr_matrix, samples: list[Sample], targets: np.ndarray, classes: int) -> Iterator[np.ndarray]:
+    """``counts`` has the terms of the texts of ``samples``, and then of the unseen. Without a term there is no SVM."""
+    known = len(texts_of(samples))
+    counts = counts[:, counts[:known].getnnz(0) > 0]
+    if counts.shape[1]:
+        rows = tf_idf(counts, inverse_document_frequency(counts[:known])).scipy()
+        rows = rows if known == len(samples) else _paired(rows)
+        unseen, fitted = rows[len(samples) :], fit_svm(rows[: len(samples)], targets, classes)
+        yield np.stack([unseen @ weight + bias for weight, bias in fitted], axis=1)
 
 
 def _on_words(samples: list[Sample], unseen: list[Sample], targets: np.ndarray, classes: int) -> Iterator[np.ndarray]:
-    texts = texts_of(samples)
-    for longest, words in product((1, 2), _word_rules(texts)):
-        vectorizer = TfidfVectorizer(ngram_range=(1, longest), sublinear_tf=True, **words)
-        try:
-            features = vectorizer.fit_transform(texts)
-        except ValueError:
-            continue
-        features = features if len(texts) == len(samples) else _features(vectorizer, samples)
-        yield _svm(features, _features(vectorizer, unseen), targets, classes)
+    """The features are those of ``TfidfVectorizer(sublinear_tf=True)``, which would spell out each 2-gram."""
+    texts = texts_of(samples + unseen)
+    for split in _word_rules(texts_of(samples)):
+        words, text, word = _numbered(texts, split)
+        alone = Csr.counting(text, word, (len(texts), len(words))).scipy()
+        follows = np.flatnonzero(text[1:] == text[:-1])
+        grams, gram = np.unique(word[follows] * len(words) + word[follows + 1], return_inverse=True)
+        in_twos = Csr.counting(text[follows], gram, (len(texts), len(grams))).scipy()
+        yield from _svm(alone, samples, targets, classes)
+        yield from _svm(sparse.hstack([alone, in_twos], "csr"), samples, targets, classes)
 
 
 def _on_characters(
     samples: list[Sample], unseen: list[Sample], targets: np.ndarray, classes: int
 ) -> Iterator[np.ndarray]:
-    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    with suppress(ValueError):  # the texts are blank
-        yield _svm(vectorizer.fit_transform(texts_of(samples)), _features(vectorizer, unseen), targets, classes)
+    """No run crosses a space, so each distinct word is cut up once."""
+    texts = texts_of(samples + unseen)
+    words, text, word = _numbered(texts, str.split)
+    if words:
+        runs = CountVectorizer(analyzer="char_wb", ngram_range=(2, 5), dtype=np.float32).fit_transform(words)
+        yield from _svm(Csr.counting(text, word, (len(texts), len(words))).scipy() @ runs, samples, targets, classes)
 
 
 def _on_vectors(
     encode: Encode, samples: list[Sample], unseen: list[Sample], targets: np.ndarray, classes: int
 ) -> Iterator[np.ndarray]:
     vectors, unseen_vectors = encode(texts_of(samples)), encode(texts_of(unseen))
-    for strength in 1, 10, 100:
+
+    def margins(strength: int) -> np.ndarray:
         model = LogisticRegression(C=strength)
         model = model if targets.ndim == 1 else OneVsRestClassifier(model)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of many classes, of labels that all texts have, and of slow convergence
-            chances = model.fit(vectors, targets).predict_proba(unseen_vectors)
-        yield 2 * chances - 1
+        return 2 * model.fit(vectors, targets).predict_proba(unseen_vectors) - 1
+
+    # NumPy's and SciPy's BLAS would take turns, each with a pool that spins through the other's turn. A warm start
+    # would weaken the rival, since the last solution often passes for converged. The slowest fit starts first.
+    with threadpool_limits(1, "blas"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of many classes, of labels that all texts have, and of slow convergence
+        return reversed(list(in_threads(margins, (100, 10, 1))))
 
 
 def _on_names(

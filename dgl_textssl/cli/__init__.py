@@ -1,6 +1,8 @@
 """The ``textssl`` command: arguments in, progress and messages out."""
 
 import argparse
+import atexit
+import gc
 import os
 import re
 import signal
@@ -113,6 +115,9 @@ def _interrupting(received: list[int]) -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    if argv is None:  # the process is ours. Searching torch's objects for cycles would take it over a second.
+        gc.set_threshold(10_000, 10, 100)
+        atexit.register(gc.freeze)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     signals: list[int] = [signal.SIGINT]

@@ -7,10 +7,8 @@ import hashlib
 import json
 import os
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,10 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._devices import cpu_threads, prediction_device
+from .._devices import prediction_device
 from .._files import without_folder
 from .._forks import cached_property, no_fork
 from .._install import needing_full
+from .._threads import in_threads
 from ..errors import InputError, ModelError, UnavailableError
 from . import hub
 from .onnx_bert import SCALES, OnnxBert
@@ -32,6 +31,7 @@ Arrays = dict[str, np.ndarray]
 
 _CPU_BATCH_PIECES = 256
 _GPU_BATCH_PIECES = 16384
+_CACHED_ROWS = 128  # so many rows stay in the processor's cache, and their temporaries need no fresh memory
 _LEVELS = 63  # of a compact layer's weights, either side of 0. With more, AVX2's 8-bit products would overflow.
 _LONGEST_WINDOW = 256  # sentence encoders are seldom trained on more, whatever their tables of positions hold
 _HEADS = re.compile(r"(?:^|\.)pooler\.|^(?:cls|lm_head)\.")
@@ -318,12 +318,7 @@ class Transformer:
         def encode(batch: list[int]) -> tuple[list[int], np.ndarray]:
             return batch, network(np.array([[*before, *sequences[index], *after] for index in batch]))
 
-        threads = min(cpu_threads(), len(batches)) if isinstance(network, OnnxBert) else 1  # torch has its own
-        if threads == 1 or not threading.main_thread().is_alive():  # after that, a pool refuses work
-            yield from map(encode, batches)
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                yield from pool.map(encode, batches)
+        yield from (in_threads if isinstance(network, OnnxBert) else map)(encode, batches)  # torch has its own threads
 
 
 def _is_plain_bert(config: Mapping[str, Any]) -> bool:
@@ -363,8 +358,12 @@ def unit_length(rows: np.ndarray) -> np.ndarray:
 
 def quantised(rows: np.ndarray, levels: int = 127) -> tuple[np.ndarray, np.ndarray]:
     """Int8 codes, and the float32 scale of each row of them."""
-    scales = np.abs(rows).max(1).astype(np.float32) / levels
-    return np.rint(rows / scales.clip(1e-30)[:, None]).astype(np.int8), scales
+    codes, scales = np.empty(rows.shape, np.int8), np.empty(len(rows), np.float32)
+    for start in range(0, len(rows), _CACHED_ROWS):
+        part = slice(start, start + _CACHED_ROWS)
+        scales[part] = np.abs(rows[part]).max(1).astype(np.float32) / levels
+        codes[part] = np.rint(rows[part] / scales[part].clip(1e-30)[:, None])
+    return codes, scales
 
 
 def read_weights(file: Path) -> Arrays:

@@ -179,8 +179,9 @@ class HubVectors(WordVectors):
         keys = [b"%d" % piece for piece in kept]
         table = self._encode("pieces", keys, lambda row: [kept[row]], progress, cache=True)
         letters = np.array([len(piece.lstrip("#▁Ġ")) for piece in tokenizer.vocabulary()], np.float32).clip(0.1)
-        _adjust_pieces(table, letters, list(map(tokenizer.spell, words)), vectors)
-        return SubwordVectors(tokenizer, *quantised(table * letters[:, None]))
+        _adjust_pieces(table, letters, *tokenizer.spell_all(words), vectors)
+        table *= letters[:, None]
+        return SubwordVectors(tokenizer, *quantised(table))
 
     def _encode(
         self, kind: str, keys: list[bytes], spell: Callable[[int], list[int]], progress: Advance, cache: bool
@@ -205,31 +206,30 @@ class HubVectors(WordVectors):
         return _spelling_misfit(self._model.tokenizer, counts)
 
 
-def _adjust_pieces(table: np.ndarray, letters: np.ndarray, spellings: list[list[int]], vectors: np.ndarray) -> None:
-    """Change ``table`` so that the weighted mean of a word's pieces comes close to the word's own vector.
+def _adjust_pieces(
+    table: np.ndarray, letters: np.ndarray, pieces: np.ndarray, word: np.ndarray, vectors: np.ndarray
+) -> None:
+    """Change ``table`` so that the weighted mean of each ``word``'s ``pieces`` comes close to the word's own vector.
 
     This is a ridge regression, since "##itis" alone is not what it is at the end of a word. A piece may change if it
     continues some word, or is itself a training word. Unseen words of one piece therefore keep their vectors.
     """
     from scipy import sparse
 
-    rows = [row for row, pieces in enumerate(spellings) if len(pieces) > 1]
-    if not rows:
-        return
+    lengths = np.bincount(word, minlength=len(vectors))
+    whole, rows = pieces[lengths[word] == 1], np.flatnonzero(lengths > 1)
     rows = rows[:: 1 + len(rows) // _MOST_FITTED_WORDS]
-    pieces = np.concatenate([spellings[row] for row in rows])
-    ptr = np.cumsum([0, *(len(spellings[row]) for row in rows)])
-    shares = letters[pieces] / np.repeat(np.add.reduceat(letters[pieces], ptr[:-1]), np.diff(ptr))
+    pieces, ptr = pieces[np.isin(word, rows)], np.r_[0, lengths[rows].cumsum()]
+    shares = letters[pieces] / np.repeat(np.add.reduceat(letters[pieces], ptr[:-1]), lengths[rows])
     mixture = sparse.csr_matrix((shares, pieces, ptr), (len(rows), len(table)))
-    error = vectors[rows] - mixture @ table
-    whole = np.array([spelling[0] for spelling in spellings if len(spelling) == 1], np.int64)
     free = np.union1d(np.delete(pieces, ptr[:-1]), np.intersect1d(pieces, whole))
-    mixture = mixture[:, free]
+    movable = mixture[:, free]
+    normal, pull = movable.T @ movable, movable.T @ (vectors[rows] - mixture @ table)
     # Steps scaled by the row sums of the normal matrix always converge, and a few come close enough.
-    rate = 1 / (mixture.T @ (mixture @ np.ones((len(free), 1), np.float32)) + _RIDGE)
-    change = np.zeros((len(free), table.shape[1]), np.float32)
+    rate = 1 / (normal @ np.ones((len(free), 1), np.float32) + _RIDGE)
+    change = np.zeros_like(pull)
     for _ in range(_RIDGE_STEPS):
-        change += rate * (mixture.T @ (error - mixture @ change) - _RIDGE * change)
+        change += rate * (pull - normal @ change - _RIDGE * change)
     table[free] += change
 
 
@@ -258,7 +258,9 @@ def check_vectors(spec: str | os.PathLike[str]) -> None:
         read_vector_file(_file(spec), rows=20)
 
 
-def open_vectors(spec: str | os.PathLike[str], *, version: int = TEXT_VERSION) -> WordVectors | None:
+def open_vectors(
+    spec: str | os.PathLike[str], *, version: int = TEXT_VERSION, device: str = "cpu"
+) -> WordVectors | None:
     """The vectors named by ``"glove"``, ``"hf:NAME"`` or a text file's path. None for ``"none"``."""
     if spec == "none":
         return None
@@ -270,7 +272,7 @@ def open_vectors(spec: str | os.PathLike[str], *, version: int = TEXT_VERSION) -
     if isinstance(spec, str) and spec.startswith("hf:"):
         if folder := hub.static_folder(hub.locate(spec[3:])):
             return SubwordVectors.read(folder, spec[3:])
-        return HubVectors(Transformer.open(spec[3:], version=version), version)
+        return HubVectors(Transformer.open(spec[3:], device, version=version), version)
     return TableVectors(*cached_table(_file(spec)))
 
 

@@ -4,17 +4,21 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._progress import Advance, silent
+from .._torch_state import sharing_cores
 from ..errors import ModelError, TrainingError
 from . import distributed
 from .checkpoint import Checkpoint
 from .steps import Diverged, Steps
 from .task import Schedule, Task
+
+WORK_PER_WRITE = 30  # between the first epoch and the last, checkpoints take at most one part in so many of the time
 
 
 @contextmanager
@@ -53,16 +57,17 @@ class Trainer:
         """Train, leave the model at its best epoch in ``eval()``, and return each epoch's figures."""
         if checkpoint:
             self._restore(checkpoint)
+        due = 0.0  # the time from which another checkpoint is worth its writing
         try:
-            while not self._finished():
-                order = np.random.default_rng([self.seed, len(self.history)]).permutation(self.task.train)
-                loss = self.epoch(order, advance)
-                self.update.swap()  # what is validated and kept is the running mean
-                self._record({"loss": loss} | self._validate())
-                self.update.swap()
-                if checkpoint:
-                    groups = {"model": self.task.model.state_dict(), "best": self.best, **self.update.tensors()}
-                    checkpoint.save(groups, {"history": self.history, "scaler": self.steps.scaler.state_dict()})
+            with sharing_cores():
+                while not self._finished():
+                    order = np.random.default_rng([self.seed, len(self.history)]).permutation(self.task.train)
+                    loss = self.epoch(order, advance)
+                    self.update.swap()  # what is validated and kept is the running mean
+                    self._record({"loss": loss} | self._validate())
+                    self.update.swap()
+                    if checkpoint and (monotonic() >= due or self._finished()):
+                        due = self._save(checkpoint)
         except Diverged:
             self._give_up()
         finally:
@@ -118,6 +123,13 @@ class Trainer:
             sums = [math.nan, 0]
         loss, correct = distributed.total(sums, self.device)
         return {"val_loss": loss / len(self.task.val), "val_accuracy": correct / len(self.task.val)}
+
+    def _save(self, checkpoint: Checkpoint) -> float:
+        """Write the checkpoint, and return the time at which the next one is due."""
+        start = monotonic()
+        groups = {"model": self.task.model.state_dict(), "best": self.best, **self.update.tensors()}
+        checkpoint.save(groups, {"history": self.history, "scaler": self.steps.scaler.state_dict()})
+        return start + WORK_PER_WRITE * (monotonic() - start)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         found = checkpoint.restore()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
-from dgl_textssl.text import Encoder, transformer
+from dgl_textssl.text import Encoder
 from dgl_textssl.text.bert import Bert
 from dgl_textssl.text.onnx_bert import SCALES, OnnxBert
 
@@ -73,12 +74,12 @@ def test_the_number_of_threads_changes_nothing(tiny_bert, monkeypatch):
     texts = [" ".join(["oil", "rose", "bank"][: 1 + n % 3] * (1 + n % 7)) + f" {n}" for n in range(60)]
     found = []
     for threads in 1, 3:
-        monkeypatch.setattr(transformer, "cpu_threads", lambda threads=threads: threads)
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         found.append(Encoder(tiny_bert).text_features(texts))
     np.testing.assert_array_equal(*found)
 
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # as once the main thread has returned
-    monkeypatch.setattr(transformer.threading.main_thread(), "is_alive", lambda: False)
+    monkeypatch.setattr(threading.main_thread(), "is_alive", lambda: False)
     np.testing.assert_array_equal(Encoder(tiny_bert).text_features(texts), found[0])
 
 

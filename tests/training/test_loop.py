@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from dgl_textssl.errors import ModelError
+from dgl_textssl.training import loop
 from dgl_textssl.training.checkpoint import Checkpoint, saved_run
 from dgl_textssl.training.loop import Trainer, seeded
 from dgl_textssl.training.objective import Objective
@@ -61,6 +62,15 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, stop):
     assert resumed.run(checkpoint, lambda done, *_: steps.append(done)) == whole.run()
     assert steps[0] == (stop - 1) // 5 * 5 + 1
     torch.testing.assert_close(resumed.task.model.state_dict(), whole.task.model.state_dict(), atol=0, rtol=0)
+
+
+def test_a_checkpoint_is_written_first_last_and_whenever_enough_work_has_passed(tmp_path, monkeypatch):
+    run, written = trainer(replace(SCHEDULE, epochs=9)), []
+    monkeypatch.setattr(loop, "WORK_PER_WRITE", 30)
+    monkeypatch.setattr(loop, "monotonic", lambda: 10 * len(run.history) + len(written))  # a write takes a second
+    monkeypatch.setattr(Checkpoint, "save", lambda self, groups, state: written.append(len(state["history"])))
+    run.run(Checkpoint(tmp_path / "state", {}))
+    assert written == [1, 4, 7, 9]
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch"])

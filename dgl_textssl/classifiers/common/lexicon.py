@@ -93,7 +93,7 @@ class Lexicon:
     def _rows(self) -> dict[str, int]:
         return {word: row for row, word in enumerate(self.words)}
 
-    def inputs(self, words: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    def inputs(self, words: list[str], cache: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Which of ``words`` become nodes, and each one's vector, or else its embedding's row (0 if unseen)."""
         rows = np.array([self._rows.get(word, -1) for word in words], np.int64)
         keep = np.array([word not in self.dropped for word in words], bool)
@@ -103,7 +103,7 @@ class Lexicon:
         vectors[rows >= 0] = self.table[rows[rows >= 0]]
         unseen = np.flatnonzero(keep & (rows < 0))
         if len(unseen):
-            vectors[unseen] = _whitened(self.source.lookup([words[i] for i in unseen]), self.whitening)
+            vectors[unseen] = _whitened(self.source.lookup([words[i] for i in unseen], cache=cache), self.whitening)
         return keep, vectors
 
     def state(self) -> tuple[dict[str, Any], Arrays]:

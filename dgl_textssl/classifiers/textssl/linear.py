@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._forks import cached_property
 from ..._native import cpu_module
+from ..._threads import in_threads
 from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ..common.labels import one_hot
@@ -28,6 +29,7 @@ MAX_TERMS = 10_000_000  # the rarest go first
 STEM_LETTERS = 5
 RELEVANCE_POWER = 0.4
 TERMS_PER_SMOOTHING = 25
+TOLERANCE = 1e-2  # of the SVM's margins
 # A term's key is its kind << 60, the number of a pair's second word << 30, and its word's or stem's number.
 WORD, PAIR, LEAD, STEM = range(4)
 KIND_WEIGHTS = np.array([1.0, 0.5, 1.0, 0.7])
@@ -206,20 +208,27 @@ def fit_svm(
     row_weight: np.ndarray | None = None,
 ) -> Iterator[tuple[np.ndarray, float]]:
     """For each class in turn, the weights and bias of a linear SVM against the rest."""
+    module = cpu_module()
+    solver = module and module.Svm(features.data, features.indices, features.indptr, features.shape[1])
+
+    def fit(label: int) -> tuple[np.ndarray, float]:
+        present = targets == label if targets.ndim == 1 else targets[:, label]
+        if present.all() or not present.any() or not features.shape[1]:
+            return np.zeros(features.shape[1]), 2 * present.mean() - 1
+        costs = np.ones(len(present)) if row_weight is None else row_weight
+        if class_weight is not None:
+            costs = costs * (class_weight[targets] if targets.ndim == 1 else np.where(present, class_weight[label], 1))
+        return solver.fit(present, costs, TOLERANCE) if solver else _liblinear(features, present, costs)
+
+    return (in_threads if solver else map)(fit, range(classes))
+
+
+def _liblinear(features: sparse.csr_matrix, present: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, float]:
+    """The twin of ``csrc/text/svm.cpp``. Its random generator is shared by all threads, so only one may run it."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
 
-    for label in range(classes):
-        present = targets == label if targets.ndim == 1 else targets[:, label]
-        if present.all() or not present.any() or not features.shape[1]:
-            yield np.zeros(features.shape[1]), 2 * present.mean() - 1
-            continue
-        weights = np.ones(len(present)) if row_weight is None else row_weight
-        if class_weight is not None:
-            weights = weights * (
-                class_weight[targets] if targets.ndim == 1 else np.where(present, class_weight[label], 1)
-            )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            svm = LinearSVC(dual=True, tol=1e-2, random_state=0).fit(features, present, weights)
-        yield svm.coef_[0], svm.intercept_[0]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        svm = LinearSVC(dual=True, tol=TOLERANCE, random_state=0).fit(features, present, costs)
+    return svm.coef_[0], svm.intercept_[0]

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._devices import cpu_threads
 from ..._forks import cached_property, no_fork
 from ..._install import needing_full
 from ..._native import cpu_module
 from ..._progress import Advance, silent
+from ..._threads import cpu_threads
 from ...errors import LimitError
 from ...graphs.packed import PackedCorpus, pack
 from ...graphs.tokens import Tokens
@@ -106,7 +106,7 @@ class TextSSLPredictor(Predictor):
             if first * second > MAX_WORD_PAIRS:
                 limit = f"their product may be at most {MAX_WORD_PAIRS:,}"
                 raise LimitError(f"A pair's texts have {first:,} and {second:,} words, and {limit}. Shorten them.")
-        keep, inputs = self.lexicon.inputs(tokens.words)
+        keep, inputs = self.lexicon.inputs(tokens.words, cache)
         if self.lexicon.whitening is not None:
             inputs *= INPUT_LENGTH
         options: dict[str, Any] = {}

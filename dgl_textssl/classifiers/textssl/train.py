@@ -3,13 +3,17 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from ..._native import cpu_module
 from ..._tensors import weights_of
+from ..._threads import beside, cpu_threads
+from ..._torch_state import at_most_threads
 from ...errors import InputError
 from ...graphs.tokens import Tokens
 from ...text import Tokenizer
@@ -36,6 +40,7 @@ from .static import StaticDocuments, why_not_static
 LARGE_ENCODER_WORDS = 250_000  # a CPU does not tune the large encoder on a corpus with more words
 FROZEN_HIDDEN = 256  # where the accurate preset leaves its encoder frozen, the network has more to learn
 FEW_TEXTS = 1000  # with fewer labelled ones, the network is held back
+WORK_PER_THREAD = 4_000_000  # multiplications in one of a step's matrix products, which repay another thread's waking
 
 
 def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
@@ -123,15 +128,18 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
         schedule["encoder_learning_rate"] = settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
     else:
         task = _frozen_task(plan, data, network, documents)
-    optimise(plan, data, task, checkpoint, predictor.record, **schedule)
+    threads = _step_threads(plan, documents, len(data.samples))
+    linear = partial(_fit_linear, data, predictor.linear_tokens, tokens, stray_marks(tokens, rows, settings))
+    has_idle_core = threads < cpu_threads() and cpu_module() is not None  # liblinear must not run in a thread
+    with beside(linear, settings.linear and has_idle_core) as fitted, at_most_threads(threads):
+        optimise(plan, data, task, checkpoint, predictor.record, **schedule)
     predictor.weights = weights_of(network)
     if encoder is not None and settings.finetune:
         predictor.encoder = encoder.tuned(task.encoder)
     logits = {"graph": task.logits(data.val).cpu().numpy()}
     if not settings.linear:
         return Trained(predictor, logits, {"graph": 1.0})
-    ignored = stray_marks(tokens, rows, settings)
-    logits["linear"] = _fit_linear(data, predictor, predictor.linear_tokens(tokens), ignored)
+    predictor.linear, logits["linear"] = fitted()
     return Trained(predictor, logits, {"graph": 1.0, "linear": 0.5} if data.pairs else {"graph": 0.7, "linear": 2.5})
 
 
@@ -149,6 +157,15 @@ def epochs_for(plan: Plan, data: Dataset) -> int:
     if plan.settings.finetune:
         return min(12, max(2, round(200 / math.sqrt(texts))))
     return min(60, max(3, math.ceil((300 if data.pairs else 900) / math.sqrt(texts))))
+
+
+def _step_threads(plan: Plan, documents: Documents, samples: int) -> int:
+    """As many as a step can feed. The number decides how sums are rounded, so it does not follow the machine's load."""
+    settings = plan.settings
+    if plan.device.type == "cuda":
+        return 1
+    nodes = len(documents.corpus.word) * min(settings.batch_size / samples, 1)
+    return cpu_threads() if settings.finetune else max(round(nodes * settings.hidden**2 / WORK_PER_THREAD), 1)
 
 
 def _uses_static_step(plan: Plan) -> bool:
@@ -194,11 +211,13 @@ def _tuning_task(plan: Plan, data: Dataset, predictor: TextSSLPredictor, documen
     return _task(plan, data, model, live, encoder=model.encoder)
 
 
-def _fit_linear(data: Dataset, predictor: TextSSLPredictor, tokens: Tokens, ignored: set[str]) -> np.ndarray:
-    """Give ``predictor`` its linear path, and return that path's logits of the validation texts."""
-    labels = data.targets, len(data.classes), data.class_weight, data.sample_weight, ignored
-    predictor.linear = LinearPath.fit(tokens, data.train, *labels)
-    logits = predictor.linear.logits(tokens, data.val)
+def _fit_linear(
+    data: Dataset, read: Callable[[Tokens], Tokens], tokens: Tokens, ignored: set[str]
+) -> tuple[LinearPath, np.ndarray]:
+    """The linear path, and its logits of the validation texts."""
+    tokens, labels = read(tokens), (data.targets, len(data.classes), data.class_weight, data.sample_weight, ignored)
+    linear = LinearPath.fit(tokens, data.train, *labels)
+    logits = linear.logits(tokens, data.val)
     if len(data.train) < len(data.labelled) and not data.fold_number:  # the held-out texts may now be learned from
-        predictor.linear = LinearPath.fit(tokens, data.labelled, *labels)
-    return logits
+        linear = LinearPath.fit(tokens, data.labelled, *labels)
+    return linear, logits

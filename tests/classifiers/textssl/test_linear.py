@@ -1,11 +1,17 @@
+from unittest import mock
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
+from dgl_textssl.classifiers import baseline
 from dgl_textssl.classifiers.baseline import svm_scores
+from dgl_textssl.classifiers.common.samples import as_samples
 from dgl_textssl.classifiers.textssl import linear
 from dgl_textssl.graphs.tokens import Tokens
 from dgl_textssl.text import Tokenizer
@@ -41,6 +47,40 @@ def test_a_terms_relevance_is_a_divergence_that_long_texts_smooth_more(terms, sm
     divergence = special.rel_entr((seen + smoothing * prior) / (seen.sum(0) + smoothing), prior).sum(0)
     expected = 0.1 + divergence / np.average(divergence, weights=seen.sum(0))
     np.testing.assert_allclose(linear._relevance(counts, targets, 4), expected)
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(3, 80), st.integers(1, 40), st.sampled_from([0.1, 1, 10]))
+def test_the_native_svm_finds_liblinears_solution_on_any_number_of_threads(seed, rows, terms, cost):
+    rng = np.random.default_rng(seed)
+    features, targets = sparse.random(rows, terms, 0.3, "csr", random_state=rng), rng.permutation(rows) % 3
+    weights = np.array([1, 2, 0.5]), cost * rng.choice([0, 1, 3], rows) + (np.arange(rows) == targets.argmax())
+    weights[1][targets.argmin()] += 1
+
+    def solutions(**patches):
+        with mock.patch.multiple(linear, TOLERANCE=1e-5, **patches):
+            return np.array([[*weight, bias] for weight, bias in linear.fit_svm(features, targets, 3, *weights)])
+
+    with mock.patch("dgl_textssl._threads.cpu_threads", lambda: 3):
+        found = solutions()
+    assert found.tolist() == solutions(in_threads=map).tolist()
+    np.testing.assert_allclose(found[[0, 2]], solutions(cpu_module=lambda: None)[[0, 2]], atol=5e-3)
+
+
+@given(st.lists(st.text("abAİß.- \n", max_size=16), min_size=2, max_size=6))
+def test_the_rivals_features_are_scikit_learns(more):
+    texts, found = ["ab ba", "Ba ab-aa", *more], []
+
+    def fit_svm(features, targets, classes):
+        found.append((features @ features.T).toarray())
+        return [(row, 0) for row in features.toarray()]  # so that the margins are the products with the unseen
+
+    arguments = as_samples(texts[:-2]), as_samples(texts[-2:]), None, 2
+    with mock.patch.object(baseline, "fit_svm", fit_svm):
+        margins = [*baseline._on_words(*arguments), *baseline._on_characters(*arguments)]
+    rules = {}, {"ngram_range": (1, 2)}, {"analyzer": "char_wb", "ngram_range": (2, 5)}
+    for rule, known, unseen in zip(rules, found, margins, strict=True):
+        rows = TfidfVectorizer(sublinear_tf=True, **rule).fit(texts[:-2]).transform(texts)
+        np.testing.assert_allclose(np.r_[known, unseen], (rows @ rows[:-2].T).toarray(), atol=1e-5)
 
 
 def test_the_baseline_is_scikit_learns():

@@ -1,0 +1,49 @@
+"""Work on several cores, by threads that sleep while they wait."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from ._forks import FIRST_PROCESS
+
+_MOST_THREADS = 8  # unless asked for more, since a container may see all of a large host's cores
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def cpu_threads() -> int:
+    """How many threads the library may take: torch's number where it is loaded, and one in a forked worker."""
+    if os.getpid() != FIRST_PROCESS or not threading.main_thread().is_alive():  # after its end, a pool refuses work
+        return 1
+    if hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
+        return torch.get_num_threads()  # type: ignore[union-attr]
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(asked), 1) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """As ``map``, for a function that releases the GIL. Only a few results are computed ahead, which bounds memory."""
+    threads = min(cpu_threads(), len(items))
+    if threads <= 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+@contextmanager
+def beside(work: Callable[[], Result], idle_core: bool) -> Iterator[Callable[[], Result]]:
+    """A function that gives the result of ``work``. With an ``idle_core`` it is computed during the block."""
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(work).result if idle_core else work
