@@ -115,7 +115,8 @@ class Pile:
         evidence = self.matches / _spread(self.matches)
         if len(chosen):
             nearest_name = (self.matches[anchors.rows] + self.names @ self.origin / 2).argmax(1)
-            worth = NAME_WORTH * self.names.any() * (anchors.truth[np.arange(len(chosen)), nearest_name] > 0).mean()
+            right = np.count_nonzero(anchors.truth[np.arange(len(chosen)), nearest_name])
+            worth = NAME_WORTH * self.names.any() * (right + 3) / (len(chosen) + 3)  # people label the mistakes first
             self.name_weight = float(worth / (worth + len(labelled.rows) / classes))
             learned = self._learned(anchors.truth)
             evidence = self.name_weight * evidence + (1 - self.name_weight) * learned / _spread(learned)
@@ -123,9 +124,8 @@ class Pile:
         if len(chosen) >= 5 * classes:  # in a pile of sharp clusters any scores are smooth, even those of moods
             shuffles = (rng.permutation(anchors.truth) for _ in range(1 + 16 // classes))
             true, *chance = (smoothed(self.near, self._learned(each), 1).var() for each in (anchors.truth, *shuffles))
-            self.trust *= float(
-                np.interp(true / (np.mean(chance) + 1e-12), ABOVE_CHANCE_FROM_TO, (self.name_weight, 1))
-            )
+            ratio = true / (np.mean(chance) + 1e-12)
+            self.trust *= float(np.interp(ratio, ABOVE_CHANCE_FROM_TO, (self.name_weight, 1)))
         self.density = count / (count + HALF_DENSE * classes)
 
     def _learned(self, truth: np.ndarray) -> np.ndarray:
@@ -151,9 +151,8 @@ class Pile:
         whitening = (axes * damping) @ axes.T / np.average(damping, weights=variances.clip(1e-9))
 
         logits = START * smoothed(self.near, vectors @ names + mean @ names, reach)
-        logits += FIRST_CORRECTION * smoothed(
-            self.near, self.to_anchors @ self._errors(logits), FIRST_SPREADING * trust
-        )
+        corrections = FIRST_CORRECTION * self.to_anchors @ self._errors(logits)
+        logits += smoothed(self.near, corrections, FIRST_SPREADING * trust)
         for _ in range(ROUNDS):
             guesses = special.softmax(logits, axis=1)
             guesses[rows] = truth

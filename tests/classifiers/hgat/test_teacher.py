@@ -61,6 +61,15 @@ def test_labels_alone_gain_from_large_classes_and_lose_nothing_in_small_ones(cla
     assert accuracy(taught(vectors, truth, rows)[1](new), answers) > accuracy(alone, answers) + lead
 
 
+def test_one_label_that_corrects_the_names_does_not_discard_them():
+    rng = np.random.default_rng(0)
+    truth = np.arange(300) % 5
+    vectors, names = about(truth, rng), about(np.arange(5), rng, 0.05)
+    mistakes = np.flatnonzero((vectors @ names.T).argmax(1) != truth)
+    pile, logits = taught(vectors, truth, mistakes[:1], names)
+    assert pile.name_weight > 0.9 and accuracy(logits(vectors), truth) > 0.9
+
+
 def test_a_mood_that_the_links_do_not_follow_stays_with_its_names():
     rng = np.random.default_rng(0)
     vectors, mood = about(np.arange(900) % 9, rng, 0.15), rng.integers(2, size=900)
