@@ -36,8 +36,8 @@ if(TEXTSSL_CPU)
     target_link_libraries(_cpu PRIVATE lanes_${name})
   endfunction()
 
-  set_source_files_properties(csrc/cpu/elementwise.cpp csrc/cpu/messages.cpp csrc/cpu/readout.cpp csrc/cpu/serving.cpp
-    PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
+  set_source_files_properties(csrc/cpu/elementwise.cpp csrc/cpu/messages.cpp csrc/cpu/readout.cpp csrc/cpu/scores.cpp
+    csrc/cpu/serving.cpp PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
 
   add_lanes(portable)
   include(CheckCXXSymbolExists)

@@ -7,13 +7,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from . import job, measure, predict, records, topk, topk_approximate, topk_knn
+from . import job, layer, measure, predict, records, topk, topk_approximate, topk_knn
 from .__main__ import main as bench
 from .op import report as op_report
 from .op import run as op
 from .op.workloads import REAL
 from .step import report as step_report
-from .step import run as step
 from .tables import markdown, times
 
 PAGES = ("README.md", "docs/performance.md", "docs/accuracy.md", "docs/layer.md")
@@ -25,7 +24,7 @@ OTHERS = ("fallback", *op_report.RIVALS)
 
 def _op_table(record: dict[str, Any]) -> str:
     replayed = any("kernel captured" in row for row in record["workloads"].values())
-    return "\n\n".join(op_report.comparison(record, "both", each) for each in [False, True][: 1 + replayed])
+    return "\n\n".join(op_report.comparison(record, "both", each) for each in ([True, False] if replayed else [False]))
 
 
 # By the first word of a record's name.
@@ -34,6 +33,7 @@ TABLES: dict[str, Callable[[dict[str, Any]], str]] = {
     "topk": topk.tables,
     "knn": topk_knn.table,
     "approximate": topk_approximate.table,
+    "layer": layer.table,
     "step": step_report.table,
     "predict": predict.table,
     "run": job.run_table,
@@ -42,18 +42,19 @@ TABLES: dict[str, Callable[[dict[str, Any]], str]] = {
 
 
 def _headline() -> str:
-    rows = []
-    for title, name in ("NVIDIA H200, uncaptured", "op-cuda"), ("Two CPU cores", "op"):
-        workloads, cells = records.read(name)["workloads"], [title]
-        if missing := [real for real in REAL if real not in workloads]:
-            raise SystemExit(f"bench/results/{name}.json lacks {', '.join(missing)}. Measure it with those corpora.")
-        for others in ("fallback",), OTHERS:
-            ratios = [op_report.speed_up(workloads[real], others) for real in REAL]
-            cells.append(f"{times(min(ratios))} to {times(max(ratios))}")
-        least, where = min((op_report.speed_up(row, OTHERS), label) for label, row in workloads.items())
-        rows.append([*cells, f"{times(least)} ({where})"])
-    head = ["Edge selection with backward", "Over our fallback", "Over the strongest rival", "Worst of all workloads"]
-    return markdown(head, rows)
+    gpu, cpu, rows = records.read("op-cuda"), records.read("op"), []
+    card = f"{' '.join(gpu['hardware'].split()[:2]).rstrip(',')} at commit {gpu['commit']}"
+    for title, record, ours, others in [
+        (f"{card}, captured", gpu, "kernel captured", (*OTHERS, *op_report.REPLAYED_RIVALS)),
+        ("The same, eager", gpu, "kernel", OTHERS),
+        ("Two CPU cores", cpu, "kernel", OTHERS),
+    ]:
+        ratios = {label: op_report.speed_up(row, others, ours=ours) for label, row in record["workloads"].items()}
+        if missing := [real for real in REAL if real not in ratios]:
+            raise SystemExit(f"The record for {title} lacks {', '.join(missing)}. Measure it with those corpora.")
+        worst = min(ratios, key=ratios.__getitem__)
+        rows.append([title, *(times(ratios[real]) for real in REAL), f"{times(ratios[worst])} ({worst})"])
+    return markdown(["Speed-up over the strongest rival", *REAL, "Worst of all workloads"], rows)
 
 
 def _knn_headline() -> str:
@@ -104,18 +105,8 @@ def main(arguments: list[str]) -> None:
             device = measure.default_device()
             workloads = WORKLOADS + ("8 x 4,000",) * (device.type == "cuda")
             op.main(["--passes", "both", "--json", str(records.default_path("op", device)), "--workloads", *workloads])
-        elif name == "topk":
-            topk.main([])
-        elif name == "knn":
-            topk_knn.main([])
-        elif name == "approximate":
-            topk_approximate.main([])
-        elif name == "predict":
-            predict.main([])
-        elif name == "step":
-            step.main([])
         else:
-            job.main([name])
+            bench(["job", name] if name in ("run", "scale") else [name])
     for page in PAGES:
         path = records.ROOT / page
         text = refreshed(path.read_text(encoding="utf-8"))
