@@ -196,8 +196,9 @@ void topk_forward(const topk::Forward& call, int threads) {
   const int64_t nodes = checked_end(call, call.batch.graph_ptr, call.batch.nodes);
   const int64_t keys = checked_end(call, call.keys.ptr, call.keys.count);
   const auto any_tiny = lanes().topk->any_tiny;
-  const bool could_underflow = call.zooms() && (any_tiny(call.batch.query, nodes * call.width) ||
-                                                (!call.keys_are_queries() && any_tiny(call.batch.key, keys * call.width)));
+  const bool could_underflow =
+      call.zooms() && (any_tiny(call.batch.query, nodes * call.width) ||
+                       (!call.keys_are_queries() && any_tiny(call.batch.key, keys * call.width)));
   if (!could_underflow) return search(call, nullptr, threads);
   const Magnified copies(call, nodes, keys);
   topk::Forward magnified = call;

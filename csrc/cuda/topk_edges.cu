@@ -41,7 +41,8 @@ TEXTSSL_DEVICE int64_t neighbours(const Search& search, int64_t keys) {
 }
 
 // All blocks check, and the first fills in the tables.
-__global__ void __launch_bounds__(kBlock) survey_kernel(Queue, Search search, Points queries, Points keys, int64_t width) {
+__global__ void __launch_bounds__(kBlock)
+    survey_kernel(Queue, Search search, Points queries, Points keys, int64_t width) {
   const int64_t last = last_graph(queries) > last_graph(keys) ? last_graph(queries) : last_graph(keys);
   const int64_t graphs = last >= 0 && last < search.room - 1 ? last + 1 : 0;
   const bool same = keys.values == queries.values && keys.batch == queries.batch && keys.count == queries.count;
@@ -91,7 +92,8 @@ __global__ void __launch_bounds__(kBlock) edges_kernel(Queue, Search search, Tot
 
 }  // namespace
 
-Totals survey_points(const Search& search, const Points& queries, const Points& keys, int64_t width, const Queue& queue) {
+Totals survey_points(const Search& search, const Points& queries, const Points& keys, int64_t width,
+                     const Queue& queue) {
   begin_pass(queue, search.totals(), sizeof(Totals));
   const int64_t entries = std::max(queries.count, keys.count) * width;
   launch(survey_kernel, entries / kEntriesPerThread + 1, queue, search, queries, keys, width);

@@ -13,9 +13,9 @@ namespace textssl::cuda {
 namespace {
 
 constexpr int kSweepBlock = 128;
-constexpr int kSampled = 16;     // keys that give the centre and the scale
-constexpr float kWild = 6e4f;    // a longer point is clamped, so nothing is known of its scores
-constexpr float kUnknown = 1e30f;  // beyond any score of packed points
+constexpr int kSampled = 16;           // keys that give the centre and the scale
+constexpr float kWild = 6e4f;          // a longer point is clamped, so nothing is known of its scores
+constexpr float kUnknown = 1e30f;      // beyond any score of packed points
 constexpr int kBiasWords = kSide / 4;  // a tile's biases, as uint4
 
 // The tiles of keys that are in shared memory at once, and their size as uint4.
@@ -140,8 +140,8 @@ TEXTSSL_DEVICE void product(float (&c)[4], uint4 upper, uint4 lower, uint4 key) 
   mma(c, upper.z, lower.z, upper.w, lower.w, key.z, key.w);
 }
 
-// A warp takes 8 Rows rows, and a lane 2 columns of each 8. With Chunks, up to 16 of the queries' stay in
-// registers and the keys pass through shared memory, which on large graphs is 1.5 to 2.8 times faster.
+// A warp takes 8 Rows rows, and a lane 2 columns of each 8. With Chunks, the keys pass through shared memory
+// and the queries' first 16 chunks stay in registers. Without, both are read from global memory, which is slower.
 // The turn begins at the query tile `turn`, and has `blocks` blocks for each part of the columns.
 template <int Rows, int Chunks, bool Second>
 __global__ void __launch_bounds__(kSweepBlock) sweep_kernel(Queue, Work work, int64_t turn, uint32_t blocks) {
@@ -149,7 +149,8 @@ __global__ void __launch_bounds__(kSweepBlock) sweep_kernel(Queue, Work work, in
   constexpr int kStages = stages(Chunks), kStageWords = stage_words(Chunks), kHeld = Chunks < 16 ? Chunks : 16;
   const Plan& plan = work.plan;
   const int lane = threadIdx.x % 32, t = lane % 4, chunks = kStaged ? Chunks : plan.chunks;
-  const int part = blockIdx.x / blocks, block_row = blockIdx.x % blocks * 32 * Rows, offset = threadIdx.x / 32 * 8 * Rows;
+  const int part = blockIdx.x / blocks, block_row = blockIdx.x % blocks * 32 * Rows;
+  const int offset = threadIdx.x / 32 * 8 * Rows;
   const QueryTile own = work.tiles[turn + block_row / kSide];
   const bool idle = own.begin + offset >= own.rows;
   if (own.rows == 0 || (idle && !kStaged)) return;
@@ -159,7 +160,8 @@ __global__ void __launch_bounds__(kSweepBlock) sweep_kernel(Queue, Work work, in
   const uint4* queries = work.packed + query_tile * chunks * kBlock + warp_row % kSide * 4 + lane;
   const float* biases = Second ? work.high : work.low;
   const Sample sample = Second ? Sample{tiles, 1} : plan.sample(tiles);
-  const int share = (sample.segments + plan.parts - 1) / plan.parts * sample.tiles, all = sample.segments * sample.tiles;
+  const int share = (sample.segments + plan.parts - 1) / plan.parts * sample.tiles;
+  const int all = sample.segments * sample.tiles;
   const int count = all - part * share < share ? all - part * share : share, lists = 4 * plan.parts;
   const uint32_t begin = own.key_tile + part * share;
 
@@ -188,7 +190,8 @@ __global__ void __launch_bounds__(kSweepBlock) sweep_kernel(Queue, Work work, in
   for (int i = 0; kStaged && i < kStages - 1; ++i) fetch(i);
 
   // Where the lane's next bins or first notes go. A turn's arrays are small enough for 32 bits.
-  uint32_t to = Second ? row * plan.room * lists + part * 4 + t : (row * plan.segments + part * share / sample.tiles) * 4 + t;
+  uint32_t to =
+      Second ? row * plan.room * lists + part * 4 + t : (row * plan.segments + part * share / sample.tiles) * 4 + t;
 #pragma unroll 1
   for (int tile = 0, left = sample.tiles; tile < count; ++tile) {
     const uint4* keys = work.packed + uint64_t{begin + tile} * chunks * kBlock + lane;
@@ -202,7 +205,7 @@ __global__ void __launch_bounds__(kSweepBlock) sweep_kernel(Queue, Work work, in
       bias = reinterpret_cast<const float2*>(stage_of(tile) + Chunks * kBlock) + t;
     }
     using Sums = float[Rows / 2][4];  // with one group j of 8 columns
-    uint32_t below[Rows] = {};  // the sign of value - cut for each of the lane's columns
+    uint32_t below[Rows] = {};        // the sign of value - cut for each of the lane's columns
     const auto start = [&](Sums& sums, int j) {
       const float2 pair = bias[j * 4];
 #pragma unroll

@@ -42,7 +42,8 @@ void size_filter(Plan& plan, const topk::Forward& call, int64_t keys, int64_t tu
 
   plan.key_tiles = first_tile(call.keys.count, batch.graphs);
   plan.query_tiles = first_tile(batch.nodes, batch.graphs);
-  const int64_t pairs = plan.query_tiles / 2, most = std::max<int64_t>(turn_bytes / (2 * kSide * bytes_per_row(plan)), 1);
+  const int64_t pairs = plan.query_tiles / 2,
+                most = std::max<int64_t>(turn_bytes / (2 * kSide * bytes_per_row(plan)), 1);
   plan.turn_tiles = 2 * divided_up(pairs, divided_up(pairs, most));
 }
 
@@ -50,7 +51,8 @@ void size_filter(Plan& plan, const topk::Forward& call, int64_t keys, int64_t tu
 
 Plan plan_for(const topk::Forward& call, int64_t turn_bytes, const Queue& queue) {
   const Batch& batch = call.batch;
-  const int64_t graphs = std::max<int64_t>(batch.graphs, 1), rows = batch.nodes / graphs, keys = call.keys.count / graphs;
+  const int64_t graphs = std::max<int64_t>(batch.graphs, 1), rows = batch.nodes / graphs,
+                keys = call.keys.count / graphs;
   Plan plan{};
   plan.edge_bits = table_bits(batch.edges);
   plan.splits = std::max<int64_t>(std::min(kEnoughBlocks / (batch.nodes / kSide + 1), keys / kLeastColumns), 1);

@@ -42,7 +42,9 @@ struct Round {
   TEXTSSL_DEVICE void stage_by_fours(uint32_t start) const {
     const int lane = threadIdx.x % 32, piece = lane % kFours;
     const uint32_t at = start + 4 * piece;
-    const auto load = [&](const float* point) { return at < width ? *reinterpret_cast<const Four*>(point + at) : Four{}; };
+    const auto load = [&](const float* point) {
+      return at < width ? *reinterpret_cast<const Four*>(point + at) : Four{};
+    };
     const Four own = load(query);
     Four loaded[kFours];
 #pragma unroll
@@ -108,7 +110,8 @@ TEXTSSL_DEVICE void score_columns(const Work& work, Scratch<Most>& scratch, int 
   const float *query = work.batch.query + node * work.width, *keys = work.batch.key + first_key * work.width;
   for (int start = 0; start < count; start += 32) {
     Code* columns = scratch.codes + start;
-    const Round<Distance> round{query, keys, static_cast<uint32_t>(work.width), zoom, columns, count - start, scratch.staged};
+    const Round<Distance> round{query,         keys,          static_cast<uint32_t>(work.width), zoom, columns,
+                                count - start, scratch.staged};
     const float score = round.score();
     if (lane >= round.count) continue;
     const auto column = static_cast<uint32_t>(columns[lane]);

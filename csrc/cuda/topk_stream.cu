@@ -29,7 +29,8 @@ struct Job {
 TEXTSSL_DEVICE Job job_of(const Work& work, int64_t graph) {
   const Plan& plan = work.plan;
   const uint32_t first = work.batch.graph_ptr[graph], first_key = work.keys.ptr[graph];
-  if (graph == work.batch.graphs) return {first, first_key, 0, static_cast<uint32_t>(work.batch.nodes - first), 1, nullptr, 1};
+  const uint32_t from_here_on = work.batch.nodes - first;
+  if (graph == work.batch.graphs) return {first, first_key, 0, from_here_on, 1, nullptr, 1.0f};
   const uint32_t rows = work.batch.graph_ptr[graph + 1] - first, keys = work.keys.ptr[graph + 1] - first_key;
   Job job{first, first_key, keys, rows, static_cast<uint32_t>(plan.splits), nullptr, work.zoom(graph)};
   const Route route = plan.route(keys);
@@ -54,7 +55,8 @@ TEXTSSL_DEVICE void stage(Staged& to, const float* matrix, uint32_t count, int64
 #pragma unroll
   for (int step = 0; step < kSide * kChunkWidth / kBlock; ++step) {
     const uint32_t row = threadIdx.x / 8 + step / 4 * 32, i = threadIdx.x % 8 + step % 4 * 8;
-    to[i][row / 4].at[row % 4] = row < count && start + i < width ? matrix[row_at(row) * width + start + i] * zoom : 0.0f;
+    to[i][row / 4].at[row % 4] =
+        row < count && start + i < width ? matrix[row_at(row) * width + start + i] * zoom : 0.0f;
   }
 }
 

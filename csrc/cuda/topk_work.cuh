@@ -12,10 +12,10 @@
 
 namespace textssl::cuda {
 
-constexpr int kSide = 64;         // a tile's rows, and its columns
-constexpr int kChunkWidth = 32;   // features that are taken at once
-constexpr int kMostDirect = 128;  // keys of a graph on the direct route
-constexpr int kMostScored = 512;  // keys of a row that may pass the filter
+constexpr int kSide = 64;           // a tile's rows, and its columns
+constexpr int kChunkWidth = 32;     // features that are taken at once
+constexpr int kMostDirect = 128;    // keys of a graph on the direct route
+constexpr int kMostScored = 512;    // keys of a row that may pass the filter
 constexpr int kLeastColumns = 512;  // for a block that streams a part of the keys
 
 enum Route { kDirect, kFiltered, kStreamed };
@@ -190,7 +190,9 @@ void with_slots(int k, Use use) {
 }
 
 // Graph b's packed tiles begin here, which leaves it enough without a count on the host. A sweep takes two at a time.
-TEXTSSL_INLINE int64_t first_tile(int64_t first_point, int64_t graph) { return 2 * (first_point / (2 * kSide) + graph); }
+TEXTSSL_INLINE int64_t first_tile(int64_t first_point, int64_t graph) {
+  return 2 * (first_point / (2 * kSide) + graph);
+}
 
 // topk_plan.cu. lay_out points the arrays into `memory`; at address 0 that only measures.
 struct Extent {

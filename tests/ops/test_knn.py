@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError, LimitError
 from dgl_textssl.ops import knn, knn_graph, nearest, select_edges, select_topk
-from tests.ops import replay
 
 SQUARE = torch.tensor([[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0]])
 
@@ -77,6 +76,8 @@ def test_any_batch_on_a_gpu(request, device, batch_x, batch_y, k, loop, few_grap
 
 
 def test_a_gpu_is_waited_for_once(emulate, simt_build):
+    from tests.ops import replay
+
     x, batch = points(430, 2), torch.tensor([0, 1, 2]).repeat_interleave(torch.tensor([200, 2, 228]))
     wanted, state = knn_graph(x, 4, batch), emulate()
     with pytest.raises(replay.Waited, match="launcher waits"), replay.recording(simt_build[0], state) as graph:
@@ -108,7 +109,7 @@ def test_equal_points_get_k_neighbours_and_no_loop():
     ("call", "message"),
     [
         (lambda: knn_graph(SQUARE, 1, torch.tensor([0, 1, 0, 1])), "must be ascending"),
-        (lambda: knn_graph(SQUARE, 1, torch.tensor([0, 2, 4])), "batch has 3 entries for 4 rows"),
+        (lambda: knn_graph(SQUARE, 1, torch.tensor([0, 2, 4])), "batch has 3 entries for 4 nodes"),
         (lambda: knn_graph(SQUARE, 1, flow="in"), "flow must be"),
         (lambda: knn_graph(SQUARE, 0), "k must be"),
         (lambda: knn_graph(SQUARE, 1, search="hnsw"), "search must be"),

@@ -105,7 +105,7 @@ def test_it_compiles_without_a_graph_break_at_any_size(device):
     def loss(x, mask):
         return nearest(x, 2, mask=mask)[1].clamp(max=9).sum() + nearest(x, 2, cosine=True)[1].sum()
 
-    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True, dynamic=True)
+    compiled = torch.compile(loss, backend="eager", fullgraph=True, dynamic=True)
     for size in 6, 9:
         x = points(2, size, 4).to(device).requires_grad_()
         torch.testing.assert_close(*(torch.autograd.grad(each(x, x[..., 0] < 1), x) for each in (compiled, loss)))

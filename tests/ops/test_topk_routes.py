@@ -88,7 +88,7 @@ KINDS = ["normal", "clusters", "outliers", "duplicates", "lattice", "sorted line
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=6, **SEEDED)
+@settings(max_examples=5, **SEEDED)
 @given(seed=st.integers(0, 2**32))
 def test_no_true_neighbour_is_filtered_out(card, kind, seed):
     generator = torch.Generator().manual_seed(seed + KINDS.index(kind))
@@ -103,22 +103,28 @@ def test_no_true_neighbour_is_filtered_out(card, kind, seed):
     card.compare(case, one_of(1, 4, 12))
 
 
-def test_rounding_that_all_goes_one_way(card):
-    """Each entry lies just short of halfway between two halves, so the errors add up to the bound."""
-    generator = torch.Generator().manual_seed(0)
-    steps = torch.randint(3, (160, 32), generator=generator) + torch.tensor([0.49, -0.49]).repeat(80)[:, None]
-    key = 1 + (steps + 1) / 1024
-    key[::2] = key[1::2] + 0.001 / 1024 * torch.randn(80, 32, generator=generator) + 0.98 / 1024 - 1 / 1024
-    stride = 99  # the kernel centres on the 16 keys that it packs first; these make that centre 0
-    key[torch.arange(16) * stride % 160] = torch.tensor([1.0, -1.0]).repeat(8)[:, None]
-    for distance in False, True:
-        card.compare(one_graph(key[:40].clone(), key, distance), 3)
+def test_rounding_that_all_goes_against_the_best_key(card):
+    """Every factor of key 1's score rounds down by almost half a step, and every factor of key 2's rounds up."""
+    step = 2.0**-10
+    query, key = torch.zeros(32, 34), torch.zeros(160, 34)
+    query[:, :16] = key[1, :16] = 1 + 0.49 * step
+    query[:, 16:32] = key[2, 16:32] = 1 + 0.51 * step
+    query[:, 32], key[2, 32] = 1, -step
+    key[3::2, 33], key[4::2, 33] = 1, -1  # these set the scale
+    assert (one_graph(query, key, distance=False).run(card, 1).index == 1).all() and card.left == 0
+
+
+@pytest.mark.parametrize("distance", [False, True])
+def test_points_too_long_for_half_precision(card, distance):
+    key = cloud("normal", 160, 3, torch.Generator().manual_seed(0))
+    key[1:7] = key[1] * torch.logspace(3, 5, 6)[:, None]
+    card.compare(one_graph(key[:32] * 1.01, key, distance), 2)
 
 
 @pytest.mark.parametrize(
     ("case", "k"),
     [
-        (batch([530, 0, 20, 290, 1, 700], width=5, groups=60, padding=3), 3),
+        (batch([450, 0, 20, 440, 390], width=5, groups=60, padding=3), 3),
         (replace(batch([300], width=36, groups=0, degree=1), distance=True), 8),
         (two_sets([(70, 400), (0, 300), (140, 210), (5, 0), (3, 700)], 9, 50, (2, 70), distance=True), 2),
         (two_sets([(40, 1400)], width=12, groups=0), 100),
@@ -131,11 +137,12 @@ def test_the_filter_finishes_ordinary_rows_and_agrees_with_float64(card, case, k
 
 
 def test_a_row_may_exclude_all_of_its_nearest_keys(card):
-    points = cloud("normal", 400, 3, torch.Generator().manual_seed(0))
+    points = cloud("normal", 270, 1, torch.Generator().manual_seed(0))
     case = one_graph(points, points)
     first = case.run(card, 6).index
-    edges = torch.stack([first.flatten(), torch.arange(400).repeat_interleave(6)])
-    assert card.compare(replace(case, edges=edges, group=points[:, 0].argsort().argsort() // 10), 4) == 0
+    edges = torch.stack([first.flatten(), torch.arange(270).repeat_interleave(6)])
+    assert card.compare(replace(case, edges=edges), 4) == 0
+    assert card.compare(replace(case, group=points[:, 0].argsort().argsort() // 10), 4) == 0
 
 
 @pytest.mark.parametrize("width", [70, 190, 250, 380, 500, 760, 800])

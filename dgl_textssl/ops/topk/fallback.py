@@ -1,7 +1,6 @@
 """Both passes in plain PyTorch, a block of pairs at a time. It draws the same noise as the kernels."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -29,8 +28,8 @@ def forward(batch: Batch, settings: Settings) -> TopK:
             index[rows, : sources.shape[1]] = sources
     score = torch.zeros_like(index, dtype=query.dtype)
     for rows in _row_blocks(index, query) if len(batch.key) else ():
-        own, other = query[rows, None], batch.key[index[rows]]
-        score[rows] = -(own - other).square().sum(2) if settings.distance else (own * other).sum(2)
+        own, other = query[rows, None], F.embedding(index[rows].clamp(min=0), batch.key)
+        score[rows] = -other.sub_(own).square_().sum(2) if settings.distance else other.mul_(own).sum(2)
     weight = score.masked_fill(index < 0, -torch.inf).softmax(1)
     return TopK(index, score.masked_fill(index < 0, 0), weight.masked_fill(index < 0, 0))
 
@@ -86,30 +85,30 @@ def _padded(offsets: Tensor, graphs: slice, size: int) -> tuple[Tensor, Tensor]:
 
 
 class _Distances:
-    """Minus the squared distances within ``[graphs, points, d]``. Unless ``exact``, each graph has its own unit."""
+    """Minus the squared distances within ``[graphs, points, d]``. Unless ``exact``, it scales both sides in place."""
 
     def __init__(self, queries: Tensor, keys: Tensor, exact: bool) -> None:
-        self.queries, self.keys, self.left = queries, keys, None
-        if exact:
-            return
-        # A power of two brings each graph near MAX_VALUE, so that no square vanishes.
-        largest = torch.cat([queries, keys], 1).abs().amax((1, 2), True).clamp(min=torch.finfo(keys.dtype).tiny * 2**52)
-        zoom = largest.frexp().mantissa / largest * 2**49
-        self.queries, self.keys = queries * zoom, keys * zoom
-        left, right = (each.double() - self.keys.mean(1, keepdim=True) for each in (self.queries, self.keys))
-        self.left = F.pad(torch.cat([2 * left, -left.square().sum(2, keepdim=True)], 2), (0, 1), value=-1)
-        self.right = torch.cat([F.pad(right, (0, 1), value=1), right.square().sum(2, keepdim=True)], 2)
+        self.queries, self.keys, self.is_exact = queries, keys, exact
+        if not exact:  # a power of two brings each graph near MAX_VALUE, so that no square vanishes
+            largest = torch.maximum(queries.abs().amax((1, 2), True), keys.abs().amax((1, 2), True))
+            largest.clamp_(min=torch.finfo(keys.dtype).tiny * 2**52)
+            zoom = largest.frexp().mantissa / largest * 2**49
+            centre = keys.mul_(zoom).mean(1, keepdim=True).double()
+            self.left, self.right = queries.mul_(zoom) - centre, keys - centre
+            self.own, self.other = (-side.square().sum(2, keepdim=True) for side in (self.left, self.right))
 
     def exact(self, rows: Tensor) -> Tensor:
         return torch.cdist(self.queries[:, rows], self.keys, compute_mode="donot_use_mm_for_euclid_dist").square().neg()
 
     def estimates(self, rows: Tensor) -> Tensor:
-        """One product in float64, which is many times faster, but loses digits far from the centre."""
-        return self.exact(rows) if self.left is None else (self.left[:, rows] @ self.right.mT).to(self.keys.dtype)
+        """By a product in float64, which is many times faster, but loses digits far from the centre."""
+        if self.is_exact:
+            return self.exact(rows)
+        return (self.own[:, rows] + self.other.mT).baddbmm_(self.left[:, rows], self.right.mT, alpha=2).to(self.keys)
 
-    def error(self, rows: Tensor, estimates: Tensor) -> Any:
+    def error(self, rows: Tensor, estimates: Tensor) -> Tensor | float:
         """Twice their bound. A key is no further from the centre than its query is, plus their distance."""
-        return 0 if self.left is None else self.left.shape[2] * -(2**-47) * (self.left[:, rows, -2:-1] + estimates)
+        return 0.0 if self.is_exact else -(2**-47) * (self.keys.shape[2] + 2) * (self.own[:, rows] + estimates)
 
 
 def _select(batch: Batch, settings: Settings) -> Iterator[tuple[slice, Tensor]]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from .. import backends, operators
-from ..arguments import SEARCHES, as_ids, describe, is_traced, read_choice, read_count, read_integers
+from ..arguments import SEARCHES, as_ids, describe, is_traced, read_choice, read_count, read_per_node
 from ..kernels import CudaKernel
 from .problem import check_entries
 from .select import read_features, select_nearest
@@ -59,7 +59,7 @@ def nearest(
         source, score = source.index_select(0, place), score.index_select(0, place)
     index = (source if key_order is None else F.pad(key_order, (0, 1))[source]) % max(keys.shape[-2], 1)
     distance = 0 - score  # never -0
-    if order is not None or key_order is not None or k > keys.shape[-2] - (key_ptr is None):
+    if order is not None or key_order is not None or k >= keys.shape[-2]:
         index, distance = index.masked_fill(source < 0, -1), distance.masked_fill(source < 0, torch.inf)
     return index.view(*x.shape[:-1], k), distance.view(*x.shape[:-1], k)
 
@@ -120,7 +120,7 @@ def knn_graph(
     """
     read_choice("flow", flow, ("source_to_target", "target_to_source"))
     x = read_features(x=_as_matrix(x), y=_as_matrix(x))[0].detach().contiguous()
-    batch = _read_batch("batch", batch, x)
+    batch = None if batch is None else read_per_node("batch", batch, x.shape[0])
     return _knn(x, x, batch, batch, k, cosine, search, bool(loop), flow == "source_to_target")
 
 
@@ -147,18 +147,13 @@ def knn(
     [[0, 0], [2, 1]]
     """
     x, y = read_features(x=_as_matrix(x), y=_as_matrix(y))
-    batches = _read_batch("batch_x", batch_x, x), _read_batch("batch_y", batch_y, y)
-    return _knn(x.detach(), y.detach(), *batches, k, cosine, search, True, False)
+    batch_x = None if batch_x is None else read_per_node("batch_x", batch_x, x.shape[0])
+    batch_y = None if batch_y is None else read_per_node("batch_y", batch_y, y.shape[0])
+    return _knn(x.detach(), y.detach(), batch_x, batch_y, k, cosine, search, True, False)
 
 
 def _as_matrix(points: Any) -> Any:
     return points[:, None] if isinstance(points, Tensor) and points.dim() == 1 else points
-
-
-def _read_batch(name: str, batch: Any, points: Tensor) -> Tensor | None:
-    if batch is not None and (batch := read_integers(name, batch)).shape[0] != points.shape[0]:
-        raise InputError(f"{name} has {batch.shape[0]} entries for {points.shape[0]} rows. Give each row's graph.")
-    return batch
 
 
 def _knn(x: Tensor, y: Tensor, batch_x: Any, batch_y: Any, k: Any, cosine: Any, search: str, *flags: bool) -> Tensor:

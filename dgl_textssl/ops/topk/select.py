@@ -98,8 +98,9 @@ def select_nearest(query: Tensor, key: Tensor, graph_ptr: Ids, k: int, cosine: b
     if cosine:
         # For unit vectors, cos - 1 is -|query - key|^2 / 2. A key of zeros points along an added axis, for a cos of 0.
         spare = options["spare"] = 4 - key.shape[1] % 4  # a GPU reads rows faster in fours
-        query = F.pad(_directions(query), (0, spare))
-        key = _directions(F.pad(torch.cat([key, ~key.any(1, keepdim=True)], 1), (0, spare - 1)))
+        query, key = [_directions(query)] * 2 if key is query else (_directions(query), _directions(key))
+        added = F.pad(~key.any(1, keepdim=True), (0, spare - 1)).to(key.dtype) * 0.5**0.5
+        query, key = F.pad(query, (0, spare)), torch.cat([key, added], 1)
     return select_best(query, key, graph_ptr, k, **options, distance=True)
 
 
@@ -181,4 +182,6 @@ def read_features(**named: Any) -> tuple[Tensor, Tensor]:
     if first.shape[1] != second.shape[1] or first.device != second.device:
         found = " and ".join(f"{name} is {list(value.shape)} on {value.device}" for name, value in named.items())
         raise InputError(f"{found}. Give both with the same width, on one device.")
+    if first is second and first.element_size() < 4:  # as one tensor, the kernels read it once
+        first = second = first.float()
     return arguments.as_floats(first, second)

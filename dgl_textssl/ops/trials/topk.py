@@ -34,6 +34,6 @@ def trial(device: torch.device, drops: bool) -> Results:
     points = graphs.tensor(graphs.random.randint(-4, 5, (600, max(WIDTHS)))).float()  # their distances are exact
     for width in WIDTHS:
         yield "neighbour", knn(points[:130, :width], points[-32:, :width], 2)
-    points[60:] = 0  # the filter must leave equal points to be streamed
-    yield "neighbour", knn_graph(points[:, :2], 20, graphs.tensor(np.arange(600) > 2).long())
+    points[60:] = 99  # the filter must leave equal points to be streamed
+    yield "neighbour", knn_graph(points[:, :2], 24, graphs.tensor(np.arange(600) > 2).long())
     yield "answer to a NaN", select_best(query * torch.nan, query, graphs.ptr, 3, raises=False).weight.isnan()

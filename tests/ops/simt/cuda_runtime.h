@@ -119,7 +119,9 @@ inline unsigned __ballot_sync(unsigned mask, int flag) {
 }
 
 inline int __reduce_add_sync(unsigned mask, int value) { return simt::meet(simt::kSum, mask, value, simt::lane()); }
-inline unsigned __funnelshift_l(unsigned low, unsigned high, int by) { return (uint64_t{high} << 32 | low) << by >> 32; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, int by) {
+  return (uint64_t{high} << 32 | low) << by >> 32;
+}
 
 inline void __syncwarp() { __ballot_sync(~0u, 0); }
 

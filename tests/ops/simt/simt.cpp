@@ -227,7 +227,8 @@ void await_copies(int pending) {
 // A block's dynamic shared memory ends at a page that cannot be accessed.
 char* end_of_shared_memory() {
   constexpr size_t kRoom = 1 << 18;
-  static char* const first = static_cast<char*>(mmap(nullptr, 2 * kRoom, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  static char* const first =
+      static_cast<char*>(mmap(nullptr, 2 * kRoom, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   static const int failed = mprotect(first, kRoom, PROT_READ | PROT_WRITE);
   return failed ? nullptr : first + kRoom;
 }
