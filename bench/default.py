@@ -31,7 +31,7 @@ SIZES = ["100", "500", "2000", "all"]
 RIVALS = {"words": "SVM, words", "characters": "SVM, characters", "regression": "MiniLM + regression"}
 TEST_TEXTS = 2000  # unless all labels are used on a corpus with a split of its own
 SHORT_RUN = 500  # labels; a longer run gets one seed
-MARKS = [".", "!", "?", ";", "…", "~", "+", "🙂"]  # the last three are no punctuation, so no rule removes them
+MARKS = [".", "!", "?", ";", "…", "~", "🙂", " xx"]  # the last is made of letters, so no rule removes it
 Cells = dict[tuple[str, str], list[Figures]]  # the runs for each corpus and number of labels
 
 

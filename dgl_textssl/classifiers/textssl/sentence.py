@@ -21,7 +21,7 @@ SHARPNESS = 2.0  # the kernel is exp(SHARPNESS * (cosine - 1))
 CLASS_EVIDENCE = 0.3  # the weight of the best class's score in a text's familiarity
 # A closing mark would move the text's vector, so it is cut off. A saved model names the rule that it was trained with.
 CLOSING_MARKS = {
-    "punctuation": regex.compile(r"[\p{P}\p{Cf}\p{Variation_Selector}\s]*", regex.REVERSE),
+    "punctuation": regex.compile(r"[\p{P}\p{S}\p{Cf}\p{Variation_Selector}\s]*", regex.REVERSE),
     "stops": regex.compile(r"[.! \t\r\n]*", regex.REVERSE),
 }
 

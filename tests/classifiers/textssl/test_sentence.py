@@ -161,8 +161,8 @@ def test_scaled_effects_add_up_and_keep_their_signs(effects, total):
     assert shares.sum() == pytest.approx(total, abs=1e-9) and (np.sign(shares) == np.sign(effects))[clear].all()
 
 
-@given(st.text(st.characters(categories=["P", "Zs"]), max_size=4))
-def test_no_closing_punctuation_reaches_the_encoder(marks):
+@given(st.text(st.characters(categories=["P", "S", "Zs"]), max_size=4))
+def test_no_closing_punctuation_or_symbol_reaches_the_encoder(marks):
     assert sentence.opening(f" (Oil), it rose{marks}") == "(Oil), it rose"
 
 
