@@ -21,7 +21,7 @@ from .graph import nearest
 from .reader import centred
 from .teacher import Teacher, kernel
 
-ROUNDS = 5
+ROUNDS = 8
 STEPS = 5  # of each spreading over the links
 TRUSTED_FROM_TO = (0.12, 0.16)  # the share of the scores that four steps over the links between 1,000 texts leave
 ABOVE_CHANCE_FROM_TO = (1.2, 2)  # how much more of the labels' scores spreading leaves than of shuffled labels'
@@ -29,11 +29,11 @@ SKEWED_FROM_TO = (0.1, 0.4)  # how far the largest share lies on the way from an
 HALF_DENSE = 30  # texts a class
 NAME_WORTH = 30  # with so many labels, a class's labels count as much as a name that is always right
 NAME_ROWS, LABEL_ROWS = 2, 4  # in a centroid, a name and a labelled text count as so many texts
-START, NAME, CENTROID, SHARE, VOTE = 4.3, 2.9, (2.5, 19), 4.5, 5  # the logits of each kind of evidence
-FIRST_CORRECTION, CORRECTION, DENSE_CORRECTION = 17, (5.5, 24), 4.7  # those of an error on a labelled text
+START, NAME, CENTROID, SHARE, VOTE = 3, 2.9, (2, 16), 4.5, 6  # the logits of each kind of evidence
+FIRST_CORRECTION, CORRECTION, DENSE_CORRECTION = 17, (6.5, 24), 4.7  # those of an error on a labelled text
 NAME_FADING, MEAN_FADING = 0.97, 0.85  # what an even pile takes from the names' weight, and from their mean cosines
-FIRST_SPREADING, VOTE_SPREADING = 0.95, 0.65
-WHITENING = 200
+FIRST_SPREADING, VOTE_SPREADING = 0.95, 0.85
+WHITENING = 50
 SOFTNESS = 0.4  # from logits that decide to logits that are about calibrated
 SHARPNESS = 6  # with several labels, the logits of one standard deviation of a label's scores
 RIDGE = 0.2
@@ -183,7 +183,7 @@ def pseudo_labels(
     """The teacher, unless a text may have several labels, and the probabilities of the pile's texts.
 
     Several labels share a text among them, and to have none is a further class. Each label then goes to the texts
-    that score best, as many as its share of the labelled ones.
+    that score best, as many as its share of the labelled ones. One that has only its name counts as the rarest.
     """
     if not multilabel:
         teacher, logits = Pile(*inputs, labelled, origin, names).teach()
@@ -192,7 +192,8 @@ def pseudo_labels(
     names = np.r_[names, names.mean(0, keepdims=True)] if len(names) else names
     _, logits = Pile(*inputs, labelled._replace(truth=truth / truth.sum(1, keepdims=True)), origin, names).teach()
     scores = _contrast(logits)[:, :-1]
-    shares = labelled.truth.sum(0).clip(0.5 * bool(len(names))) / max(len(truth), 1)
+    shares = labelled.truth.sum(0) / max(len(truth), 1)
+    shares = shares.clip(shares.min(where=shares > 0, initial=0.5) * bool(len(names)))
     cuts = np.array([np.quantile(column, 1 - share) for column, share in zip(scores.T, shares, strict=True)])
     chances = special.expit(SHARPNESS * (scores - cuts) / scores.std(0).clip(1e-9))
     return None, np.where((shares == 0) | (shares == 1), shares, chances)
