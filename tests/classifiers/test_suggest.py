@@ -92,6 +92,11 @@ def test_a_model_suggests_each_new_class_and_what_lies_between_the_old_ones(mode
     assert suggest(texts, rows=8, using=tmp_path / "model") == suggest(texts, rows=8, using=model.predictor_) == chosen
 
 
+def test_a_model_with_the_sentence_part_suggests_too(tiny_bert):
+    model = TextSSLClassifier(vectors=f"hf:{tiny_bert}", sentence_vectors=True, epochs=1, hidden=4, cv=0)
+    assert sorted(suggest(["oil", "wheat"], using=model.fit(["oil rose", "wheat fell"], ["crude", "grain"]))) == [0, 1]
+
+
 def test_a_model_suggests_no_text_whose_label_is_known(model):
     assert suggest([*few_labels(90)[0], "oil", "tea"], [None] * 90 + ["crude", None], using=model) == [91]
 

@@ -165,6 +165,9 @@ class TextSSLPredictor(Predictor):
     def _word_vectors(self, words: list[str]) -> np.ndarray:
         return super()._word_vectors(words) if self.lexicon.source is None else self._with_rare_words.inputs(words)[1]
 
+    def text_vectors(self, texts: list[str], training: bool = False) -> np.ndarray:
+        return self.sentence.vectors(texts) if self.sentence else super().text_vectors(texts, training)
+
     def _familiarity(self, familiar: Familiarity, samples: list[Sample]) -> np.ndarray:
         if self.sentence is None:
             return super()._familiarity(familiar, samples)
