@@ -369,9 +369,9 @@ def quantised(rows: np.ndarray, levels: int = 127) -> tuple[np.ndarray, np.ndarr
 def read_weights(file: Path) -> Arrays:
     """The arrays of a safetensors file, which is not left mapped. torch reads it, because NumPy has no bfloat16."""
     with no_fork:
-        from safetensors.torch import load
+        from safetensors.torch import load_file
 
-    return {name: _to_numpy(tensor) for name, tensor in load(file.read_bytes()).items()}
+    return {name: _to_numpy(tensor).copy() for name, tensor in load_file(file).items()}
 
 
 def _to_numpy(tensor: Any) -> np.ndarray:

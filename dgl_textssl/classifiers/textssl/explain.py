@@ -52,8 +52,9 @@ def _node_shares(model: TextSSL, batch: Batch, edges: list[Choice], directions: 
         with torch.enable_grad():
             scaled = (first * point).requires_grad_()
             logits = model(batch, edges=edges, first=scaled).logits[0]
-        for column, direction in enumerate(torch.from_numpy(directions).to(logits)):
-            (gradient,) = torch.autograd.grad(logits, scaled, direction, retain_graph=column + 1 < len(directions))
+            totals = (torch.from_numpy(directions).to(logits) @ logits).unbind()  # grad_outputs would import SymPy
+        for column, total in enumerate(totals):
+            (gradient,) = torch.autograd.grad(total, scaled, retain_graph=column + 1 < len(directions))
             shares[:, column] += weight * (gradient * first).sum(1).cpu().numpy()
     return shares
 
