@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg, special
 
+from ..._threads import cpu_threads
 from ...data.splits import duplicate_key
 from ...text import Encoder, names_transformer
 from ...text.transformer import quantised
 from ..common.calibration import Parts, calibrate
 from ..common.dataset import Dataset
-from ..common.familiarity import MOST_KEPT, MOST_RANKED, Familiarity
+from ..common.familiarity import MOST_KEPT, MOST_RANKED, Familiarity, blocks
 from ..common.fitting import Trained, progress
 from ..common.labels import one_hot
 from ..common.metrics import scores
@@ -31,13 +32,6 @@ ENOUGH_TO_JUDGE = 200  # on fewer held-out texts, chance often hides the part's 
 LEAST_GAIN = 0.03  # the share that the part must remove of the held-out loss, or add to what the others removed
 
 
-class Fitted(NamedTuple):
-    """``evidence`` is the best class's score of the pool's last texts, each held out in turn."""
-
-    part: SentencePart
-    evidence: np.ndarray
-
-
 def sentence_encoder(settings: Settings, device: str) -> Encoder:
     """The transformer that the run uses anyway, if there is one."""
     name = SMALL_ENCODER if settings.encoder == "none" else settings.encoder
@@ -50,60 +44,70 @@ def _prior(data: Dataset) -> float:
     return 2.5 * math.log(len(data.classes) + 1)
 
 
-def _fit(encoder: Encoder, data: Dataset, rows: np.ndarray, vectors: np.ndarray) -> Fitted:
-    """From the samples ``rows`` with their ``vectors``. Duplicates become one text, with their weights added."""
-    numbers: dict[str, int] = {}
-    keys = [duplicate_key(opening(data.samples[row].text)) for row in rows]
-    group = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-    weights = np.ones(len(rows)) if data.sample_weight is None else data.sample_weight[rows]
-    totals = np.bincount(group, weights)
-    truth = one_hot(data.targets[rows], len(data.classes))
-    shares = np.average(truth, 0, weights)
-    targets = np.zeros((len(totals), len(shares)), np.float32)
-    np.add.at(targets, group, (truth - shares) * (weights / totals[group])[:, None])
+class _Ridge:
+    """The factorised kernel of the samples ``rows``. Duplicates become one text, with their weights added."""
 
-    pool, _ = quantised(vectors[np.unique(group, return_index=True)[1]])
-    _, directions = centred_pool(pool)
-    gram = kernel(directions, directions)
-    gram[np.diag_indices(len(gram))] += (RIDGE / totals).clip(LEAST_RIDGE, 1e6)
-    factor = linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    weight = linalg.cho_solve(factor, targets, check_finite=False)
+    def __init__(self, encoder: Encoder, data: Dataset, rows: np.ndarray, vectors: np.ndarray) -> None:
+        numbers: dict[str, int] = {}
+        keys = [duplicate_key(opening(data.samples[row].text)) for row in rows]
+        self.encoder, self.data, self.rows = encoder, data, rows
+        self.group = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        self.weights = np.ones(len(rows)) if data.sample_weight is None else data.sample_weight[rows]
+        self.pool, _ = quantised(vectors[np.unique(self.group, return_index=True)[1]])
+        _, directions = centred_pool(self.pool)
+        gram = np.zeros((len(numbers), len(numbers)), np.float32)
+        for block in blocks(np.arange(len(gram))):  # only one triangle is read
+            gram[block, block[0] :] = kernel(directions[block], directions[block[0] :])
+        gram[np.diag_indices(len(gram))] += (RIDGE / np.bincount(self.group, self.weights)).clip(LEAST_RIDGE, 1e6)
+        self.factor, _ = linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
 
-    # Held out, a text's error is its weight over the inverse's diagonal, whose end needs only the factor's corner.
-    last = slice(-MOST_RANKED, None)
-    corner = factor[0][last, last]
-    inverse = linalg.solve_triangular(corner, np.eye(len(corner), dtype=np.float32), lower=True)
-    held_out = targets[last] - weight[last] / (inverse**2).sum(0)[:, None]
+    def fit(self, count: int) -> tuple[SentencePart, np.ndarray]:
+        """The part that learns from the first ``count`` rows alone, and its target for each text of the pool."""
+        data, group, weights = self.data, self.group[:count], self.weights[:count]
+        truth = one_hot(data.targets[self.rows[:count]], len(data.classes))
+        shares = np.average(truth, 0, weights)
+        targets = np.zeros((len(self.pool), len(shares)), np.float32)
+        np.add.at(targets, group, (truth - shares) * (weights / np.bincount(group, weights)[group])[:, None])
+        # The factor's leading block is the factor of the first texts, and zeros here leave the others out.
+        half = linalg.solve_triangular(self.factor, targets, lower=True, check_finite=False)
+        half[group.max() + 1 :] = 0
+        weight = linalg.solve_triangular(self.factor, half, "T", lower=True, check_finite=False)
+        # With one label a text the shares stay out: the other parts hold them, and a small sample's are mostly chance.
+        bias = shares - 0.5 if data.classes.multilabel else np.zeros(len(shares))
+        if data.class_weight is not None:
+            bias += np.log(data.class_weight.clip(1e-9)) / _prior(data)
+        return SentencePart(self.encoder, self.pool, weight.astype(np.float16), bias.astype(np.float32)), targets
 
-    # With one label a text the shares stay out: the other parts hold them, and a small sample's are mostly chance.
-    bias = shares - 0.5 if data.classes.multilabel else np.zeros(len(shares))
-    if data.class_weight is not None:
-        bias += np.log(data.class_weight.clip(1e-9)) / _prior(data)
-    return Fitted(SentencePart(encoder, pool, weight.astype(np.float16), bias.astype(np.float32)), held_out.max(1))
+    def finish(self) -> tuple[SentencePart, Familiarity]:
+        """From all rows. The evidence for familiarity is the best score of each last text, held out in turn."""
+        part, targets = self.fit(len(self.rows))
+        # Held out, a text's error is its weight over the inverse's diagonal, whose end needs only the factor's corner.
+        last = slice(-MOST_RANKED, None)
+        inverse, _ = linalg.lapack.strtri(np.tril(self.factor[last, last]), lower=True)
+        held_out = targets[last] - part.weight[last] / (inverse**2).sum(0)[:, None]
+        return part, Familiarity.fit(part.pool, CLASS_EVIDENCE * held_out.max(1))
 
 
 class _Trial:
     """The part's held-out logits, if only the ``learned`` and the ``scored`` samples are encoded."""
 
     def __init__(self, plan: Plan, data: Dataset, encoder: Encoder, learned: np.ndarray, scored: np.ndarray) -> None:
-        self.data = data
-        self.encoder = encoder
-        self.rows = np.union1d(learned, scored)
+        self.data, self.encoder, self.rows = data, encoder, np.union1d(learned, scored)
         with progress(plan, data, "Sentence vectors") as advance:
             self.vectors = sentence_vectors(encoder, [data.samples[row].text for row in self.rows], advance, cache=True)
         self.logits = np.zeros((len(scored), len(data.classes)), np.float32)
+        # With the holdout last, one factor serves both the trial and the model. Each fold needs its own.
+        learned = learned[np.argsort(~np.isin(learned, data.train), kind="stable")]
+        self.whole = None if plan.settings.cv else self.ridge(learned)
         for split in [data.fold(plan, number + 1) for number in range(plan.settings.cv)] or [data]:
             known = learned[np.isin(learned, split.train)]
             held = np.isin(scored, split.val)
             if len(known) and held.any():
-                part = self.fit(known).part
-                self.logits[held] = part.scores(self._vectors_of(scored[held])) + part.bias
+                part, _ = (self.whole or self.ridge(known)).fit(len(known))
+                self.logits[held] = part.scores(self.vectors[np.searchsorted(self.rows, scored[held])]) + part.bias
 
-    def _vectors_of(self, rows: np.ndarray) -> np.ndarray:
-        return self.vectors[np.searchsorted(self.rows, rows)]
-
-    def fit(self, rows: np.ndarray) -> Fitted:
-        return _fit(self.encoder, self.data, rows, self._vectors_of(rows))
+    def ridge(self, rows: np.ndarray) -> _Ridge:
+        return _Ridge(self.encoder, self.data, rows, self.vectors[np.searchsorted(self.rows, rows)])
 
 
 def _quality(data: Dataset, rows: np.ndarray, logits: Parts, priors: Mapping[str, float]) -> tuple[float, float]:
@@ -151,13 +155,14 @@ def with_sentence_part(plan: Plan, data: Dataset, trained: Trained) -> Trained:
     rng = np.random.default_rng(plan.seed)
     learned = rng.permutation(data.labelled)[:MOST_KEPT]
     sizes = np.array([len(opening(sample.text)) for sample in data.samples])
-    large = automatic and sizes[np.union1d(learned, scored)].sum() > AFFORDABLE
+    characters = sizes[np.union1d(learned, scored)].sum()
+    large = automatic and characters > AFFORDABLE
     if large and len(scored):
         choice["without"] = _quality(data, scored, trained.logits, trained.priors)[1]
     if large and (not len(scored) or choice["without"] >= NEARLY_PERFECT):
         return trained
     encoder = sentence_encoder(settings, str(plan.device))
-    if large:
+    if large and characters > AFFORDABLE * cpu_threads():  # the 8-bit encoder runs on the CPU, whatever the device
         few = _first(rng.permutation(scored), sizes, SAMPLE // 3)
         trial = _Trial(plan, data, encoder, _first(learned, sizes, SAMPLE - SAMPLE // 3), few)
         if not gains(few, trial.logits):
@@ -168,6 +173,5 @@ def with_sentence_part(plan: Plan, data: Dataset, trained: Trained) -> Trained:
         return trained
     choice["used"] = True
     if not plan.only_folds:
-        predictor.sentence, evidence = trial.fit(learned)
-        predictor.familiar = Familiarity.fit(predictor.sentence.pool, CLASS_EVIDENCE * evidence)
+        predictor.sentence, predictor.familiar = (trial.whole or trial.ridge(learned)).finish()
     return Trained(predictor, trained.logits | {"sentence": trial.logits}, priors)

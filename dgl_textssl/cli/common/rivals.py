@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ..._threads import cpu_threads
 from .classes import distinct
 from .training_data import Part
 
@@ -26,7 +27,7 @@ def _encoding(predictor: Any, characters: int) -> Callable[[list[str]], Any] | N
     if predictor.kind == "hgat" and predictor.reader.encoder and not settings.finetune:
         return partial(predictor.reader.encoder.text_features, cache=True)
     is_cached = "with" in choice and "sample" not in choice
-    if is_cached or (characters <= AFFORDABLE and names_transformer(settings.vectors)):
+    if is_cached or (characters <= AFFORDABLE * cpu_threads() and names_transformer(settings.vectors)):
         return partial(sentence_vectors, sentence_encoder(settings, predictor.device), cache=True)
     return None
 
@@ -59,7 +60,7 @@ def describe_choice(predictor: Any, texts: list[Any]) -> str | None:
         gain = f"on {choice['texts']:,} held-out texts, {figure} went from {choice['without']:.1%} to "
         gain += f"{choice['with']:.1%} and the loss changed by {choice['loss_ratio'] - 1:+.1%}"
     elif "without" in choice:
-        gain = f"held-out {figure} is {choice['without']:.1%} without them, and encoding would take long"
+        gain = f"held-out {figure} is {choice['without']:.1%} without them, which leaves them little to gain"
     else:
         gain = "no text was held out to measure their gain"
     if "sample" in choice:

@@ -3,6 +3,7 @@
 import csv
 import json
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -96,15 +97,44 @@ def test_nothing_is_encoded_where_the_part_is_off_or_costly_and_cannot_be_judged
 def test_a_large_corpus_is_tried_on_a_sample_first_and_a_solved_one_not_at_all(options, encoded, monkeypatch):
     monkeypatch.setattr(sentence_training, "AFFORDABLE", 500)
     monkeypatch.setattr(sentence_training, "SAMPLE", 450)
+    monkeypatch.setattr(sentence_training, "cpu_threads", lambda: 1)
     texts, labels = numbered(150)
     assert TextSSLClassifier(**options).fit(texts, labels).predictor_.sentence is not None
     assert set(encoded) == set(texts)
     encoded.clear()
     model = TextSSLClassifier(**options).fit([text.split("x")[0] for text in texts], labels)
     assert model.predictor_.sentence is None and 0 < sum(map(len, encoded)) <= 450
+    monkeypatch.setattr(sentence_training, "cpu_threads", lambda: 16)  # which afford the whole corpus
+    TextSSLClassifier(**options).fit([text.split("x")[0] for text in texts], labels)
+    assert len(set(encoded)) == len(texts)
     encoded.clear()
     model = TextSSLClassifier(**options).fit(*corpora.corpus(60))
     assert model.predictor_.record.sentence_vectors == {"used": False, "without": 1} and not encoded
+
+
+def test_the_holdout_shares_the_models_factor_and_lends_it_no_label(options, encoded, monkeypatch):
+    texts, labels = numbered(90)
+    found, trial = [], sentence_training._Trial
+
+    def twice(plan, data, *arguments):
+        changed = data.targets.copy()
+        changed[data.val] = 0
+        found.extend((trial(plan, each, *arguments), each) for each in (data, replace(data, targets=changed)))
+        return found[0][0]
+
+    monkeypatch.setattr(sentence_training, "_Trial", twice)
+    TextSSLClassifier(**options | {"cv": 0, "validation_fraction": 0.3}).fit(texts, labels)
+    (first, data), (second, _) = found
+    np.testing.assert_array_equal(first.logits, second.logits)
+    centre, pool = sentence.centred_pool(first.whole.pool)
+    known = first.whole.rows[: len(data.train)]
+    truth = np.eye(3)[data.targets[known]]
+    rival = KernelRidge(alpha=sentence_training.RIDGE, kernel="rbf", gamma=sentence.SHARPNESS / 2)
+    expected = rival.fit(pool[: len(known)], truth - truth.mean(0)).predict(
+        unit_length(first.vectors[data.val] - centre)
+    )
+    assert set(known) == set(data.train)
+    np.testing.assert_allclose(first.logits, expected, atol=0.01)
 
 
 def test_the_part_is_kernel_ridge_regression_with_weights_and_duplicates(options, encoded):
