@@ -44,7 +44,7 @@ def check_writable(folder: Path) -> None:
 
 
 def without_folder(value: Any) -> Any:
-    """An absolute path, perhaps behind ``hf:``, becomes ``./NAME``, which no hub model is called. All else stays."""
+    """An absolute path, perhaps behind ``hf:``, becomes ``./NAME``, which cannot name a hub model. All else stays."""
     path = Path(str(value).removeprefix("hf:"))
     return f"{'hf:' if value.startswith('hf:') else ''}./{path.name}" if path.is_absolute() else value
 
@@ -92,14 +92,14 @@ def locked(path: Path, wait: float = WAIT_SECONDS) -> Iterator[None]:
         yield
     finally:
         if lock.lock_counter == 1:
-            with suppress(OSError):  # safe while it is held: filelock tries again on a file that has lost its name
+            with suppress(OSError):  # safe while the lock is held: a waiting filelock notices, and makes a new file
                 file.unlink()
         lock.release()
 
 
 @contextmanager
 def replacing(path: Path, wait: float = WAIT_SECONDS, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """A file that takes the place of ``path`` only once it is whole. It has that file's mode, or at most ``mode``."""
+    """A file that takes the place of ``path`` only once it is whole. ``mode`` applies if ``path`` is new."""
     if path.exists() and not path.is_file():  # a device or a named pipe
         with path.open("wb") as file:
             yield file

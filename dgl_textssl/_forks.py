@@ -1,4 +1,4 @@
-"""What lets a process fork while another of its threads predicts. A child never sees a held lock released."""
+"""Lets a process fork while another of its threads predicts. A lock that is held then would stay held in the child."""
 
 import concurrent.futures.thread  # noqa: F401 (see the end of this file)
 import functools
@@ -32,7 +32,7 @@ _running: set[Any] = set()  # a held lock for each block
 
 @contextmanager
 def delaying_forks() -> Iterator[None]:
-    """Unlike ``no_fork``, for many threads at once. A fork amid a product of NumPy's OpenBLAS hangs the parent."""
+    """As ``no_fork``, but many threads may be inside at once. A fork during a product in OpenBLAS hangs the parent."""
     with (lock := threading.RLock()):
         try:
             with _gate:

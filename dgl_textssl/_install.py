@@ -1,4 +1,4 @@
-"""The runtime install lacks what only training, explanations and GPUs need. This tells it from the full one."""
+"""Tells the full install from the runtime install, which lacks what only training, explanations and GPUs need."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ GET_FULL = "run `pip install .` in the source folder, without TEXTSSL_INSTALL=ru
 
 
 class _NotInstalledError(UnavailableError, ModuleNotFoundError):
-    """Code that guards an import still catches it."""
+    """Also an ``ImportError``, so that code which guards an import catches it."""
 
 
 @contextmanager

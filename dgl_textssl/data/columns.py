@@ -17,7 +17,7 @@ _STRUCTURE = re.compile(r"""\[?\{\s*["']|\[\[["'\d]|\((ROOT)? ?\(.*\) ?\)$""")  
 
 
 def refuse_structure(place: str, name: str, cell: Any, is_label: bool) -> None:
-    """An object or a nested list that no format's rule has unwrapped is neither a class nor part of a text."""
+    """Refuse an object or a nested list as a text or a label. A known format has unwrapped its own by now."""
     value = structured(cell) if is_label else cell
     if value and (isinstance(value, dict) or (isinstance(value, list) and {dict, list} & set(map(type, value)))):
         raise InputError(
@@ -52,14 +52,14 @@ class Columns:
     def __init__(self, declared: Sequence[str], sample: Sequence[Row]) -> None:
         self._rows = [flatten(row.fields) for row in sample]
         seen = Counter(name for row in self._rows for name in row)
-        if len(seen) > 100:  # keys that are data, as in {"scores": {"some word": 1}}, make no columns
+        if len(seen) > 100:  # rare keys are data and not columns, as in {"scores": {"some word": 1}}
             seen = Counter({name: n for name, n in seen.items() if 100 * n > len(sample) or names.is_known(name)})
         self.names = list(seen or declared)
         if len(self.names) > limits.COLUMNS:
             raise LimitError(f"it has more than the limit of {limits.COLUMNS:,} columns; keep those that matter")
         self.own = input_names(self.names)
         self.guesses = [name for name in self.names if name not in self.own]
-        self._values: dict[str, list[str]] = {name: [] for name in self.names}  # that could be texts or labels
+        self._values: dict[str, list[str]] = {name: [] for name in self.names}  # cells that may be texts or labels
         for row in self._rows:
             for name, value in row.items():
                 text = cell_text(value).strip()
@@ -86,7 +86,7 @@ class Columns:
         return next(iter(exact + alike), None)
 
     def _prose(self, name: str) -> float:
-        """How much a column looks like writing: its distinct values' letters, and far more so their spaces."""
+        """How much a column looks like writing: its distinct values' letters, which count four times in a phrase."""
         values = list(dict.fromkeys(self._values[name]))[:200]
         letters = sum(
             sum(map(str.isalpha, value)) * (1 if value.isascii() and " " not in value else 4) for value in values
@@ -144,7 +144,7 @@ class Columns:
         """Whether a column tells who handled a row, when, or how far along it is."""
         word, values = names.last_word(name), set(self._values[name])
         states = names.STATES.intersection(map(names.bare, values)) if re.search("(?i)stat(us|e)", name) else ()
-        is_status = len(states) >= min(2, len(values))  # so is a column without a value of use
+        is_status = len(states) >= min(2, len(values))  # also true where the column has no usable value
         is_handler = re.search("[.-]suggestion$", name) or (word in names.HANDLER and not names.is_label(name))
         return bool(is_handler) or is_status or (word in names.TIME and any(map(is_number, values - {"0", "1"})))
 
@@ -153,7 +153,7 @@ class Columns:
         return [name for name in self.own if not (name in taken or names.is_id(name) or self._is_bookkeeping(name))]
 
     def other_labels(self, labels: Sequence[str], taken: Sequence[str | None]) -> list[str]:
-        """The columns of classes that say something else than ``labels`` do."""
+        """The columns of classes that divide the rows in another way than the columns ``labels`` do."""
         found = [name for name in self._plain(taken) if repeats(self._values[name]) and len({*self._values[name]}) > 1]
         return [name for name in found if not any(self._same_classes(name, label) for label in labels)]
 

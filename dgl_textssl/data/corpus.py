@@ -1,4 +1,4 @@
-"""The reader's two doors: a whole corpus for training, and a stream of texts for prediction."""
+"""The two ways to read: a whole corpus for training, and a stream of texts for prediction."""
 
 import random
 from collections import defaultdict
@@ -105,7 +105,7 @@ def _example(number: int, row: Row, layout: Layout, label_columns: Sequence[str]
 
 
 def _examples(rows: dict[int, Row], layout: Layout, split_column: str | None, notes: Notes) -> list[_Example]:
-    """The rows that are data. A row without a text is kept only if some text has its label, unlike a footer."""
+    """The rows that are data. A row without a text is taken for a footer, unless a row with a text has its label."""
 
     def key(example: _Example) -> tuple[str, ...]:
         return tuple(label_key(example.record.get(name)) for name in layout.label_columns)

@@ -114,7 +114,7 @@ def read_folder(root: Path, options: ReadOptions, notes: Notes, labelled: bool) 
     reader = _Folder(root, options, notes, labelled)
     folders, files = _entries(root)
     splits = {folder: split for folder in folders if (split := names.split_in(folder.name))}
-    # "dev" and "test" can be classes too, but then they hold no class folders.
+    # A folder called "dev" or "test" is a split if it holds class folders, and may be a class if it does not.
     nested = [split for folder, split in splits.items() if _entries(folder)[0]]
     if nested and ("train" in nested or len(nested) == len(folders)):
         _refuse_table_options(options)

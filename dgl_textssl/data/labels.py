@@ -15,10 +15,10 @@ Label = str | list[str] | None
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0+")
 _ITEM = r"""(?:'[^'\n]*'|"[^"\n]*"|-?\d{1,18}(?:\.0*)?|[Tt]rue|[Ff]alse)"""
 _TUPLE = re.compile(r"""\(\s*(['"].*|(?:[01](?:\.0)?|True|False)(?:,\s*(?:[01](?:\.0)?|True|False))+)\s*\)""")
-_PREFIX = re.compile(r"^__label__(?=.)|^'(?=[-=+@][^']*$)")  # fastText's, and the guard against formulas in CSV
+_PREFIX = re.compile(r"^__label__(?=.)|^'(?=[-=+@][^']*$)")  # fastText's prefix, or CSV's guard on a formula
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # the full-width forms of ASCII
 _MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"}  # as R, Excel, pandas, SQL and Weka write it
-_DOUBTFUL = {"none", "-"}  # as often the name of a class
+_DOUBTFUL = {"none", "-"}  # these name a class as often as they mark a missing label
 
 
 def _clean(value: Any) -> str:
@@ -63,7 +63,7 @@ def _unpadded(key: str) -> str:
 
 
 def placeholders(classes: Iterable[Any]) -> list[Any]:
-    """The classes that seem to mark unlabelled texts. -1 does unless it is on a scale: up to 1, or down from -1."""
+    """The classes that seem to mark unlabelled texts. -1 is a real class where the scale ends at 1 or goes below -1."""
     keys = {label: label_key(label) for label in classes}
     numbers = {int(key) for key in keys.values() if re.fullmatch(r"-?\d{1,18}", key)}
     is_scale = max(numbers, default=0) == 1 or min(numbers, default=0) < -1

@@ -25,7 +25,7 @@ def label_group(candidates: Sequence[str], columns: Mapping[str, Sequence[str]])
     """The columns that hold the labels together, if the ``candidates`` are part of such a set."""
     keys = {name: [label_key(cell) for cell in cells] for name, cells in columns.items()}
     marked = [name for name in keys if any(keys[name]) and set(keys[name]) <= {"", "-1", *_MARKS}]
-    if len(candidates) > 2 and set(candidates) <= set(marked):  # two may as well be a label and some other fact
+    if len(candidates) > 2 and set(candidates) <= set(marked):  # two could be a label and another fact
         return marked
     stem = _stem(candidates[0])
     numbered = [name for name in keys if _stem(name) == stem]

@@ -21,8 +21,8 @@ from .table import Notes
 _CHUNK = 2**16
 _PATIENCE = 0.05  # seconds of silence after which a pipe counts as stalled
 _HEAD = 2**20  # bytes by which a file's encoding is told; a live pipe is not kept waiting for more than a chunk
-_CONFIDENCE = 0.05  # chardet's, below which its answer is more often damaged UTF-8 than a legacy encoding
-_ASCII_RUN = re.compile(rb"([\t-\r -~]{16})[\t-\r -~]+([\t-\r -~]{16})")  # its middle would only sway chardet
+_CONFIDENCE = 0.05  # where chardet is less sure, a file is more often damaged UTF-8 than in a legacy encoding
+_ASCII_RUN = re.compile(rb"([\t-\r -~]{16})[\t-\r -~]+([\t-\r -~]{16})")  # long ASCII runs mislead chardet
 
 
 class NotTextError(InputError):
@@ -187,7 +187,7 @@ class Lines(Iterator[str]):
         return text
 
     def sample(self, at_least: int = 1) -> list[str]:
-        """The next lines, enough to tell a format by, left in place. They end outside quotes if they can."""
+        """Enough of the next lines to tell the format, left in place. The sample tries to end outside quotes."""
         lines = []
         size = quotes = 0
         for line in self:

@@ -55,7 +55,7 @@ class ReadOptions:
     unlabelled: Sequence[str] = ()
     labels: Sequence[str] = ()  # further files of labels, to which the options on labels apply too
     remembered: Layout | None = None
-    known_classes: Sequence[str] = ()  # no flag either: that model's classes
+    known_classes: Sequence[str] = ()  # the classes of the ``remembered`` model, and no flag
 
     def __post_init__(self) -> None:
         if self.header_rows is not None and (self.header_rows < 1 or self.header is False):

@@ -30,7 +30,7 @@ def members(ptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def runs(sizes: np.ndarray, budget: int) -> list[slice]:
-    """Cut a sequence into runs that each start within one stretch of ``budget``, so only their last item overshoots."""
+    """Cut a sequence into runs whose ``sizes`` add up to at most ``budget``, not counting each run's last item."""
     if len(sizes) == 1:  # a service asks this several times for each text
         return [slice(0, 1)]
     cuts = np.flatnonzero(np.diff(offsets(sizes)[:-1] // budget)) + 1

@@ -50,7 +50,7 @@ class Schedule:
     """``monitor`` is ``"loss"``, ``"accuracy"`` or ``"last"``; ``patience`` 0 never stops early.
 
     With ``average``, what is validated and kept is a running mean of the parameters over about the
-    last fifth of the steps so far. Its epochs differ little by chance, so a lucky early one rarely wins.
+    last fifth of the steps so far. That mean varies little by chance, so a lucky early epoch rarely wins.
     """
 
     epochs: int

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ...data.labels import placeholders
+from ...data.limits import CLASSES
 from ...data.table import quoted
 from ...errors import InputError, LimitError
 from .samples import as_list, is_missing, unwrapped
 
-MAX_CLASSES = 10_000
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -37,7 +37,7 @@ def is_indicator(values: Any) -> bool:
     values = [row for row in values if not _is_blank(row)]
     if not all(isinstance(row, list | tuple | np.ndarray) for row in values) or len({len(row) for row in values}) != 1:
         return False
-    # As lists of labels, rows that repeat a 0 or a 1 would make no sense, nor would rows that all hold both.
+    # Rows of one length with only 0 and 1 are a matrix. Read as lists of labels, they would all repeat or be alike.
     cells = [cell for row in values for cell in row]
     return len(cells) > len(values) and all(isinstance(cell, Real | np.bool_) and cell in (0, 1) for cell in cells)
 
@@ -106,11 +106,8 @@ def as_labels(values: Any, count: int, classes: "Classes | None" = None) -> list
 def as_weights(values: Any, count: int) -> np.ndarray:
     """A checked ``sample_weight``."""
     weights = np.asarray(as_list(values, "sample weights"))
-    if (
-        weights.shape != (count,)
-        or weights.dtype.kind not in "biuf"
-        or not (np.isfinite(weights) & (weights >= 0)).all()
-    ):
+    are_numbers = weights.shape == (count,) and weights.dtype.kind in "biuf"
+    if not (are_numbers and (np.isfinite(weights) & (weights >= 0)).all()):
         raise InputError(f"sample_weight must hold a finite number of 0 or more for each of the {count} texts.")
     return weights.astype(np.float64)
 
@@ -122,7 +119,7 @@ def one_hot(targets: np.ndarray, classes: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Classes:
-    """The classes in order. ``form`` is how labels came, and so go back: ``single``, ``lists`` or ``indicator``."""
+    """The classes in order. ``form`` is that of the labels and of the answers: single, lists or indicator."""
 
     values: np.ndarray
     form: str
@@ -141,8 +138,8 @@ class Classes:
             have = f"only the label {next(iter(found))!r}" if found else "no label"
             remedy = "Label texts of at least two classes (see suggest), or give HGATClassifier.fit descriptions=."
             raise InputError(f"The training texts have {have}. {remedy}")
-        if len(found) > MAX_CLASSES:
-            raise LimitError(f"There are {len(found):,} classes, over the limit of {MAX_CLASSES:,}. Are these labels?")
+        if len(found) > CLASSES:
+            raise LimitError(f"There are {len(found):,} classes, over the limit of {CLASSES:,}. Are these labels?")
         odd = next((label for label in found if not isinstance(label, str | int | float)), None)
         if odd is not None:
             raise InputError(f"Labels must be strings, numbers or booleans; got {type(odd).__name__}. Convert them.")

@@ -34,7 +34,7 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
 
 
 def _checksum(manifest: Mapping[str, Any]) -> str:
-    """Of the content, not its spelling, so that changed line ends or indentation do no harm."""
+    """A hash of the parsed manifest, so that changed line ends or indentation do no harm."""
     content = {name: value for name, value in manifest.items() if name != "checksum"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -42,7 +42,7 @@ def _checksum(manifest: Mapping[str, Any]) -> str:
 def check_target(path: str | os.PathLike[str], overwrite: bool) -> None:
     """Raise unless a model may be saved at ``path``, and can be."""
     folder = Path(path)
-    # Listed first, since another process may put a model here at any moment.
+    # The folder is listed before is_model, so that a model which another process saves meanwhile is known as one.
     taken = os.path.lexists(folder) and not (folder.is_dir() and all(map(_is_clutter, folder.iterdir())))
     if is_model(folder):
         if not overwrite:
@@ -71,7 +71,7 @@ def _is_clutter(file: Path) -> bool:
 
 
 def checkpoint_for(folder: Path) -> Path:
-    """Beside the model's folder; or inside it where only that can be written, as with a container's mount."""
+    """Beside the model's folder, or inside it if its parent is read-only, as that of a container's mount is."""
     if folder.is_dir() and not os.access(folder.parent, os.W_OK):
         return folder / INNER_CHECKPOINT
     return folder.parent / f"{folder.name}.checkpoint"

@@ -92,7 +92,7 @@ class EncoderAndNetwork(nn.Module):
         self.network, self.dim = network, encoder.dim
         self.encoder = encoder.transformer.module()
         self.padding = self.encoder.config.pad_token_id or 0
-        # The pieces' own vectors stay fixed, so that those which training never sees still fit the others.
+        # The token embeddings stay fixed, or the pieces that training never sees would drift apart from the others.
         self.encoder.get_input_embeddings().requires_grad_(False)
 
     def forward(self, *arguments: Any) -> Output:

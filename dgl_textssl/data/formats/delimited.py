@@ -77,7 +77,7 @@ def read_records(lines: Lines, dialect: Dialect, notes: Notes, checked: bool = F
                 reread += len(taken)
             if cells is None:
                 is_broken = checked and width and len(taken) > 1 and not are_rows
-                if is_broken or reread > max(10 * lines.number + 5 * 10**5, 20 * len(taken)):  # or time is quadratic
+                if is_broken or reread > max(10 * lines.number + 5 * 10**5, 20 * len(taken)):  # bounds the rereading
                     raise InputError(f"the quote at {place} is not closed properly; correct it, or pass --quote none")
                 notes.count("Rows with a stray quote, kept as part of the text", stray := place)
             elif are_rows and checked:

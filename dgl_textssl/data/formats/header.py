@@ -14,7 +14,7 @@ _TITLE_ROWS = 30
 _WIDEST = 50  # columns that are compared
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
 _DATE = r"(19|20)\d\d[-/.](0?\d|1[012])|\d\d?([-/. ]\w+[-/. ]|, )(19|20)\d\d|\d\d?/\w+/\d\d"
-_TIME = re.compile(rf"(^|[\d,] |\dT)\d+:\d\d|\b({_DATE})\b")  # after a word, as in "wake me at 7:30", it is writing
+_TIME = re.compile(rf"(^|[\d,] |\dT)\d+:\d\d|\b({_DATE})\b")  # a time after a word, as in "at 7:30", is prose
 
 
 def is_time(cell: str) -> bool:

@@ -135,10 +135,10 @@ def _as_record(item: Any) -> dict[str, Any]:
 
 
 def _unwrap(whole: dict[str, Any], options: ReadOptions, labelled: bool) -> list[Any] | None:
-    """The records inside a file's only object, or None if it is itself a record, as one to predict may well be."""
+    """The records inside a file's only object. None if the object is itself a record, as is common in prediction."""
     wanted = {*options.text_columns, *(options.remembered or Layout()).text_columns}
     texts = [key for key in whole if key in wanted or names.rank(key, names.TEXT[:1]) == 0]
-    is_task = "data" in whole and "annotations" in whole  # a single one of Label Studio's
+    is_task = "data" in whole and "annotations" in whole  # one task of Label Studio's
     if not whole or is_task or any(isinstance(whole[key], str) for key in texts):
         return None
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):  # pandas: orient="split"

@@ -14,7 +14,7 @@ _OPENING_QUOTE = re.compile(r'^"(?=__label__[^\s"]+ )')  # doccano quotes a line
 
 
 def read_lines(lines: Lines, options: ReadOptions, notes: Notes) -> Table:
-    replace(options, header=options.header or None).allow("plain lines", "encoding")  # --no-header is true of them
+    replace(options, header=options.header or None).allow("plain lines", "encoding")  # --no-header is harmless
     notes.add("Read as plain lines, one text each")
     rows = (Row(f"line {lines.number}", {"text": line.removesuffix("\n")}) for line in lines)
     return Table(rows, ("text",), lines.stalled)
