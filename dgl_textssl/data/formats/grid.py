@@ -87,9 +87,7 @@ def grid_table(
     sample += islice(grid, max(0, (options.header_rows or 0) - len(sample)))
     shown = [[cell_text(cell).strip() for cell in cells] for _, cells in sample]
     start, has_header = find_start(shown, options)
-    if (
-        not has_header and options.header is None
-    ):  # a survey's header looks like data if the next row repeats it
+    if not has_header and options.header is None:  # a survey's header looks like data if the next row repeats it
         has_header = extra_header_rows(shown[start], shown[start + 1 :]) > 0
     header = shown[start] if has_header else None
     body = shown[start + 1 :] if has_header else shown[start:]
