@@ -6,7 +6,7 @@ from importlib import machinery, util
 from pathlib import Path
 from types import ModuleType
 
-ABI = 10  # kAbi of csrc/common/problem.h
+ABI = 11  # kAbi of csrc/common/problem.h
 REBUILD = "run `pip install -e .` again in the source folder, or reinstall dgl_textssl"
 _FOLDER = Path(__file__).with_name("ops")
 

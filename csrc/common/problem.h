@@ -8,7 +8,7 @@
 namespace textssl {
 
 // Raise this and ABI in dgl_textssl/_native.py together, whenever a binding or a record changes.
-constexpr int kAbi = 10;
+constexpr int kAbi = 11;
 
 // Thrown for values that the op does not accept. The Python side finds the words.
 struct Refused : std::exception {};

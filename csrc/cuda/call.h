@@ -20,6 +20,9 @@ struct Queue {
   uintptr_t stream;
 };
 
+// An EdgeSet stays at least half empty.
+TEXTSSL_INLINE int64_t edge_set_slots(int64_t edges) { return 2 * edges + 1; }
+
 // Some nodes of one graph, from its node `row` on. The padding nodes count as graph B. A size of 0 means no work.
 struct alignas(16) Piece {
   int32_t graph, first, size, row;
@@ -96,7 +99,7 @@ struct Call {
   Row* rows;                        // [N]
   float* edge_score;                // [E]
   uint64_t* edge_bits;              // [N, kColumns / 64] see existing.cuh
-  unsigned long long* edge_set;     // [edge_slots]
+  unsigned long long* edge_set;     // for large graphs: see edge_set.cuh
   unsigned long long* chunk_edges;  // [piece_count / kChunk + 1]
 
   // Forward.
@@ -120,8 +123,6 @@ struct Call {
     const int64_t large = batch.nodes / (settings.skip_from + (settings.skip_from == 0));
     return batch.nodes / kRun + (large < batch.graphs ? large : batch.graphs);
   }
-
-  TEXTSSL_INLINE int64_t edge_slots() const { return any_skip || batch.nodes > kColumns ? 2 * batch.edges + 1 : 0; }
 };
 
 // Empty if the kernels can run on the device, else the cause and the remedy.

@@ -4,25 +4,12 @@
 // In a larger one it only rules most sources out, and a hash set has the last word.
 #pragma once
 
+#include "edge_set.cuh"
 #include "piece.cuh"
 
 namespace textssl::cuda {
 
-// Probes the hash set, which is at least half empty. held_at(slot, code) returns what a slot held.
-template <class Read>
-TEXTSSL_DEVICE bool is_in_edge_set(const Call& call, int64_t src, int64_t dst, Read held_at) {
-  const unsigned long long code = dst * call.batch.nodes + src + 1, slots = call.edge_slots();
-  for (uint64_t at = spread(code, slots);; at = at + 1 < slots ? at + 1 : 0) {
-    const unsigned long long held = held_at(call.edge_set + at, code);
-    if (held == 0 || held == code) return held == code;
-  }
-}
-
-// Returns whether this is the edge's first entry.
-TEXTSSL_DEVICE bool enter_edge(const Call& call, int64_t src, int64_t dst) {
-  return !is_in_edge_set(call, src, dst,
-                         [](unsigned long long* slot, auto code) { return atomicCAS(slot, 0ull, code); });
-}
+TEXTSSL_DEVICE EdgeSet edge_set(const Call& call) { return {call.edge_set, call.batch.edges}; }
 
 TEXTSSL_DEVICE void set_edge_bit(const Call& call, int64_t src, int64_t dst) {
   atomicOr(reinterpret_cast<unsigned*>(call.edge_bits) + dst * (kColumns / 32) + src % kColumns / 32, 1u << src % 32);
@@ -30,7 +17,7 @@ TEXTSSL_DEVICE void set_edge_bit(const Call& call, int64_t src, int64_t dst) {
 
 // Whether a set bit stands for this very source.
 TEXTSSL_DEVICE bool confirms_edge(const Call& call, Piece piece, int64_t src, int64_t dst) {
-  return piece.size <= kColumns || is_in_edge_set(call, src, dst, [](unsigned long long* slot, auto) { return *slot; });
+  return piece.size <= kColumns || edge_set(call).contains(src, dst);
 }
 
 TEXTSSL_DEVICE bool has_edge(const Call& call, Piece piece, int64_t src, int64_t dst) {

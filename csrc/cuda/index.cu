@@ -38,7 +38,7 @@ TEXTSSL_DEVICE bool mark_edge(const Call& call, int64_t edge) {
   set_edge_bit(call, src, dst);
   const bool skips = uses_skip(call, piece);
   if (!skips && piece.size <= kColumns) return true;
-  const bool is_new = enter_edge(call, src, dst);
+  const bool is_new = edge_set(call).insert(src, dst);
   if (skips && is_new && batch.group[src] == batch.group[dst]) {
     call.tables.inner[edge] = true;
     atomicMax(call.tables.inner_top + dst, ordered_bits(batch.key[src]));

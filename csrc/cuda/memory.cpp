@@ -1,19 +1,9 @@
-// Each of a call's memories is one allocation, since each allocation costs the host about as much as a launch.
+// Where each of the sampler's arrays lies in a call's three memories.
 #include "call.h"
+#include "cutter.h"
 
 namespace textssl::cuda {
 namespace {
-
-struct Cutter {
-  uintptr_t memory;
-  int64_t used = 0;
-
-  template <class T>
-  void cut(T*& array, int64_t count) {
-    array = reinterpret_cast<T*>(memory + used);
-    used += (count * sizeof(T) + 127) / 128 * 128;
-  }
-};
 
 void cut_prefix_sums(Call& call, Cutter& cutter) {
   cutter.cut(call.tables.within, 2 * call.batch.nodes);
@@ -31,7 +21,7 @@ int64_t lay_out_saved(Call& call, uintptr_t memory) {
   cutter.cut(call.rows, nodes);
   cutter.cut(call.edge_score, call.batch.edges);
   cutter.cut(call.edge_bits, nodes * (kColumns / 64));
-  cutter.cut(call.edge_set, call.edge_slots());
+  cutter.cut(call.edge_set, call.any_skip || nodes > kColumns ? edge_set_slots(call.batch.edges) : 0);
   cutter.cut(call.chunk_edges, call.piece_count() / kChunk + 1);
   if (!call.any_skip) return cutter.used;
   Tables& tables = call.tables;

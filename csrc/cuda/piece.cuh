@@ -41,13 +41,6 @@ TEXTSSL_DEVICE int32_t short_group(const Call& call, Piece piece, bool wide_grou
   return number;
 }
 
-// A hash of `code` below `slots`.
-TEXTSSL_DEVICE uint64_t spread(uint64_t code, uint64_t slots) {
-  uint64_t hash = code * 0x9E3779B97F4A7C15ull;
-  hash = (hash ^ hash >> 32) * 0x94D049BB133111EBull;
-  return static_cast<unsigned __int128>(hash) * slots >> 64;
-}
-
 // The largest of the threads' values. All threads of the block must call it, and only once.
 template <class T>
 TEXTSSL_DEVICE T block_max(T value) {

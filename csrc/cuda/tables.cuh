@@ -4,6 +4,7 @@
 // the backward pass.
 #pragma once
 
+#include "edge_set.cuh"
 #include "piece.cuh"
 
 namespace textssl::cuda {

@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kBlock) check_kernel(Queue, Work work) {
     good &= src >= 0 && src < in_graphs(work, key_ptr, work.keys.count) && dst >= 0 &&
             dst < in_graphs(work, batch.graph_ptr, batch.nodes) &&
             count_up_to(key_ptr, batch.graphs, src) == count_up_to(batch.graph_ptr, batch.graphs, dst);
-    if (good && work.add_edge(src, dst) && work.plan.filters) atomicAdd(work.degree + dst, 1u);
+    if (good && work.existing().insert(src, dst) && work.plan.filters) atomicAdd(work.degree + dst, 1u);
   }
   if (!good) *work.refused = 1;
 }

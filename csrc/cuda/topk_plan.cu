@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cutter.h"
 #include "launch.cuh"
 #include "topk_work.cuh"
 
@@ -16,13 +17,6 @@ constexpr int64_t kEnoughBlocks = 1024, kEnoughRows = 150'000;  // to fill a car
 
 int64_t divided_up(int64_t count, int64_t by) { return (count + by - 1) / by; }
 
-// For a table that stays at least half empty.
-int table_bits(int64_t entries) {
-  int bits = 1;
-  while (int64_t{1} << bits < 2 * entries) ++bits;
-  return bits;
-}
-
 int64_t bytes_per_row(const Plan& plan) { return 4 * (8 * plan.segments + 1 + 4 * plan.parts * (plan.room + 1)); }
 
 // `keys` are those of the mean graph.
@@ -30,7 +24,6 @@ void size_filter(Plan& plan, const topk::Forward& call, int64_t keys, int64_t tu
   const Batch& batch = call.batch;
   const int tiles = static_cast<int>(divided_up(keys, kSide));
   plan.one_pack = call.distance && call.keys_are_queries();
-  plan.group_bits = table_bits(batch.group ? call.keys.count : 0);
   plan.segments = plan.reach <= 21 ? 8 : plan.reach <= 49 ? 16 : 32;
   // About reach / share keys pass. The root balances ranking them with the first sweep, and 170 of them fit easily.
   plan.share = std::min(1.0f, std::max({0.125f, plan.reach / 170.0f, std::sqrt(300.0f * plan.reach / keys)}));
@@ -54,7 +47,6 @@ Plan plan_for(const topk::Forward& call, int64_t turn_bytes, const Queue& queue)
   const int64_t graphs = std::max<int64_t>(batch.graphs, 1), rows = batch.nodes / graphs,
                 keys = call.keys.count / graphs;
   Plan plan{};
-  plan.edge_bits = table_bits(batch.edges);
   plan.splits = std::max<int64_t>(std::min(kEnoughBlocks / (batch.nodes / kSide + 1), keys / kLeastColumns), 1);
   plan.merges = plan.splits > 1;
   plan.direct_keys = -1;
@@ -77,34 +69,30 @@ Plan plan_for(const topk::Forward& call, int64_t turn_bytes, const Queue& queue)
 Extent lay_out(Work& work, uintptr_t memory) {
   const Plan& plan = work.plan;
   const Batch& batch = work.batch;
-  int64_t used = 0;
-  const auto cut = [&](auto*& array, bool needed, int64_t count) {
-    array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(memory + used);
-    used += needed ? divided_up(count * sizeof *array, 128) * 128 : 0;
-  };
-  cut(work.left_count, true, batch.graphs);
-  cut(work.refused, true, 1);
-  cut(work.largest, work.zooms(), batch.graphs);
-  cut(work.degree, plan.filters && batch.edges, batch.nodes);
-  cut(work.members, plan.filters && batch.group, int64_t{1} << plan.group_bits);
-  cut(work.table, batch.edges, int64_t{1} << plan.edge_bits);
-  const int64_t zeroed = used;
-  cut(work.partial, plan.merges, batch.nodes * plan.splits * work.k);
-  if (!plan.filters) return {zeroed, used};
+  Cutter cutter{memory};
+  cutter.cut(work.left_count, batch.graphs);
+  cutter.cut(work.refused, 1);
+  cutter.cut(work.largest, work.zooms() ? batch.graphs : 0);
+  cutter.cut(work.degree, plan.filters && batch.edges ? batch.nodes : 0);
+  cutter.cut(work.members, plan.filters && batch.group ? 2 * work.keys.count + 1 : 0);
+  cutter.cut(work.table, batch.edges ? edge_set_slots(batch.edges) : 0);
+  const int64_t zeroed = cutter.used;
+  cutter.cut(work.partial, plan.merges ? batch.nodes * plan.splits * work.k : 0);
+  if (!plan.filters) return {zeroed, cutter.used};
 
   const int64_t rows = plan.turn_tiles * kSide, packed_tiles = plan.key_tiles + (plan.one_pack ? 0 : plan.query_tiles);
-  cut(work.left, true, batch.nodes);
-  cut(work.stride, true, batch.graphs);
-  cut(work.tiles, true, plan.query_tiles);
-  cut(work.packed, true, packed_tiles * plan.chunks * kBlock);
-  cut(work.low, true, plan.key_tiles * kSide);
-  cut(work.high, true, plan.key_tiles * kSide);
-  cut(work.slack, true, plan.query_tiles * kSide);
-  cut(work.bins, true, rows * plan.segments * 8);
-  cut(work.cut, true, rows);
-  cut(work.notes, true, rows * plan.room * plan.parts * 4);
-  cut(work.noted, true, rows * plan.parts * 4);
-  return {zeroed, used};
+  cutter.cut(work.left, batch.nodes);
+  cutter.cut(work.stride, batch.graphs);
+  cutter.cut(work.tiles, plan.query_tiles);
+  cutter.cut(work.packed, packed_tiles * plan.chunks * kBlock);
+  cutter.cut(work.low, plan.key_tiles * kSide);
+  cutter.cut(work.high, plan.key_tiles * kSide);
+  cutter.cut(work.slack, plan.query_tiles * kSide);
+  cutter.cut(work.bins, rows * plan.segments * 8);
+  cutter.cut(work.cut, rows);
+  cutter.cut(work.notes, rows * plan.room * plan.parts * 4);
+  cutter.cut(work.noted, rows * plan.parts * 4);
+  return {zeroed, cutter.used};
 }
 
 }  // namespace textssl::cuda

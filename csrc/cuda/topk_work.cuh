@@ -7,6 +7,7 @@
 
 #include <type_traits>
 
+#include "edge_set.cuh"
 #include "topk.h"
 #include "topk_list.cuh"
 
@@ -27,20 +28,18 @@ struct Sample {
 
 // The host knows only a batch's totals, so it plans for the mean graph. No choice here changes the result.
 struct Plan {
-  int edge_bits;    // the table of edges has 2 to this power slots
   int splits;       // blocks for each tile of streamed rows
   bool merges;      // whether blocks may share out a tile's columns
   int direct_keys;  // the most of a graph on the direct route, or -1
 
   bool filters;
-  bool one_pack;   // the packed keys serve as the queries
-  int group_bits;  // as edge_bits, for the sizes of groups
-  int chunks;      // of a packed point
-  int reach;       // k, and an allowance for the keys that a row excludes
-  int segments;    // at most, in the first sweep
-  float share;     // of the keys that it reads
-  int parts;       // blocks that share out the columns of a sweep; each has 4 lists of notes for a row
-  int room;        // notes in a list
+  bool one_pack;  // the packed keys serve as the queries
+  int chunks;     // of a packed point
+  int reach;      // k, and an allowance for the keys that a row excludes
+  int segments;   // at most, in the first sweep
+  float share;    // of the keys that it reads
+  int parts;      // blocks that share out the columns of a sweep; each has 4 lists of notes for a row
+  int room;       // notes in a list
   int64_t key_tiles, query_tiles, turn_tiles;
 
   // There are 8 bins for each 64 keys, and they must outnumber the keys that are sought.
@@ -81,8 +80,8 @@ struct Work : topk::Forward {
   uint32_t* refused;     // [1]
   uint32_t* largest;     // [B] the bits of a graph's largest magnitude, where it zooms
   uint32_t* degree;      // [N] different in-neighbours, for the filter
-  uint32_t* members;     // [2^group_bits] keys by the hash of their graph and group, for the filter
-  Code* table;           // [2^edge_bits] the existing edges as a hash set, with 0 for a free slot
+  uint32_t* members;     // [2 M + 1] keys by the hash of their graph and group, for the filter
+  Code* table;           // the slots of existing()
 
   Code* partial;      // [N splits, k] the lists of blocks that share out columns
   uint32_t* left;     // [N] from each graph's first node on, the rows that left_count counts
@@ -102,33 +101,16 @@ struct Work : topk::Forward {
     return plan.one_pack ? tile.key_at(place) : place;
   }
 
-  static TEXTSSL_DEVICE int64_t hash(Code code, int bits) { return code * 0x9E3779B97F4A7C15ull >> (64 - bits); }
-
   // Groups may share a slot, which only makes each seem larger.
   TEXTSSL_DEVICE uint32_t& members_of(uint32_t graph, int64_t group) const {
-    return members[hash(static_cast<Code>(group) + graph * 0xD1B54A32D192ED03ull, plan.group_bits)];
+    return members[spread(static_cast<Code>(group) + graph * 0xD1B54A32D192ED03ull, 2 * keys.count + 1)];
   }
 
-  TEXTSSL_DEVICE Code edge_code(int64_t src, int64_t dst) const { return dst * keys.count + src + 1; }
-  TEXTSSL_DEVICE int64_t next_slot(int64_t at) const { return (at + 1) & ((int64_t{1} << plan.edge_bits) - 1); }
-
-  // Returns whether the edge is new.
-  TEXTSSL_DEVICE bool add_edge(int64_t src, int64_t dst) const {
-    const Code edge = edge_code(src, dst);
-    for (int64_t at = hash(edge, plan.edge_bits);; at = next_slot(at)) {
-      const Code found = atomicCAS(table + at, Code{0}, edge);
-      if (found == 0 || found == edge) return found == 0;
-    }
-  }
+  TEXTSSL_DEVICE EdgeSet existing() const { return {table, batch.edges}; }
 
   TEXTSSL_DEVICE bool is_candidate(uint32_t src, uint32_t dst) const {
     if (batch.group ? keys.group[src] == batch.group[dst] : !keys.separate && src == dst) return false;
-    if (batch.edges == 0) return true;
-    const Code edge = edge_code(src, dst);
-    for (int64_t at = hash(edge, plan.edge_bits);; at = next_slot(at)) {
-      if (table[at] == edge) return false;
-      if (table[at] == 0) return true;
-    }
+    return batch.edges == 0 || !existing().contains(src, dst);
   }
 };
 

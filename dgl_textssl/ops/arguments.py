@@ -4,7 +4,6 @@ import contextlib
 import math
 import numbers
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -135,18 +134,6 @@ def read_seed(seed: Any, graphs: int, device: torch.device | str) -> Tensor:
     if seed.shape[0] != graphs:
         raise InputError(f"seed has {seed.shape[0]} entries for {graphs} graphs. Give one for each graph, or one int.")
     return seed
-
-
-def refuse_batch_vector(name: str, offsets: Tensor, nodes: int) -> None:
-    """Read as offsets, each node's graph number would make most nodes padding. Only a suspect length costs a wait."""
-    if len(offsets) == nodes > 2 and not is_capturing(offsets) and offsets[-1] < nodes:
-        message = (
-            f"{name} has an entry for each of the {nodes} nodes, as PyG's batch vector has, but it takes B + 1 offsets "
-            "for B graphs. Pass data.ptr, or 0 followed by batch.bincount().cumsum(0)."
-        )
-        if offsets[0] or offsets.diff().max() < 2:  # as offsets it is wrong, or no graph has a pair of nodes
-            raise InputError(message)
-        warnings.warn(f"{message} It is read as padded offsets.", RuntimeWarning, stacklevel=2)
 
 
 def check_offsets(graph_ptr: Tensor, nodes: int, padded: bool, name: str = "graph_ptr") -> int:

@@ -150,6 +150,9 @@ def test_offsets_that_end_early_need_padded(offsets, device):
     x = SQUARE.to(device)
     with pytest.raises(InputError, match=r"ends at 3, but there are 4 nodes\. Pass padded=True"):
         select_topk(x, x, offsets, 1)
+    if len(offsets) == len(x):
+        with pytest.raises(InputError, match="add one more padding node"):
+            select_edges(*x.T, offsets, capacity=20)
     index = select_topk(x, x, offsets, 1, padded=True).index
     assert index[0] == 1 and index[3] == -1
 

@@ -95,6 +95,15 @@ def test_a_planted_fault_in_the_gathering_of_batches_rules_out_the_static_step(c
     assert len(fit().history_) == 2 and kernel.module.calls == 1
 
 
+@pytest.mark.parametrize("launch", range(10))
+def test_a_fault_in_each_of_the_samplers_kernels_is_found(card, simt_build, monkeypatch, launch):
+    """Graphs of both samplers take ten launches, each of another kernel. In one, every sixth block does nothing."""
+    monkeypatch.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)  # so that what is left out stays in bounds
+    kernel, state = card(), simt_build[1]
+    state.idle_launch = 5 + 5 + 8 + 1 + launch  # the trial's three smaller batches come first
+    assert "gave a wrong" in self_check.fault(kernel, "select_edges", CPU)
+
+
 def test_a_kernel_that_hides_a_nan_is_at_fault(card, monkeypatch):
     """Training learns of a divergence only from the NaN that the kernel passes on."""
 

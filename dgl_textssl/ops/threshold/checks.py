@@ -6,12 +6,23 @@ The kernels make the value checks themselves and report only that one failed. Th
 from typing import NoReturn
 
 import torch
+from torch import Tensor
 
 from ...errors import InputError, LimitError
-from ..arguments import check_edges, check_fits, check_offsets, fits
+from ..arguments import check_edges, check_fits, check_offsets, fits, is_capturing
 from .problem import MAX_VALUE, Batch, Settings
 
 BYTES_PER_EDGE = 48  # the result, its gradients and the working copy
+
+
+def refuse_batch_vector(offsets: Tensor, nodes: int) -> None:
+    """Read as offsets, each node's graph number would make most nodes padding. Only a suspect length costs a wait."""
+    if offsets.numel() == nodes > 2 and not is_capturing(offsets) and offsets[-1] < nodes:
+        raise InputError(
+            f"graph_ptr has an entry for each of the {nodes} nodes, as PyG's batch vector has, but it takes B + 1 "
+            "offsets for B graphs. Pass data.ptr, or 0 followed by batch.bincount().cumsum(0). If these are padded "
+            "offsets, add one more padding node."
+        )
 
 
 def check_values(batch: Batch, settings: Settings) -> None:

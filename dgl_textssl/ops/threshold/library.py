@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ...errors import InputError, LimitError
 from .. import backends, operators
-from ..arguments import as_ids, check_fits, fits, is_capturing, is_traced, refuse_batch_vector
+from ..arguments import as_ids, check_fits, fits, is_capturing, is_traced
 from . import fallback, fused
-from .checks import BYTES_PER_EDGE
+from .checks import BYTES_PER_EDGE, refuse_batch_vector
 from .fallback.second_order import differentiable_backward
 from .problem import NEVER_SKIP, Batch, Picked, Settings, Upstream, new_saved
 
@@ -50,7 +50,7 @@ def _forward(_query: Tensor, _key: Tensor, batch: Batch, seed: Tensor, settings:
         cause = f"capacity asks for {capacity:,} edges"
         check_fits(capacity * BYTES_PER_EDGE, query.device, cause, "Lower it to about twice the number of nodes.")
     if settings.raises:
-        refuse_batch_vector("graph_ptr", batch.graph_ptr, query.numel())
+        refuse_batch_vector(batch.graph_ptr, query.numel())
     kernel = backends.choose(settings.backend, query, "select_edges")
     saved = new_saved(query, batch.graph_ptr.numel(), batch.src.numel())
     problem = batch, as_ids(seed, query.device), settings, saved

@@ -28,13 +28,13 @@ class State(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             *("descending", "driver", "has_image", "failing_launch", "launches", "waits", "device", "stream"),
-            *("major", "shared_bytes", "faulty_mma"),
+            *("major", "shared_bytes", "faulty_mma", "idle_launch"),
         )
     )
 
     def reset(self, descending=False):
         """An H100 with nothing run on it yet."""
-        self.__init__(descending, 13000, True, 0, 0, 0, -1, -1, 9, 227 * 1024, False)
+        self.__init__(descending, 13000, True, 0, 0, 0, -1, -1, 9, 227 * 1024, False, 0)
 
 
 def build(folder):

@@ -17,7 +17,7 @@ char* launch_memory;
 // What tests set and read through ctypes: `State` in __init__.py.
 struct State {
   int64_t descending, driver, has_image, failing_launch, launches, waits, device, stream, major, shared_bytes;
-  int64_t faulty_mma;
+  int64_t faulty_mma, idle_launch;
 };
 extern "C" {
 __attribute__((visibility("default"))) State simt_state;
@@ -248,6 +248,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   launch_memory = end_of_shared_memory() - (config.dynamicSmemBytes + 15) / 16 * 16;
   for (unsigned index = 0; index < blocks; ++index) {
     blockIdx.x = in_order(index, blocks);
+    if (simt_state.launches == simt_state.idle_launch && blockIdx.x % 6 == 0) continue;
     memset(launch_memory, 0xFF, config.dynamicSmemBytes);
     if (run_block()) continue;
     for (Fiber& fiber : fibers) fiber.stack.reset();
