@@ -33,7 +33,7 @@ def headlines(scores: Mapping[str, Any]) -> list[tuple[str, str, str | None]]:
     With one label a text, micro F1 is the accuracy. With several, the graph model's exact matches would mislead.
     """
     titles, hidden = (_TITLES | _SEVERAL_LABELS, "graph_accuracy") if "cut_offs" in scores else (_TITLES, "micro_f1")
-    ends = {key: scores.get(f"{key}_interval") for key in titles if key in scores and key != hidden}
+    ends: dict[str, Any] = {key: scores.get(f"{key}_interval") for key in titles if key in scores and key != hidden}
     return [(titles[key], f"{scores[key]:.2%}", ends[key] and "{:.1%} to {:.1%}".format(*ends[key])) for key in ends]
 
 
@@ -143,7 +143,7 @@ def _confusion_by_label(outcomes: Sequence[Outcome], labels: Iterable[Any]) -> M
     rows = []
     for label, name in distinct_names(labels).items():
         counts = Counter((label in outcome.true, label in outcome.predicted) for outcome in outcomes)
-        rows.append([name, *(f"{counts[case]:,}" for case in product((True, False), repeat=2))])
+        rows.append([name, *(f"{counts[case]:,}" for case in product((True, False), (True, False)))])
     head = ["Label", "True positives", "False negatives", "False positives", "True negatives"]
     return card("Confusion matrix of each label", table(head, rows, "numbers by-class"), id="confusion")
 
