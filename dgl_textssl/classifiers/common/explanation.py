@@ -105,23 +105,21 @@ def prediction(predictor: Predictor, sample: Sample, parts: Parts, label: Any) -
     return data, list(dict.fromkeys([*asked, *order]))[:count]
 
 
-def contribution(
-    predictor: Predictor, number: int, logits: np.ndarray, empty: np.ndarray, parts: Mapping[str, np.ndarray]
+def contributions(
+    predictor: Predictor, data: dict[str, Any], label: Any, explained: list[int], ends: np.ndarray, shares: Parts
 ) -> dict[str, Any]:
-    """One class's entry in the data, from the logits of the text and of no text, and each part's share of each word."""
-    return {
-        "label": predictor.classes.values.tolist()[number],
-        "log_odds": float(log_odds(logits, number, predictor.classes.multilabel)),
-        "baseline": float(log_odds(empty, number, predictor.classes.multilabel)),
-        "words": np.sum(list(parts.values()), axis=0).tolist(),
-        "parts": {name: values.tolist() for name, values in parts.items()},
-    }
+    """The data's entries for the classes ``explained``, which :func:`prediction` listed for ``label``.
 
-
-def add_contributions(data: dict[str, Any], label: Any, entries: list[dict[str, Any]]) -> None:
-    """Store the entries of the classes that :func:`prediction` listed. ``label`` is as it was given there."""
+    ``ends`` has the logits of the text and of no text. Each part's ``shares`` are ``[words, explained]``.
+    """
+    labels, entries = predictor.classes.values.tolist(), []
+    for column, number in enumerate(explained):
+        odds, empty = log_odds(ends, number, predictor.classes.multilabel).tolist()
+        parts = {name: values[:, column].tolist() for name, values in shares.items()}
+        words = np.sum(list(parts.values()), axis=0).tolist()
+        entries.append({"label": labels[number], "log_odds": odds, "baseline": empty, "words": words, "parts": parts})
     asked = 1 if label is not None else max(len(data["predicted"]), 1)
-    data |= {"contributions": entries[:asked], "alternatives": entries[asked:]}
+    return {"contributions": entries[:asked], "alternatives": entries[asked:]}
 
 
 def without(text: str, words: Iterable[Mapping[str, Any]]) -> str:

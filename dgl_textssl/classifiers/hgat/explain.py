@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..._dgl import DGLGraph, require_dgl
-from ..common.explanation import Explanation, add_contributions, contribution, log_odds, prediction, without
+from ..common.explanation import Explanation, contributions, log_odds, prediction, without
 from ..common.samples import Sample
 from .graph import DOCUMENT
 from .predictor import HGATPredictor
@@ -79,12 +79,9 @@ def explain(predictor: HGATPredictor, sample: Sample, label: Any) -> Explanation
     counts = np.bincount(group)
     deletions = [[words[i] for i in np.flatnonzero(group == number)] for number in range(len(counts))]
     logits = _logits_without(predictor, sample, [[], words, *deletions])
-    entries = []
-    for number in explained:
-        odds = log_odds(logits, number, predictor.classes.multilabel)
-        shares = {"graph": ((odds[0] - odds[2:]) / counts)[group]}
-        entries.append(contribution(predictor, number, whole, logits[1], shares))
-    add_contributions(data, label, entries)
+    odds = np.stack([log_odds(logits, number, predictor.classes.multilabel) for number in explained], axis=1)
+    shares = {"graph": ((odds[0] - odds[2:]) / counts[:, None])[group]}
+    data |= contributions(predictor, data, label, explained, np.stack([whole, logits[1]]), shares)
 
     data |= {"deleted_together": size, "source": predictor.record.source, **_attention(predictor, sample)}
     types = [row["type"] for row in data["node_types"]]

@@ -19,7 +19,7 @@ from ...graphs.document import heterograph
 from ...graphs.packed import PackedCorpus
 from ...nn.structure import Choice, Edges
 from ...report.passages import sentence_runs
-from ..common.explanation import Explanation, add_contributions, contribution, prediction, without
+from ..common.explanation import Explanation, contributions, prediction, without
 from ..common.samples import Sample
 from .batches import token_nodes
 from .network import Batch, TextSSL
@@ -150,12 +150,8 @@ def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanat
     for word, number in zip(data["words"], node.tolist(), strict=True):
         word["node"] = number if number >= 0 else None
     named = {word["node"]: {"word": word["word"], "sentence": word["sentence"]} for word in data["words"]}
-    shares = {name: calibration.weights[name] * part for name, part in shares.items()}
-    entries = [
-        contribution(predictor, number, logits, empty, {name: x[:, i] for name, x in shares.items()})
-        for i, number in enumerate(explained)
-    ]
-    add_contributions(data, label, entries)
+    weighted = {name: calibration.weights[name] * part for name, part in shares.items()}
+    data |= contributions(predictor, data, label, explained, np.stack([logits, empty]), weighted)
     data |= {
         "nodes": [named[i] | {"pca": place} for i, place in enumerate(places.tolist())],
         "pca_variance": variance.tolist(),
