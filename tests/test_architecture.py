@@ -80,6 +80,14 @@ def test_the_methods_know_nothing_of_each_other_and_their_common_part_of_neither
         assert {name.split(".")[2] for name in used if name.startswith(home)} == {"common", folder}
 
 
+def test_the_common_part_tests_for_no_method():
+    """Only the tables of settings and rules name a method."""
+    common = [module for module in FILES if module.startswith(f"{PACKAGE.name}.classifiers.common.")]
+    constants = ((module, node) for module in common for node in ast.walk(TREES[module]))
+    naming = {module for module, node in constants if getattr(node, "value", None) in ("textssl", "hgat")}
+    assert {module.rpartition(".")[2] for module in naming} == {"settings", "rules"}
+
+
 def test_no_module_uses_anothers_private_names():
     """A class may use what it inherits. Modules such as ``_files`` are private to the package, not to a module."""
     defined = {module: set(filter(is_private, definitions(tree))) for module, tree in TREES.items()}

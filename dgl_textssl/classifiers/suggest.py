@@ -19,8 +19,8 @@ from ..text.transformer import unit_length
 from .common.labels import Classes, as_labels, one_hot
 from .common.plan import encoder_name
 from .common.predictor import Predictor
+from .common.resolve import resolve
 from .common.samples import Sample, as_samples
-from .common.settings import with_preset
 from .hgat.build import POOL, latent_vectors
 from .hgat.graph import DOCUMENT, nearest
 from .hgat.reader import centred
@@ -69,7 +69,7 @@ def suggest(
     if model:
         return [free[i] for i in _needed(model, [samples[i] for i in free], min(rows, len(free)))]
     texts = [texts[i] for i in known + free]
-    encoder = encoder_name(with_preset("hgat", "default", {"encoder": encoder} if encoder else {}))
+    encoder = encoder_name(resolve("hgat", "default", {"encoder": encoder} if encoder else {}))
     device = str(resolve_device(device))
     if encoder in ("none", "words"):
         words = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True).fit_transform(texts)

@@ -15,7 +15,6 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._command import in_command
 from .._install import needing_full
 from ..errors import TextSSLError
 from .common.flags import OnceOnly, check_flags
@@ -121,7 +120,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     signals: list[int] = [signal.SIGINT]
-    token = in_command.set(True)
     try:
         with warnings.catch_warnings(), _interrupting(signals):
             warnings.showwarning = _show_warning
@@ -150,5 +148,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ImportError as error:
         return _fail(f"{error}; 'textssl doctor' gives the remedy")
     finally:
-        in_command.reset(token)
         _abandon_output()

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..classifiers.common.settings import HOLDOUT_SETTINGS
 from ..data import Corpus
-from ..data.columns import flatten
-from ..data.table import Notes
+from ..data.table import Notes, flatten
 from ..errors import InputError
 from .common.flags import refuse
 from .common.outputs import add_table_arguments, opened, table_format, table_writer
@@ -100,15 +99,15 @@ def run(args: argparse.Namespace) -> None:
     kind = table_format(args)
     with opened(args) as file:  # first, so that an output that cannot be written costs no training
         corpus = read_data(args, keep_cells=True)
+        check_settings(args, pairs=corpus.second_texts is not None)
         samples, columns = samples_for(args, corpus)
         write = table_writer(args, kind, corpus.delimiter, corpus.encoding)
-        notes = Notes()
 
         from ..classifiers.audit import audit_and_estimate
 
         findings, estimate = audit_and_estimate(samples, corpus.labels, new_classifier(args, columns))
         cells = _input_cells(corpus, kind != "jsonl")
         rows = list(_rows(findings, corpus, cells, kind != "jsonl"))
-        write(file, [*_output_names(cells).values(), *ANSWERS], [rows], notes)
-    for line in (*notes.take(), *_summary(findings, estimate, corpus.multilabel)):
+        write(file, [*_output_names(cells).values(), *ANSWERS], [rows], Notes())
+    for line in _summary(findings, estimate, corpus.multilabel):
         say(line)

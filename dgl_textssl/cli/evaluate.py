@@ -76,10 +76,7 @@ class _Test:
                 f"Labels that {folder} does not know, counted as errors: {quoted(unknown)}; it knows {quoted(classes)}"
             )
         self.true = [[meaning[label] for label in row] for row in self.written]
-        samples: list[Any] = corpus.inputs
-        if columns := getattr(self.model, "node_columns", None):
-            hgat.tell_missing(columns, list(corpus.columns))
-            samples = hgat.with_columns(corpus, columns)
+        samples = hgat.samples_of(corpus, self.model.predictor_.columns)
         self.texts = [samples[index] for index in rows]
         self.shown = [corpus.texts[index] for index in rows]
         self.seen = int(self.model.predictor_.was_trained_on(self.texts).sum())

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _with_columns(text: str, cells: list[str], model: Any) -> Any:
-    """``text`` is the cell of the model's first text column. With other ``cells``, it is part of a row."""
+    """``text`` is the cell of the model's first text column. With the other ``cells``, it makes a row."""
     layout, nodes = model.predictor_.record.layout, model.predictor_.columns or []
     joined, pair = layout.text_columns[1:], layout.pair_column
     known = [*joined, *filter(None, [pair]), *nodes]
@@ -48,7 +48,7 @@ def _with_columns(text: str, cells: list[str], model: Any) -> Any:
         say(f"In training the text was joined with {quoted(missing)}; add that with --column NAME=VALUE")
     if pair and pair not in row:
         raise InputError(f"the model takes pairs of texts; give the second with --column '{pair}=TEXT'")
-    return dict.fromkeys(missing) | row | {next(iter(layout.text_columns), "text"): text} if row else text
+    return dict.fromkeys(missing) | row | {next(iter(layout.text_columns), "text"): text}
 
 
 def _summary(data: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from ..classifiers.common.samples import as_samples
 from ..data import stream_texts
 from ..data.table import cell_text
 from ..errors import InputError
@@ -69,9 +70,11 @@ class _Labeller:
         return self.separator.join(map(cell_text, labels)) if self.separator and labels else labels  # no class is []
 
     def __call__(self, batch: list[tuple[Any, dict[str, Any]]]) -> Iterator[dict[str, Any]]:
-        model, texts = self.model, [("", "") if text is None else text for text, _ in batch]
+        model = self.model
         if model.columns:
             texts = [with_fields(text, fields, model.columns) for text, fields in batch]
+        else:
+            texts = as_samples([("", "") if text is None else text for text, _ in batch])
         probabilities = model.predict_proba(texts)
         decided = model.classes.sets(model.calibration.decide(probabilities))
         confidences = model.calibration.confidence(probabilities).round(6).tolist()  # as they are written

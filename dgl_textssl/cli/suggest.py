@@ -4,11 +4,10 @@ import argparse
 import shlex
 from typing import Any
 
-from ..data.columns import flatten
-from ..data.table import Notes, cell_text
+from ..data.table import Notes, cell_text, flatten
 from ..errors import InputError
 from .common.classes import LABELS_HELP, with_labels
-from .common.hgat import tell_missing, with_columns
+from .common.hgat import samples_of
 from .common.outputs import add_table_arguments, check_not_input, opened, table_format, table_writer
 from .common.reading import DATA_HELP, add_reader_arguments, file_rows, read_data
 from .common.terminal import say
@@ -40,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     from ..classifiers.loading import load_predictor
     from ..classifiers.suggest import suggest
 
-    kind, notes = table_format(args, args.using), Notes()
+    kind = table_format(args, args.using)
     if kind == "csv" and args.out and not args.format:  # it is bound for a spreadsheet
         kind = "excel-csv"
     for path in args.labels:
@@ -52,10 +51,7 @@ def run(args: argparse.Namespace) -> None:
         if all(corpus.labels[i] is not None for i in train):
             remedy = "if a column was misread, pass --label-column none or --split-column none"
             raise InputError(f"{args.data} has no training text without a label; {remedy}")
-        samples: list[Any] = corpus.inputs
-        if model and model.columns:
-            tell_missing(model.columns, list(corpus.columns))
-            samples = with_columns(corpus, model.columns)
+        samples = samples_of(corpus, model.columns if model else None)
         options = {"using": model} if model else {"device": args.device}
         part = take((samples, corpus.labels), train)
         chosen = [train[i] for i in suggest(*part, args.rows, encoder=args.encoder, verbose=True, **options)]
@@ -68,9 +64,7 @@ def run(args: argparse.Namespace) -> None:
             cells = {name: cell for name, cell in flatten(corpus.cells[index]).items() if name != corpus.label_column}
             rows.append({f"data_{name}" if name in own else name: cell for name, cell in cells.items()} | own)
         names = list(dict.fromkeys(name for row in rows for name in row))
-        table_writer(args, kind, corpus.delimiter, corpus.encoding)(file, names, [rows], notes)
+        table_writer(args, kind, corpus.delimiter, corpus.encoding)(file, names, [rows], Notes())
     flags = shlex.join(word for path in (*args.labels, args.out or "FILE") for word in ("--labels", str(path)))
-    for note in notes.take():
-        say(note)
     data = "this data beside any other that the model learned from" if model else "the same data and reading flags"
     say(f"Fill in 'label' in these {len(rows):,} rows, then give train {data}, with {flags}")

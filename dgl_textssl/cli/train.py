@@ -3,19 +3,22 @@
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 
+from ..classifiers.common import storage
+from ..classifiers.common.samples import texts_of
 from ..data import read_corpus
 from ..errors import InputError
 from ..report.files import check_page_path
 from .common.advice import advice, chosen_model
 from .common.classes import LABELS_HELP, in_classes, read_classes, with_labels
-from .common.hgat import before_scoring
 from .common.outputs import check_not_input
 from .common.reading import DATA_HELP, add_reader_arguments, read_data, read_options
+from .common.rivals import describe_choice
 from .common.settings import add_classifier_arguments, check_settings, new_classifier
 from .common.terminal import say
 from .common.train_scores import show_scores
-from .common.training_data import training_data
+from .common.training_data import TrainingData, training_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,8 +55,9 @@ def run(args: argparse.Namespace) -> None:
         check_settings(args)
     classes = read_classes(args.classes) if args.classes else None
 
-    from ..classifiers.common.dataset import Described
     from ..classifiers.common.job import Destination
+    from ..training import distributed
+    from ..training.checkpoint import discard
 
     first = int(os.environ.get("RANK", 0)) == 0  # under torchrun, only this process writes or speaks
     if first and args.report is not None:
@@ -72,24 +76,36 @@ def run(args: argparse.Namespace) -> None:
             args.model, reason = chosen_model(corpus, args, checkpoint)
             say(f"Training --model {args.model}: {reason}.")
         data = training_data(args, corpus)
-        texts, labels = data.given
-        y = Described(labels, classes) if classes else labels
         for line in advice(corpus, args) if first else ():
             say(line)
         classifier = new_classifier(args, data.node_columns)
-        source = ", ".join(Path(os.path.abspath(path)).name for path in args.sources if path != "-") or None
-        training = destination.trained(checkpoint, classifier, texts, y, data.validation, corpus.layout, source)
+        was_saved = args.resume and not args.overwrite and storage.is_model(destination.out)
+        options: dict[str, Any] = {"descriptions": classes, "validation": data.validation}
         try:
-            with training as outcome:
-                if outcome is None:
-                    return
-                model = classifier.from_predictor(outcome.predictor)
-                if outcome.had_finished:
-                    say(f"This run had finished: its model is in {args.out}.")
-                else:
-                    say(f"Saved epoch {model.best_epoch_} of {len(model.history_)} in {args.out}.")
-                if args.model == "hgat":
-                    before_scoring(outcome.predictor)
-                show_scores(args, model, outcome.split, data, source or "standard input")
+            with distributed.joined(args.device):
+                is_restored = first and destination.recover(checkpoint, classifier, *data.given, **options)
+                if must_fit := distributed.from_first(not is_restored):  # the reader has already judged the labels
+                    classifier.fit(*data.given, **options, checkpoint=checkpoint, resume=args.resume, exact_labels=True)
+            if first:
+                _save_and_score(args, classifier, data, was_saved)
         except KeyboardInterrupt:
             raise KeyboardInterrupt("run the same command with --resume to go on") from None
+        if first and must_fit:  # last of all, so that a resumed run can still show its scores
+            discard(checkpoint)
+
+
+def _save_and_score(args: argparse.Namespace, classifier: Any, data: TrainingData, was_saved: bool) -> None:
+    predictor = classifier.predictor_
+    source = ", ".join(Path(os.path.abspath(path)).name for path in args.sources if path != "-") or None
+    if was_saved:
+        say(f"This run had finished: its model is in {args.out}.")
+    else:
+        predictor.record.layout, predictor.record.source = data.corpus.layout, source
+        classifier.save(Path(args.out).resolve(), overwrite=args.overwrite)
+        say(f"Saved epoch {classifier.best_epoch_} of {len(classifier.history_)} in {args.out}.")
+    if (agreement := getattr(predictor, "agreement", None)) is not None:
+        say(f"It agrees with the nearest name on {agreement:.1%} of the training texts.")
+    if choice := describe_choice(predictor, texts_of(data.given[0])):
+        say(choice)
+    predictor.use_cache()
+    show_scores(args, classifier, data, source or "standard input")

@@ -41,8 +41,8 @@ def test_hgat_keeps_a_holdout_that_was_asked_for():
         assert HGATClassifier(vectors="none", epochs=1, **options).fit(*corpus(60)).validation_scores_["documents"] == 6
 
 
-def test_settings_that_cross_validation_would_ignore_are_refused():
-    for options, message in ({"cv": 1}, "2 folds"), ({"cv": 3, "patience": 2}, "no effect"), ({"cv": 50}, "only 30"):
+def test_settings_that_cross_validation_cannot_follow_are_refused():
+    for options, message in ({"cv": 1}, "2 folds"), ({"cv": 50}, "only 30"):
         with pytest.raises(InputError, match=message):
             TextSSLClassifier(**QUICK | options).fit(*corpus(30))
     with pytest.raises(InputError, match="place of a validation set"):

@@ -1,14 +1,17 @@
 """A checkpoint is taken up by the run that wrote it, in any spelling, and by no other."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from dgl_textssl import HGATClassifier, TextSSLClassifier
+from dgl_textssl.classifiers.common import job
 from dgl_textssl.classifiers.common.job import Job
 from dgl_textssl.errors import ModelError
+from dgl_textssl.training.checkpoint import Checkpoint
 from tests.classifiers.corpora import corpus
 from tests.classifiers.interruption import interrupted_after
 
@@ -47,12 +50,38 @@ def test_a_list_resumes_as_an_array_but_not_as_other_data(kind, tmp_path):
 def test_a_run_that_an_earlier_release_began_on_an_array_resumes(tmp_path, monkeypatch):
     model, state = TextSSLClassifier(**OPTIONS), tmp_path / "state"
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "digest", lambda job, _: job.data.digest(job.request, lambda text: text))
+        patch.setattr(Job, "digest", lambda self, _: self.data.digest(self.request, lambda text: text))
         interrupt(model, state, np.array(TEXTS))
     assert len(model.fit(np.array(TEXTS), LABELS, checkpoint=state, resume=True).history_) == 2
 
 
+def interrupt_as_released(model, path):
+    """The checkpoints of 0.2.0 and before do not say which settings were given."""
+    with mock.patch.object(job, "Checkpoint", lambda path, run: Checkpoint(path, run | {"given": []})):
+        interrupt(model, path)
+
+
 def test_a_run_keeps_a_default_that_has_changed_since_it_began(tmp_path):
-    interrupt(TextSSLClassifier(**OPTIONS, text_version=2), tmp_path / "state")
+    interrupt_as_released(TextSSLClassifier(**OPTIONS, text_version=2), tmp_path / "state")
     model = TextSSLClassifier(**OPTIONS).fit(TEXTS, LABELS, checkpoint=tmp_path / "state", resume=True)
     assert model.settings_["text_version"] == 2 < model.fit(TEXTS, LABELS).settings_["text_version"]
+
+
+@pytest.mark.parametrize(("name", "value"), [("epochs", 2), ("cv", 0), ("text_version", 2)])
+def test_leaving_out_a_setting_that_was_given_asks_for_another_run(tmp_path, name, value):
+    interrupt(TextSSLClassifier(**OPTIONS | {name: value}), tmp_path / "state")
+    with pytest.raises(ModelError, match=f"a run with other {name}"):
+        TextSSLClassifier(**OPTIONS | {name: None}).fit(TEXTS, LABELS, checkpoint=tmp_path / "state", resume=True)
+
+
+def test_a_run_resumes_without_the_setting_that_had_no_effect_on_it(tmp_path):
+    """The command refuses such a flag, with ``--resume`` too."""
+    with pytest.warns(UserWarning, match="whiten=False has no effect"):
+        interrupt(TextSSLClassifier(**OPTIONS, whiten=False), tmp_path / "state")
+    model = TextSSLClassifier(**OPTIONS).fit(TEXTS, LABELS, checkpoint=tmp_path / "state", resume=True)
+    assert len(model.history_) == 2
+
+
+def test_the_epochs_that_the_data_chose_stand_in_the_settings():
+    model = TextSSLClassifier(**OPTIONS | {"epochs": None, "validation_fraction": 0}).fit(TEXTS, LABELS)
+    assert model.settings_["epochs"] == len(model.history_) == 60

@@ -13,7 +13,8 @@ from sklearn.pipeline import make_pipeline
 
 from dgl_textssl import HGATClassifier, TextSSLClassifier, audit, load
 from dgl_textssl.classifiers.common.job import Job
-from dgl_textssl.classifiers.common.settings import PRESETS, SETTINGS, upgrade
+from dgl_textssl.classifiers.common.resolve import upgrade
+from dgl_textssl.classifiers.common.settings import PRESETS, SETTINGS
 from dgl_textssl.errors import ModelError
 from dgl_textssl.training.checkpoint import Checkpoint
 from tests.classifiers.corpora import QUICK, corpus
@@ -48,7 +49,10 @@ def test_a_run_that_predates_a_setting_resumes_and_is_recognised_with_the_old_be
     path, save = tmp_path / "checkpoint", Checkpoint.save
 
     def save_without_window(self, *state):
-        save(replace(self, run={name: value for name, value in self.run.items() if name != "window"}), *state)
+        save(
+            replace(self, run={name: value for name, value in self.run.items() if name not in ("window", "given")}),
+            *state,
+        )
 
     with mock.patch.object(Checkpoint, "save", save_without_window):
         fit_until(1, path, window=2)
@@ -62,7 +66,7 @@ def test_a_run_that_predates_a_setting_resumes_and_is_recognised_with_the_old_be
     assert np.array_equal(old.predict_proba(DATA[0]), unbroken.predict_proba(DATA[0]))
 
     def repeats(model, **options):
-        saved = model.predictor_.state()[0]["settings"]
+        saved = model.predictor_.state()[0]["settings"] | {"model": "textssl"}
         return Job(TextSSLClassifier(**SMALL, **options), *DATA).plan(saved).settings == model.settings_
 
     assert repeats(old) and repeats(old, window=2) and not repeats(old, window=3)
@@ -119,6 +123,9 @@ def test_nothing_changes_a_plan():
         ("textssl", {"layers": 1}, "graph", "random"),
         ("textssl", {"graph": "random"}, "reg_weight", 0.5),
         ("textssl", {"validation_fraction": 0}, "patience", 3),
+        ("textssl", {"k": 2}, "threshold", 0.1),
+        ("textssl", {"cv": 2}, "patience", 3),
+        ("textssl", {}, "encoder_learning_rate", 0.1),
         ("hgat", {"topics": 0}, "top_topics", 1),
         ("hgat", {"topics": 3}, "top_topics", 4),
         ("hgat", {}, "carry_encoder", False),

@@ -95,14 +95,16 @@ def test_textssl_has_the_same_edges_and_probabilities(fitted, encoders, settings
     note(dict(settings))
     rng, base = np.random.default_rng(seed), fitted(source)
     settings |= {"hidden": 5 * settings.hidden + 1, "backend": "auto", "temperature": max(settings.temperature, 0.01)}
-    if settings.k:  # these belong to the sampler, and are refused with k
-        settings |= {"threshold": 0.5, "graph": settings.graph.replace("random", "learned")}
+    if settings.k:  # a random graph is the sampler's control
+        settings |= {"graph": settings.graph.replace("random", "learned")}
     torch.manual_seed(seed)
     network = shaken(build_network(settings, 3, base.lexicon, encoders[context], pairs), rng)
     for name, tensor in network.state_dict().items():
         if name.endswith("skip_from"):
             tensor.fill_(rng.choice([6, 4096]))  # both samplers
-    predictor = dataclasses.replace(base, settings=settings, weights=weights_of(network), encoder=encoders[context])
+    predictor = dataclasses.replace(
+        base, settings=settings, weights=weights_of(network), encoder=encoders[context], pairs=pairs
+    )
     samples = [Sample(tuple(random_text(rng) for _ in range(1 + pairs))) for _ in range(4)]
     tokens = predictor.tokens(samples)
 
@@ -130,7 +132,7 @@ def test_a_large_batch_is_as_on_torch_and_as_each_text_alone(fitted, instruction
     settings, base = fitted(0).settings | {"hidden": 100}, fitted(0)
     torch.manual_seed(0)
     network = build_network(settings, 3, base.lexicon, None, pairs).eval()
-    predictor = dataclasses.replace(base, settings=settings, weights=weights_of(network))
+    predictor = dataclasses.replace(base, settings=settings, weights=weights_of(network), pairs=pairs)
     samples = [Sample((text,) * (1 + pairs)) for text in corpus(40, seed=2)[0]]
     expected = predictor.documents(samples, predictor.tokens(samples)).collect(network, np.arange(40), "logits")
     monkeypatch.setattr(textssl_predictor, "cpu_threads", lambda: 3)

@@ -24,11 +24,12 @@ class Counting:
         return np.zeros(len(texts), bool)
 
     def predict_proba(self, texts):
-        counts = np.array([[1.0 + 2 * text.count(str(name)) for name in self.classes_] for text in texts])
+        counts = np.array([[1.0 + 2 * each.text.count(str(name)) for name in self.classes_] for each in texts])
         return counts / counts.sum(axis=1, keepdims=True)
 
     def evaluate(self, texts, labels):
-        self.scored = list(zip(texts, labels, strict=True))
+        plain = [each.texts if each.texts[1:] else each.text for each in texts]
+        self.scored = list(zip(plain, labels, strict=True))
         row = {"precision": 0.5, "recall": 1.0, "f1": np.float32(0.75), "support": np.int64(1200)}
         scores = {"accuracy": 0.5, "macro_f1": 0.25, "documents": len(texts), "classes": {self.classes_[0]: row}}
         return scores | {"coverage": [{"min_confidence": 0.9, "answered": 0.25, "accuracy": 1.0}]}

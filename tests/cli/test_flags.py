@@ -22,6 +22,10 @@ from tests.data.files import ROWS, save, table
         ("train d.csv --out m --vectors none --validation-fraction 0.2", "the data has a val split"),
         ("train d.csv --out m --vectors none --split-column none --validation-fraction 0 --patience 2", "--patience"),
         ("train d.csv --out m --no-carry-encoder", "without a hub encoder"),
+        ("train d.csv --out m --vectors none --no-whiten", "--whiten does not apply"),
+        ("train d.csv --out m --vectors none --no-whiten --resume", "--whiten does not apply"),
+        ("train d.csv --out m --graph random --layers 1", "--graph does not apply"),
+        ("train d.csv --out m --k 2 --threshold 0.5", "--threshold does not apply"),
         ("evaluate m d.csv --overwrite", "no file is written"),
         ("predict m d.csv --out - --overwrite", "no file is written"),
         ("predict m d.csv --exact-labels", "--exact-labels does not apply"),
@@ -38,13 +42,6 @@ def test_an_idle_flag_is_refused(tmp_path, monkeypatch, capsys, command, cause):
     assert main(command.split()) in (1, 2)
     assert cause in capsys.readouterr().err.splitlines()[-1]
     assert [path.name for path in tmp_path.iterdir()] == ["d.csv"]
-
-
-@pytest.mark.parametrize(("flags", "name"), [("--no-whiten", "whiten"), ("--graph random --layers 1", "graph")])
-def test_an_idle_flag_that_a_release_accepted_gets_one_warning(tmp_path, capsys, flags, name):
-    command = ["train", str(save(tmp_path, table(ROWS))), "--out", str(tmp_path / "m"), "--vectors", "none"]
-    assert main([*command, "--no-baseline", "--epochs", "1", *flags.split()]) == 0
-    assert capsys.readouterr().err.count(f"warning: {name}=") == 1
 
 
 @pytest.mark.parametrize(

@@ -12,19 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...data.splits import folds, holdout
+from ...data.splits import duplicate_key, folds, holdout
 from ...data.table import Layout, quoted
 from ...errors import InputError
 from ...text import Tokenizer
 from .labels import Classes, as_given, as_labels, as_weights
 from .plan import Plan, Request
 from .samples import Sample, as_samples, check_pairs, texts_of
+from .settings import HOLDOUT_SETTINGS
 
+FOLDS = 5
 Labels = tuple[Any, ...] | None
 
 
 class Described(NamedTuple):
-    """What ``fit`` was given in the place of labels alone."""
+    """The labels that ``fit`` was given, with its ``descriptions`` of the classes."""
 
     labels: Any
     descriptions: Any
@@ -70,6 +72,17 @@ class Dataset:
     def pairs(self) -> bool:
         return len(self.samples[0].texts) == 2
 
+    @property
+    def validated(self) -> bool:
+        return self.learnable < len(self.samples)
+
+    def automatic_folds(self, request: Request, least_holdout: int, least_in_fold: int) -> int:
+        """The default ``cv``: folds replace a holdout of few texts, if there are enough distinct texts to fill them."""
+        if self.validated or request.given.keys() & set(HOLDOUT_SETTINGS) or len(self.val) >= least_holdout:
+            return 0
+        distinct = len({duplicate_key(self.samples[row].text) for row in self.labelled})
+        return FOLDS if distinct >= FOLDS * least_in_fold else 0
+
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """The caller's weights of these samples. Those of a validation set are 1."""
         return None if self.sample_weight is None else np.r_[self.sample_weight, np.ones(len(self.samples))][rows]
@@ -111,19 +124,20 @@ class Dataset:
 
 
 def read_dataset(
-    request: Request, X: Any, y: Any, validation: Any, sample_weight: Any, columns: Any = None, names: Any = ()
+    request: Request, X: Any, y: Any, validation: Any, weights: Any, semi_supervised: bool = False, names: Any = ()
 ) -> Dataset:
-    """From the arguments of ``fit``. A model with ``columns``, even none, takes unlabelled texts but no pairs.
+    """From the arguments of ``fit``. A ``semi_supervised`` method keeps unlabelled texts, and takes rows but no pairs.
 
     ``names`` are classes even where no text has them.
     """
+    columns = request.node_columns if semi_supervised else None
     samples = as_samples(X, columns)
-    pairs = columns is None and bool(samples) and len(samples[0].texts) == 2
-    check_pairs(samples, pairs, "the first is not" if columns is None else "only TextSSL classifies pairs")
+    pairs = not semi_supervised and bool(samples) and len(samples[0].texts) == 2
+    check_pairs(samples, pairs, "only TextSSL classifies pairs" if semi_supervised else "the first is not")
     layout = Layout(_column_name(X), _column_name(y), pair_column="text_pair" if pairs else None)
     y = as_given([None] * len(samples) if y is None else y)
     labels = as_labels(y, len(samples), Classes.restore(names, "single") if names else None)
-    weights = None if sample_weight is None else as_weights(sample_weight, len(samples))
+    weights = None if weights is None else as_weights(weights, len(samples))
     if weights is not None:
         labels = [label if weight else None for label, weight in zip(labels, weights, strict=True)]
     classes = Classes.of(y, [*labels, tuple(names)])
@@ -136,7 +150,7 @@ def read_dataset(
     if alike := [label for label, count in spellings.items() if count > 1]:
         warnings.warn(f"Classes differ only in spaces: {quoted(alike)}. Strip the labels to merge them.", stacklevel=5)
 
-    origin = [row for row, label in enumerate(labels) if label is not None or columns is not None]
+    origin = [row for row, label in enumerate(labels) if label is not None or semi_supervised]
     if skipped := len(samples) - len(origin):
         lacking = "a label" if weights is None else "a label or a weight"
         warnings.warn(f"Skipped {skipped:,} texts without {lacking}.", stacklevel=5)

@@ -1,8 +1,8 @@
 """The scikit-learn face of both classifiers. A ``Job`` trains, and the ``Predictor`` that it returns does the rest."""
 
-import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -29,7 +29,41 @@ from .samples import Sample
 Self = TypeVar("Self", bound="TextClassifier")
 
 
-class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Parameters:
+    """Those that all methods have."""
+
+    preset: str = "default"
+    vectors: str | os.PathLike[str] | None = None
+    encoder: str | None = None
+    finetune: bool | None = None
+    encoder_learning_rate: float | None = None
+    carry_encoder: bool | None = None
+    text_version: int | None = None
+    epochs: int | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    decay: bool | None = None
+    patience: int | None = None
+    monitor: str | None = None
+    validation_fraction: float | None = None
+    cv: int | None = None
+    label_smoothing: float | None = None
+    precision: str | None = None
+    hidden: int | None = None
+    layers: int | None = None
+    dropout: float | None = None
+    stop_words: str | None = None
+    min_count: int | None = None
+    residual: bool | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    tokenizer: Callable[[str], Iterable[str]] | None = None
+    device: str | torch.device = "auto"
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool = False
+
+
+class TextClassifier(Parameters, ClassifierMixin, TransformerMixin, BaseEstimator):
     """``fit`` leaves the model in ``predictor_``, and the rows that it used in ``split_``. Both are internal."""
 
     method: Method
@@ -84,10 +118,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         exact_labels : bool
             Take -1 and ``"NA"`` as classes. Without this they are refused where they seem to mark unlabelled texts.
         """
-        if resume and (checkpoint is None or vars(self)["random_state"] is None):
+        if resume and (checkpoint is None or self.random_state is None):
             raise InputError("To resume, pass checkpoint= and the random_state of the run that wrote it.")
-        if descriptions is not None and self.predictor_class.kind != "hgat":
-            raise InputError("Only HGATClassifier learns from descriptions. Use it, or give labels alone.")
         job = Job(self, X, y if descriptions is None else Described(y, descriptions), validation, sample_weight)
         if not exact_labels and descriptions is None:
             refuse_placeholders(job.data.classes)
@@ -212,9 +244,6 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_model" in state:
             state = self._from_first_release(state)
-        for name, parameter in inspect.signature(type(self)).parameters.items():  # some may be newer than the pickle
-            if parameter.default is not parameter.empty:
-                setattr(self, name, parameter.default)
         self.__dict__.update({name: value for name, value in state.items() if name != "saved"})
         if "saved" in state:
             self.predictor_ = self.predictor_class.restore(*state["saved"])

@@ -48,8 +48,8 @@ class Method(Protocol):
     def digest(self, request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
         """As :meth:`Dataset.digest`, with any further input that the method reads."""
 
-    def derive(self, request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
-        """Choose what is left to the data and the device. A run that began with ``earlier`` keeps those choices."""
+    def derive(self, request: Request, data: Dataset, settings: Settings) -> dict[str, Any]:
+        """The settings that are left to the data and the device, with their values."""
 
     def prepare(self, plan: Plan, data: Dataset) -> Any:
         """Learn what needs no label, which all folds then share."""

@@ -4,27 +4,23 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._files import check_writable, locked, without_folder
 from ..._torch_state import FREE_THE_GPU, building, explaining_gpu_memory
-from ...data.splits import duplicate_key
-from ...data.table import Layout
 from ...errors import ModelError
 from ...training import distributed
 from ...training.checkpoint import Checkpoint, check_is_ours, discard, held, read_checkpoint, saved_run
 from . import fitting, rules, storage
-from .dataset import Dataset, Split
+from .dataset import Described, Split
 from .plan import FILES, Plan, Request
 from .predictor import Predictor
-from .settings import HOLDOUT_SETTINGS, former_defaults, predated, with_preset
+from .resolve import NO_RUN, given_names, resolve
+from .settings import SETTINGS
 
-FOLDS = 5
-# Cross-validation replaces an automatic holdout of fewer texts. TextSSL's must weigh three parts and choose one.
-MIN_HOLDOUT = {"textssl": 100, "hgat": 30}
 NOT_FOR_NEW_DATA = (
     "Resuming only finishes an interrupted run, and adds no new data to a model. "
     "To learn from new rows, train afresh on the old and the new ones together."
@@ -40,23 +36,26 @@ class Job:
     ) -> None:
         self.method: fitting.Method = estimator.method
         # Not get_params, which knows only the arguments of a subclass's own constructor.
-        self.request = request = Request.of(estimator.predictor_class.kind, vars(estimator), only_folds)
-        self.data = self.method.read(request, X, y, validation, weights)
-        facts: dict[str, Any] = {"pairs": self.data.pairs, "validated": validation is not None}
-        for message in rules.check(request.model, request.preset, request.given, **facts):
-            warnings.warn(message, stacklevel=3)
+        params = {field.name: getattr(estimator, field.name) for field in fields(estimator)}
+        self.request = request = Request.of(estimator.predictor_class.kind, params, only_folds)
+        self.data = data = self.method.read(request, X, y, validation, weights)
+        settings = resolve(request.model, request.preset, request.given, data.pairs)
+        for name, reason in rules.check(request.model, settings, request.given, data.validated).items():
+            warnings.warn(f"{name}={settings[name]!r} has no effect {reason}. Leave it out.", stacklevel=3)
 
-    def plan(self, earlier: Mapping[str, Any] = MappingProxyType({})) -> Plan:
-        """``earlier`` is the identity of the run to go on with, if any. That run keeps the defaults it began with."""
+    def plan(self, earlier: Mapping[str, Any] = NO_RUN) -> Plan:
+        """``earlier`` is the record of the run to go on with, if any: its identity, and the names that were given."""
         request, data = self.request, self.data
-        settings = with_preset(request.model, request.preset, {**former_defaults(earlier), **request.given}, data.pairs)
-        if settings["cv"] is None:
-            settings |= {"cv": _automatic_folds(request, data, earlier)}
-        settings = self.method.derive(request, settings, data, earlier)
-        old = predated(request.model, earlier, request.given) if earlier else {}
-        fields: dict[str, Any] = vars(request) | {"settings": settings | old}
-        fingerprinted = not earlier or any(name in earlier for name in FILES)
-        plan = Plan(**fields, digest=self.digest(earlier.get("data")), predates=tuple(old), fingerprinted=fingerprinted)
+        derive = partial(self.method.derive, request, data)
+        settings = resolve(request.model, request.preset, request.given, data.pairs, data.validated, derive, earlier)
+        newer = [name for name in settings if earlier and name not in earlier]
+        asked: dict[str, Any] = vars(request) | {"settings": settings}
+        plan = Plan(
+            **asked,
+            digest=self.digest(earlier.get("data")),
+            predates=tuple(name for name in newer if settings[name] == SETTINGS[name].before),
+            fingerprinted=not earlier or any(name in earlier for name in FILES),
+        )
         if plan.settings.cv:
             data.folds(plan)  # too many are refused before any work
         return plan
@@ -68,20 +67,18 @@ class Job:
             return stored
         return digest
 
-    def fit(self, path: Path | None = None, resume: bool = False, restart: bool = False) -> tuple[Predictor, Split]:
-        """Train, with a checkpoint at ``path``. ``restart`` drops an earlier one, once this run can start."""
+    def fit(self, path: Path | None = None, resume: bool = False) -> tuple[Predictor, Split]:
+        """Train, with a checkpoint at ``path``."""
         distributed.check_same({"checkpoint": path is not None})
         with building(), nullcontext() if path is None else held(path):
-            earlier = {} if path is None or restart else saved_run(path, resume)
+            earlier = {} if path is None else saved_run(path, resume)
             plan = self.plan(earlier)
             # Each process may keep its vectors in a folder of its own.
             files = {name: os.path.basename(plan.settings[name]) for name in ("vectors", "encoder")}
             distributed.check_same(plan.identity | files)
             if earlier and (other := _other(earlier, plan)):
                 raise ModelError(f"{path} belongs to {other} Repeat that run, or delete the file to start again.")
-            if path is not None and restart and distributed.rank() == 0:
-                discard(path)
-            checkpoint = None if path is None else Checkpoint(path, plan.identity)
+            checkpoint = None if path is None else Checkpoint(path, plan.identity | {"given": list(plan.given)})
             with explaining_gpu_memory(memory_advice(plan) + ("" if path is None else CHECKPOINT_KEPT.format(path))):
                 return fitting.fit(self.method, plan, self.data, checkpoint)
 
@@ -93,29 +90,13 @@ def memory_advice(plan: Plan) -> str:
 
 
 def _other(earlier: Mapping[str, Any], plan: Plan) -> str | None:
-    """What the run with the identity ``earlier`` is, unless it is that of ``plan``."""
+    """Words for how the ``earlier`` run differs from that of ``plan``, or None if it is the same run."""
     earlier, now = ({name: without_folder(value) for name, value in run.items()} for run in (earlier, plan.identity))
+    earlier.pop("given", None)
     if not (names := [name for name in {**earlier, **now} if earlier.get(name, ...) != now.get(name, ...)]):
         return None
     run = f"a run with other {', '.join(names)}."
     return f"{run} {NOT_FOR_NEW_DATA}" if "data" in names else run
-
-
-def _automatic_folds(request: Request, data: Dataset, earlier: Mapping[str, Any]) -> int:
-    """Folds where the automatic holdout is a handful of texts, while there are enough to fill them."""
-    if earlier.get("cv") == 0 or data.learnable < len(data.samples) or request.given.keys() & set(HOLDOUT_SETTINGS):
-        return 0
-    distinct = len({duplicate_key(data.samples[row].text) for row in data.labelled})
-    fillable = distinct >= FOLDS * (len(data.classes) if request.model == "hgat" else 2)
-    too_costly = request.model == "textssl" and request.settings.finetune
-    too_few = len(data.val) < MIN_HOLDOUT[request.model] and fillable and not too_costly
-    return FOLDS if too_few or earlier.get("cv") == FOLDS else 0
-
-
-class Outcome(NamedTuple):
-    predictor: Predictor
-    split: Split
-    had_finished: bool  # the model was saved before this job began
 
 
 @dataclass(frozen=True)
@@ -149,33 +130,28 @@ class Destination:
                 )
             yield checkpoint
 
-    @contextmanager
-    def trained(
-        self, checkpoint: Path, estimator: Any, X: Any, y: Any, validation: Any, layout: Layout, source: str | None
-    ) -> Iterator[Outcome | None]:
-        """Fit and save. The checkpoint outlasts the block, so that a resumed run can still do the block's work."""
-        with distributed.joined(estimator.device):
-            job = Job(estimator, X, y, validation)
-            job.data = replace(job.data, layout=layout)
-            has_model = self.first and self.resume and storage.is_model(self.out)
-            had_finished = has_model and not self.overwrite
-            outcome = self._finished(job, estimator, checkpoint) if had_finished else None
-            if has_model and self.overwrite and not checkpoint.exists():
-                self._warn_of_new_data(job)
-            must_fit = distributed.from_first(outcome is None)
-            if must_fit:
-                outcome = Outcome(*job.fit(checkpoint, self.resume, restart=not self.resume), had_finished)
-        if self.first and outcome is not None and not had_finished:
-            outcome.predictor.record.source = source
-            outcome.predictor.save(self.out.resolve(), self.overwrite)
-        yield outcome if self.first else None
-        if self.first and must_fit:
+    def recover(self, checkpoint: Path, estimator: Any, X: Any, y: Any, descriptions: Any, validation: Any) -> bool:
+        """Deal with what an earlier run left, before ``fit``. True if ``estimator`` got its finished model."""
+        if not (storage.is_model(self.out) if self.resume else checkpoint.exists()):
+            return False
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # fit gives them
+            job = Job(estimator, X, y if descriptions is None else Described(y, descriptions), validation)
+        if not self.resume:
+            _ = job.plan().identity  # the unfinished run is given up only for one that can start
             discard(checkpoint)
+        elif not self.overwrite:
+            return self._restore(job, estimator, checkpoint)
+        elif not checkpoint.exists():
+            with suppress(ModelError):  # a damaged model is simply replaced
+                if job.digest(stored := storage.read(self.out)[0]["data"]) != stored:
+                    warnings.warn(f"The model will be trained on this data alone. {NOT_FOR_NEW_DATA}", stacklevel=2)
+        return False
 
-    def _finished(self, job: Job, estimator: Any, checkpoint: Path) -> Outcome | None:
-        """The model that ``job`` has already saved, unless it can finish from its own checkpoint."""
+    def _restore(self, job: Job, estimator: Any, checkpoint: Path) -> bool:
+        """The run's own checkpoint is preferred to its saved model, which lacks the answers on the held-out texts."""
         state, arrays = storage.read(self.out)
-        earlier = {name: state[name] for name in ("model", "data", "seed")}
+        earlier = {name: state[name] for name in ("model", "data", "seed")} | {"given": given_names(state)}
         earlier |= state["settings"] | state.get("fingerprints", {})
         plan = job.plan(earlier)
         if other := _other(earlier, plan):
@@ -183,15 +159,10 @@ class Destination:
         if found := read_checkpoint(checkpoint):
             unfinished = found[1]["run"]
             if not _other(unfinished, job.plan(unfinished)):
-                return None
+                return False
             warnings.warn(f"{checkpoint} holds another, unfinished run, and is left alone.", stacklevel=2)
         device = "cpu" if plan.device.type == "cpu" else "auto"  # it is scored as it will be served
-        predictor = estimator.predictor_class.restore(state, arrays, device, plan.tokenizer)
-        predictor.settings = plan.settings  # with whole paths, which the rivals need
-        return Outcome(predictor, job.data.split(plan, None), had_finished=True)
-
-    def _warn_of_new_data(self, job: Job) -> None:
-        with suppress(ModelError):  # a damaged model is simply replaced
-            stored = storage.read(self.out)[0]["data"]
-            if job.digest(stored) != stored:
-                warnings.warn(f"The model will be trained on this data alone. {NOT_FOR_NEW_DATA}", stacklevel=2)
+        estimator.predictor_ = estimator.predictor_class.restore(state, arrays, device, plan.tokenizer)
+        estimator.predictor_.settings = plan.settings  # with whole paths, which the rivals need
+        estimator.split_ = job.data.split(plan, None)
+        return True

@@ -38,7 +38,7 @@ def _whitened(vectors: np.ndarray, whitening: tuple[np.ndarray, np.ndarray] | No
 
 
 def stray_marks(tokens: Tokens, rows: np.ndarray, settings: Settings) -> set[str]:
-    """Any text may end in "!". Where few of the documents ``rows`` have one, it would be taken for their sign."""
+    """The mark "!", if it is rare in the documents ``rows``: a model would take it for a sign of their classes."""
     if settings.stop_words != "auto" or settings.text_version < 3:
         return set()
     count = tokens.counts(rows)[tokens.words.index("!")] if "!" in tokens.words else 0

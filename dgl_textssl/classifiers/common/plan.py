@@ -17,7 +17,8 @@ from ..._forks import cached_property
 from ...errors import InputError
 from ...text import Encoder, WordVectors, names_transformer, open_vectors
 from ...training import distributed
-from .settings import HOLDOUT_SETTINGS, Settings, given_in, with_preset
+from .resolve import given_in, resolve
+from .settings import HOLDOUT_SETTINGS, Settings
 
 AUDIT_FOLDS = 3
 FILES = ("files of the vectors", "files of the encoder")  # the fingerprints' names in an identity
@@ -49,7 +50,7 @@ class Request:
             model,
             params["preset"],
             MappingProxyType(given),
-            with_preset(model, params["preset"], given),
+            resolve(model, params["preset"], given),
             _seed_from(params["random_state"]),
             resolve_device(params["device"]),
             params["class_weight"],
@@ -65,7 +66,7 @@ class Request:
 class Plan(Request):
     """The request with its final ``settings``. ``predates`` names those that did not exist when the run began.
 
-    A run that an earlier release began is not ``fingerprinted``.
+    A run that began before fingerprints were recorded is not ``fingerprinted``.
     """
 
     digest: str
@@ -74,12 +75,12 @@ class Plan(Request):
 
     @cached_property
     def vectors(self) -> WordVectors | None:
-        return open_vectors(self.settings.vectors, version=self.settings.text_version)
+        return open_vectors(self.settings.vectors, version=self.settings.text_version, device=str(self.device))
 
     @cached_property
     def encoder(self) -> Encoder | None:
         settings, name = self.settings, encoder_name(self.settings)
-        if name == "none" or (name == "words" and self.model == "hgat"):
+        if name in ("none", "words"):
             return None
         return Encoder(name, str(self.device), carry=settings.carry_encoder, version=settings.text_version)
 
@@ -99,7 +100,7 @@ class Plan(Request):
 
 
 def encoder_name(settings: Settings) -> str:
-    """HGAT's ``"auto"`` is the transformer that gives the word vectors, so that it causes no download of its own."""
+    """Where a method's ``derive`` leaves ``"auto"``, it means the transformer that gives the word vectors, if any."""
     if settings.encoder != "auto":
         return settings.encoder
     return settings.vectors if names_transformer(settings.vectors) else "words"

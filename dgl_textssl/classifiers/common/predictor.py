@@ -21,8 +21,9 @@ from . import storage
 from .calibration import Calibration, Parts
 from .familiarity import Familiarity, Rarity, hashed_vectors
 from .labels import Classes
+from .resolve import given_names, upgrade
 from .samples import Sample, as_samples, check_pairs, fingerprints
-from .settings import Settings, given_names, upgrade
+from .settings import Settings
 
 Self = TypeVar("Self", bound="Predictor")
 CHUNK_CHARACTERS = 1 << 21  # texts are turned into graphs this much at a time, which bounds memory
@@ -76,6 +77,7 @@ class Predictor(ABC):
     familiar: Familiarity | None = None
     rarity: Rarity | None = None
     automatic_device: bool = False
+    pairs: bool = False  # whether it classifies pairs of texts
 
     @abstractmethod
     def _logits(self, samples: list[Sample]) -> Parts: ...
@@ -103,13 +105,12 @@ class Predictor(ABC):
         return None
 
     @property
-    def pairs(self) -> bool:
-        return False
-
-    @property
     def blank(self) -> Sample:
         """A sample with no words."""
         return Sample(("",) * (1 + self.pairs))
+
+    def use_cache(self) -> None:  # noqa: B027
+        """From here on, let any encoder share training's cache on disk, so that scoring encodes no text twice."""
 
     def samples(self, X: Any) -> list[Sample]:
         samples = as_samples(X, self.columns, self.record.layout)
@@ -151,7 +152,7 @@ class Predictor(ABC):
         return familiar(self.text_vectors([sample.text for sample in samples]))
 
     def text_vectors(self, texts: list[str], training: bool = False) -> np.ndarray:
-        """The unit vectors by which familiarity compares texts. ``training`` ones teach it which words are rare."""
+        """The unit vectors by which familiarity compares texts. ``training`` texts also set each word's rarity."""
         tokens = Tokens.of(texts, self.tokenizer)
         if training:
             self.rarity = Rarity.of(tokens)

@@ -1,88 +1,60 @@
-"""Which setting needs which, for Python and the command line. None is accepted and then silently ignored."""
+"""When a setting has no effect, and which settings contradict each other.
+
+A flag that has no effect is refused. An argument gets a warning, since a search over parameters crosses such cases.
+"""
 
 from collections.abc import Callable, Mapping
-from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ...errors import InputError
-from .settings import HOLDOUT_SETTINGS, SMALL_ENCODER, Settings, with_preset
+from .settings import HOLDOUT_SETTINGS, SMALL_ENCODER, Settings
 
-_OFF_AT_ZERO = ("k", "reg_weight", "patience", "validation_fraction")  # 0 asks for nothing, so nothing is ignored
+_SAMPLER = ("threshold", "reg_weight")
+_OFF_AT_ZERO = ("reg_weight", "patience", "validation_fraction")  # 0 asks for nothing, so nothing is ignored
 
 
 class Rule(NamedTuple):
-    """The settings ``names`` have no effect where ``holds``. One that is given and not ``refused`` gets a warning.
-
-    What a release accepted must keep running, so a new rule about released settings never refuses.
-    """
+    """The settings ``names`` have no effect where ``holds``. A rule with a ``model`` is about that one alone."""
 
     names: tuple[str, ...]
     holds: Callable[[Settings], Any]
     reason: str
-    refused: Literal["always", "as a flag", "never"] = "as a flag"
-
-
-def _finds_no_encoder(settings: Settings) -> bool:
-    """HGAT's ``"auto"`` encoder is the hub model that gives its word vectors."""
-    return "topics" in settings and settings.encoder == "auto" and not settings.vectors.startswith("hf:")
+    model: str | None = None
 
 
 def _rules(validated: bool | None) -> list[Rule]:
-    sampler = "threshold", "reg_weight"
     return [
-        Rule((*sampler, "graph"), lambda s: s.k, "with k, which replaces the sampler unless you set k to 0", "always"),
-        Rule(HOLDOUT_SETTINGS, lambda s: s.cv, "with cv, which trains on all texts to the last epoch", "always"),
-        Rule(("encoder_learning_rate",), lambda s: not s.finetune, "on a frozen encoder, without finetune", "always"),
+        Rule(_SAMPLER, lambda s: s.k, "with k, which replaces the sampler unless you set k to 0"),
+        Rule(HOLDOUT_SETTINGS, lambda s: s.cv, "with cv, which trains on all texts to the last epoch"),
+        Rule(("encoder_learning_rate",), lambda s: not s.finetune, "on a frozen encoder, without finetune"),
         Rule(("carry_encoder",), lambda s: s.encoder in ("none", "words"), "without a hub encoder"),
-        Rule(("carry_encoder",), _finds_no_encoder, "where the vectors name no hub encoder", "never"),
+        Rule(("carry_encoder",), lambda s: s.encoder == "auto" and s.vectors[:3] != "hf:", "with such vectors", "hgat"),
         Rule(("validation_fraction",), lambda s: validated, "where the data has a val split"),
         Rule(("monitor", "patience"), lambda s: validated is False and not s.validation_fraction, "without a holdout"),
-        Rule(("k", "temperature", *sampler), lambda s: s.graph == "cooccurrence", "on a co-occurrence graph's edges"),
-        Rule(("positions",), lambda s: s.graph == "cooccurrence", "in a co-occurrence graph", "never"),
-        Rule(("temperature", *sampler), lambda s: s.layers == 1, "with 1 layer, which learns no edges"),
-        Rule(("graph",), lambda s: s.layers == 1 and s.graph != "cooccurrence", "with 1 layer", "never"),
-        Rule(("reg_weight",), lambda s: s.graph == "random", "in a random graph, whose scores are fixed", "never"),
-        Rule(("temperature",), lambda s: s.threshold == 1 and not (s.k or s.reg_weight), "without edges", "never"),
-        Rule(("whiten",), lambda s: s.vectors == "none", "without word vectors", "never"),
-        Rule(("adaptive_neighbours",), lambda s: not s.neighbours, "with 0 neighbours", "never"),
+        Rule(("temperature", "positions", *_SAMPLER), lambda s: s.graph == "cooccurrence", "in a co-occurrence graph"),
+        Rule(("temperature", *_SAMPLER), lambda s: s.layers == 1, "with 1 layer, which learns no edges"),
+        Rule(("graph",), lambda s: s.layers == 1 and s.graph != "cooccurrence", "with 1 layer"),
+        Rule(("reg_weight",), lambda s: s.graph == "random", "in a random graph, whose scores are fixed"),
+        Rule(("temperature",), lambda s: s.threshold == 1 and not (s.k or s.reg_weight), "without edges"),
+        Rule(("whiten",), lambda s: s.vectors == "none", "without word vectors"),
+        Rule(("adaptive_neighbours",), lambda s: not s.neighbours, "with 0 neighbours"),
         Rule(("min_rho",), lambda s: s.entities in ("corpus", "none"), "unless entities names annotations"),
         Rule(("tagme_language",), lambda s: s.entities != "tagme", "unless entities is tagme"),
         Rule(("entity_threshold",), lambda s: s.entities == "none", "without entities"),
-        Rule(("top_topics",), lambda s: not s.topics, "with 0 topics"),
-        Rule(("top_topics",), lambda s: s.top_topics > s.topics > 0, "beyond the number of topics", "never"),
+        Rule(("top_topics",), lambda s: s.top_topics > s.topics, "beyond the number of topics"),
         Rule(("attention_mix",), lambda s: s.attention == "none", "without attention"),
     ]
 
 
-def check(
-    model: str,
-    preset: str,
-    given: Mapping[str, Any],
-    *,
-    pairs: bool = False,
-    validated: bool | None = None,
-    flag: Callable[[str], str] | None = None,
-) -> list[str]:
-    """Raise for ``given`` settings that contradict each other or are refused, and return the warnings about others.
-
-    ``validated`` says whether there is a validation set, once that is known. With ``flag``, they came as flags.
-    """
-    settings = with_preset(model, preset, given, pairs)
-    _check_contradictions(settings, validated)
-    messages = {}
-    for rule, name in product(_rules(validated), given):
-        if name not in rule.names or (name in _OFF_AT_ZERO and not given[name]) or not rule.holds(settings):
-            continue
-        messages[name] = f"{name}={given[name]!r} has no effect {rule.reason}. Leave it out."
-        others = {other: value for other, value in given.items() if other != name}
-        if rule.refused == "always" and given[name] != with_preset(model, preset, others, pairs)[name]:
-            raise InputError(messages[name])
-        if rule.refused == "as a flag" and flag is not None:
-            raise InputError(f"{flag(name)} does not apply {rule.reason}; leave it out")
-    return list(messages.values())
+def idle(model: str, settings: Settings, validated: bool | None) -> dict[str, str]:
+    """Each setting that has no effect, with the reason. ``validated`` says if there is a validation set, once known."""
+    names = [name for name, value in settings.items() if value or name not in _OFF_AT_ZERO]
+    own = [rule for rule in reversed(_rules(validated)) if rule.model in (None, model)]  # so the first reason wins
+    return {name: rule.reason for rule in own for name in names if name in rule.names and rule.holds(settings)}
 
 
-def _check_contradictions(settings: Settings, validated: bool | None) -> None:
+def check(model: str, settings: Settings, given: Mapping[str, Any], validated: bool | None) -> dict[str, str]:
+    """Raise for settings that contradict each other. Return those of the ``given`` ones that are :func:`idle`."""
     if settings.cv == 1:
         raise InputError("cv must be 0, or 2 folds or more.")
     if settings.cv and validated:
@@ -93,3 +65,6 @@ def _check_contradictions(settings: Settings, validated: bool | None) -> None:
         raise InputError("A fine-tuned encoder exists only inside its model. Leave carry_encoder on.")
     if settings.get("k") and settings.layers == 1:
         raise InputError("k needs at least 2 layers, since the first learns no edges. Raise layers, or set k to 0.")
+    if settings.get("k") and settings.graph != "learned":
+        raise InputError(f"graph={settings.graph!r} is a control for the sampler, which k replaces; set k to 0.")
+    return {name: reason for name, reason in idle(model, settings, validated).items() if name in given}

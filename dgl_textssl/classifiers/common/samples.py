@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._command import in_command
-from ...data.columns import flatten, text_of
-from ...data.table import Layout, cell_text, quoted
+from ...data.columns import text_of
+from ...data.table import Layout, cell_text, flatten, quoted
 from ...errors import InputError
 
 
@@ -111,7 +110,7 @@ def as_samples(values: Any, columns: Sequence[str] | None = None, layout: Layout
             samples.append(item)
         elif takes_rows and isinstance(item, Mapping):
             samples.append(_from_row(flatten(dict(item)), row, layout or Layout(), kept))
-        elif layout and len(layout.text_columns) > 1 and not in_command.get():
+        elif layout and len(layout.text_columns) > 1:
             raise _needs_columns(f"The model reads several columns, and item {row} is not a row", layout)
         elif isinstance(item, tuple | list | np.ndarray) and len(item) == 2:
             samples.append(Sample(_pair(item, row), _NO_FIELDS))

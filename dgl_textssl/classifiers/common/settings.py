@@ -1,7 +1,7 @@
 """Every setting, declared once: its meaning, its range, and its value for each model under each preset.
 
 To add one, declare it here with ``before=``, and add it to the estimator's fields. Its flag, checks
-and saving follow from the declaration. ``rules.py`` says which setting needs which.
+and saving follow from the declaration. ``resolve.py`` finds its value, and ``rules.py`` says when it has no effect.
 """
 
 import math
@@ -11,21 +11,22 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Generic, NoReturn, TypeVar
 
-from ...errors import InputError, ModelError
+from ...errors import InputError
 
 PRESET_NAMES = ("default", "paper", "accurate")
 SMALL_ENCODER, LARGE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
 HOLDOUT_SETTINGS = ("validation_fraction", "monitor", "patience")
-_ABSENT: Any = object()
+ABSENT: Any = object()
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Setting(Generic[T]):
-    """``textssl`` and ``hgat`` give the value for each model that has the setting, through :func:`by_preset` if it
-    varies. None is a value that training derives from the corpus. ``before`` is the value that reproduces the
-    behaviour of releases without the setting, and ``pairs`` the value for pairs of texts, under any preset.
-    ``formerly`` lists the defaults of earlier releases, which a run that began with one of them keeps.
+    """``both``, or else ``textssl`` and ``hgat``, give the value for each model that has the setting, through
+    :func:`by_preset` if it varies. None leaves the value to the data. ``pairs`` is the value for pairs of texts.
+
+    ``before`` reproduces the behaviour of releases without the setting, and ``formerly`` lists the defaults of earlier
+    releases. Saved models and resumed runs need these two.
     """
 
     kind: type[T]
@@ -34,10 +35,11 @@ class Setting(Generic[T]):
     high: float = math.inf
     choices: tuple[str, ...] = ()
     exclusive: tuple[float, ...] = ()  # the bounds that are themselves out of range
-    textssl: Any = _ABSENT
-    hgat: Any = _ABSENT
-    before: Any = _ABSENT
-    pairs: Any = _ABSENT
+    both: Any = ABSENT
+    textssl: Any = ABSENT
+    hgat: Any = ABSENT
+    before: Any = ABSENT
+    pairs: Any = ABSENT
     formerly: tuple[Any, ...] = ()
     automatic: bool = False  # whether a bool may also be "auto"
 
@@ -83,12 +85,7 @@ _NOT_IN_PAPER = by_preset(True, paper=False)
 class Settings(Mapping[str, Any]):
     """The values of one model's settings, by attribute or by name. They never change: ``|`` makes new ones."""
 
-    vectors = Setting(
-        str,
-        "word vectors: hf:NAME, glove, a text file of vectors, or none to learn them",
-        textssl=_VECTORS,
-        hgat=_VECTORS,
-    )
+    vectors = Setting(str, "word vectors: hf:NAME, glove, a text file of vectors, or none to learn them", both=_VECTORS)
     encoder = Setting(
         str,
         "a hub encoder that adds contextual features, auto or none; hgat: also words",
@@ -98,28 +95,25 @@ class Settings(Mapping[str, Any]):
     finetune = Setting(
         bool,
         "train the encoder together with the graph model; hgat: before it, on pairs of labelled texts",
-        textssl=by_preset(False, accurate=True),
-        hgat=by_preset(False, accurate=True),
+        both=by_preset(False, accurate=True),
         before=False,
     )
     encoder_learning_rate: Setting[float | None] = Setting(
         float,
         "Adam's rate for a fine-tuned encoder; by default it suits the encoder's width",
         exclusive=(0,),
-        textssl=None,
-        hgat=None,
+        both=None,
         before=None,
     )
     carry_encoder = Setting(
-        bool, "save the encoder inside the model, and not just its name and hash", textssl=True, hgat=True, before=False
+        bool, "save the encoder inside the model, and not just its name and hash", both=True, before=False
     )
     text_version = Setting(
         int,
         "the rules for words and their vectors; 1 is those of release 0.1",
         low=1,
         high=4,
-        textssl=4,
-        hgat=4,
+        both=4,
         before=1,
         formerly=(2, 3),
     )
@@ -133,7 +127,7 @@ class Settings(Mapping[str, Any]):
     weight_decay = Setting(
         float, "L2 penalty on the parameters", textssl=by_preset(1e-05, paper=0.0), hgat=by_preset(0.0005, paper=5e-06)
     )
-    decay = Setting(bool, "lower the rate linearly to 0", textssl=_NOT_IN_PAPER, hgat=_NOT_IN_PAPER)
+    decay = Setting(bool, "lower the rate linearly to 0", both=_NOT_IN_PAPER)
     average = Setting(bool, "validate and keep a running mean of the parameters", textssl=_NOT_IN_PAPER)
     patience = Setting(
         int,
@@ -148,9 +142,7 @@ class Settings(Mapping[str, Any]):
         textssl="accuracy",
         hgat=by_preset("loss", paper="accuracy"),
     )
-    validation_fraction = _share(
-        "share of the training texts held out where there is no validation split", textssl=0.1, hgat=0.1
-    )
+    validation_fraction = _share("share of the training texts held out where there is no validation split", both=0.1)
     cv = Setting(
         int,
         "score and calibrate by cross-validation with this many folds, and train on all texts; 0 holds texts out",
@@ -158,19 +150,16 @@ class Settings(Mapping[str, Any]):
         textssl=by_preset(None, paper=0, accurate=0),
         hgat=by_preset(None, paper=0),
         before=0,
+        formerly=(0,),
     )
     label_smoothing = _share(
         "share of each target spread over all classes", textssl=by_preset(0.1, paper=0.0), hgat=0.0
     )
     precision = Setting(
-        str,
-        "of matrix products in training, through autocast",
-        choices=("fp32", "bf16", "fp16"),
-        textssl="fp32",
-        hgat="fp32",
+        str, "of matrix products in training, through autocast", choices=("fp32", "bf16", "fp16"), both="fp32"
     )
     hidden = Setting(int, "features of a node", low=1, high=8192, textssl=96, hgat=by_preset(64, paper=512))
-    layers = Setting(int, "rounds of message passing", low=1, high=64, textssl=2, hgat=2)
+    layers = Setting(int, "rounds of message passing", low=1, high=64, both=2)
     dropout = _share(
         "share of features zeroed in training",
         textssl=by_preset(0.3, paper=0.5),
@@ -201,8 +190,7 @@ class Settings(Mapping[str, Any]):
         str,
         "English stop words; auto drops all but negations from long texts",
         choices=("auto", "keep", "drop"),
-        textssl=by_preset("auto", paper="drop"),
-        hgat=by_preset("auto", paper="drop"),
+        both=by_preset("auto", paper="drop"),
         pairs="keep",
     )
     min_count = Setting(
@@ -211,12 +199,7 @@ class Settings(Mapping[str, Any]):
     whiten = Setting(bool, "centre, half-whiten and normalise the word vectors", textssl=_NOT_IN_PAPER)
     word_dropout = _share("share of words hidden in training", textssl=by_preset(0.3, paper=0.0), pairs=0.0)
     positions = Setting(bool, "tell each word its sentence's position", textssl=_NOT_IN_PAPER)
-    residual = Setting(
-        bool,
-        "add the first features to the last; hgat: a node's own to each layer",
-        textssl=_NOT_IN_PAPER,
-        hgat=_NOT_IN_PAPER,
-    )
+    residual = Setting(bool, "add the first features to the last; hgat: a node's own to each layer", both=_NOT_IN_PAPER)
     readout = Setting(
         str,
         "sum, or a gate followed by mean and max",
@@ -280,61 +263,12 @@ SETTINGS = {name: setting for name, setting in vars(Settings).items() if isinsta
 
 
 def _preset(model: str, preset: str) -> dict[str, Any]:
-    values = {name: getattr(setting, model) for name, setting in SETTINGS.items()}
+    values = {name: getattr(each, model) if each.both is ABSENT else each.both for name, each in SETTINGS.items()}
     return {
         name: value.get(preset, value["default"]) if isinstance(value, dict) else value
         for name, value in values.items()
-        if value is not _ABSENT
+        if value is not ABSENT
     }
 
 
 PRESETS = {model: {preset: _preset(model, preset) for preset in PRESET_NAMES} for model in ("textssl", "hgat")}
-FOR_PAIRS = {name: setting.pairs for name, setting in SETTINGS.items() if setting.pairs is not _ABSENT}
-
-
-def given_in(model: str, params: Mapping[str, Any]) -> dict[str, Any]:
-    """The checked value of each of the model's settings that is not None in ``params``."""
-    names = [name for name in PRESETS[model]["default"] if params.get(name) is not None]
-    return {name: SETTINGS[name].checked(name, params[name]) for name in names}
-
-
-def with_preset(model: str, preset: str, given: Mapping[str, Any], pairs: bool = False) -> Settings:
-    """The ``given`` settings, and the preset's value for each of the others."""
-    if preset not in PRESETS[model]:
-        raise InputError(f"preset must be one of {', '.join(PRESETS[model])}; got {preset!r}.")
-    usual = PRESETS[model][preset] | (FOR_PAIRS if pairs else {})
-    if given.get("k", usual.get("k")):  # the regulariser belongs to the sampler
-        usual["reg_weight"] = 0.0
-    vectors = given.get("vectors", usual["vectors"])
-    if given.get("finetune") and usual["encoder"] == "none" and vectors.startswith("hf:"):
-        usual["encoder"] = vectors
-    return Settings(usual) | given
-
-
-def predated(model: str, saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The old behaviour of each setting that is newer than the ``saved`` ones, unless ``given`` asks for another."""
-    newer = {name: SETTINGS[name].before for name in PRESETS[model]["default"] if name not in saved}
-    return {name: old for name, old in newer.items() if old is not _ABSENT and given.get(name, old) == old}
-
-
-def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: saved[name] for name, setting in SETTINGS.items() if saved.get(name, _ABSENT) in setting.formerly}
-
-
-def upgrade(model: str, saved: Mapping[str, Any]) -> Settings:
-    """A saved model's settings, with the old behaviour for those that were added since."""
-    if unknown := [name for name in saved if name not in PRESETS[model]["default"]]:
-        raise ModelError(f"The model has the setting {unknown[0]!r}, newer than this release. Upgrade dgl_textssl.")
-    return Settings(saved) | predated(model, saved, {})
-
-
-def given_names(state: Mapping[str, Any]) -> list[str]:
-    """The settings that a saved model's user gave. Where it does not say, those that differ from its preset."""
-    if state.get("given") is not None:
-        return state["given"]
-    saved, pairs = state["settings"], state["parts"].get("pairs", False)
-    usual = with_preset(state["model"], state["preset"], {}, pairs)
-    usual |= {name: saved[name] for name in state.get("automatic", ())} | former_defaults(saved)
-    if saved.get("k"):
-        usual |= {"reg_weight": 0}
-    return [name for name, value in saved.items() if value != usual[name]]

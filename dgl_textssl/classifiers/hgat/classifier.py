@@ -1,12 +1,8 @@
 """HGAT as a scikit-learn classifier."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-import torch
 
 from ..common.estimator import TextClassifier
 from . import train
@@ -45,30 +41,9 @@ class HGATClassifier(TextClassifier):
     predictor_class = HGATPredictor
     _explain = explain
 
-    preset: str = "default"
-    vectors: str | os.PathLike[str] | None = None
-    encoder: str | None = None
-    finetune: bool | None = None
-    encoder_learning_rate: float | None = None
-    carry_encoder: bool | None = None
-    text_version: int | None = None
     entities: str | os.PathLike[str] | None = None
-    epochs: int | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    decay: bool | None = None
-    patience: int | None = None
-    monitor: str | None = None
-    validation_fraction: float | None = None
-    cv: int | None = None
-    label_smoothing: float | None = None
-    precision: str | None = None
-    hidden: int | None = None
-    layers: int | None = None
-    dropout: float | None = None
     attention: str | None = None
     attention_mix: float | None = None
-    residual: bool | None = None
     topics: int | None = None
     top_topics: int | None = None
     entity_threshold: float | None = None
@@ -77,11 +52,4 @@ class HGATClassifier(TextClassifier):
     neighbours: int | None = None
     adaptive_neighbours: bool | None = None
     self_training: float | None = None
-    stop_words: str | None = None
-    min_count: int | None = None
     node_columns: Sequence[str] | None = None
-    class_weight: str | Mapping[Any, float] | None = None
-    tokenizer: Callable[[str], Iterable[str]] | None = None
-    device: str | torch.device = "auto"
-    random_state: int | np.random.RandomState | None = None
-    verbose: bool = False

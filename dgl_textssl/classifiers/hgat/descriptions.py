@@ -10,13 +10,13 @@ import numpy as np
 from ...data.table import quoted
 from ...errors import InputError
 from ..common.dataset import Dataset, read_dataset
-from ..common.job import MIN_HOLDOUT
 from ..common.labels import Classes, as_labels
 from ..common.plan import Request
 from ..common.samples import Sample, is_missing
 from ..common.settings import HOLDOUT_SETTINGS
 
 NEED_LABELS = ("finetune", "adaptive_neighbours", "cv", "class_weight", "sample_weight")
+MIN_HOLDOUT = 30  # fewer texts would choose the epoch by chance
 TYPICAL_TEXTS = 3
 TOO_FEW = 0.05  # of the share that each class would have if all were equal
 
@@ -38,11 +38,11 @@ def _wordings(descriptions: Any) -> dict[Any, str]:
     return wordings
 
 
-def read_described(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any, columns: Any) -> Dataset:
+def read_described(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
     if not request.settings.self_training:
         raise InputError("Descriptions teach through pseudo-labels. Set self_training above 0, such as to 0.5.")
     wordings = _wordings(y.descriptions)
-    data = read_dataset(request, X, y.labels, validation, sample_weight, columns, list(wordings))
+    data = read_dataset(request, X, y.labels, validation, sample_weight, semi_supervised=True, names=list(wordings))
     if not data.learnable:
         raise InputError("There are no training texts. Give the texts that the classes are to be found in.")
     classes = data.classes.values.tolist()
@@ -53,8 +53,8 @@ def read_described(request: Request, X: Any, y: Any, validation: Any, sample_wei
     holdout = [name for name in HOLDOUT_SETTINGS if validation is None and given.get(name) not in (None, 0, "last")]
     if not len(data.labelled) and (idle := [*filter(given.get, NEED_LABELS), *holdout]):
         raise InputError(f"No text has a label, and {quoted(idle)} cannot work without. Leave it out, or label some.")
-    if validation is None and len(data.val) < MIN_HOLDOUT["hgat"] and not holdout:
-        data = replace(data, train=data.labelled, val=data.val[:0])  # so few would choose the epoch by chance
+    if validation is None and len(data.val) < MIN_HOLDOUT and not holdout:
+        data = replace(data, train=data.labelled, val=data.val[:0])
     names = sorted(wordings, key=classes.index)  # as listed: a column with gaps turns the class 1 into 1.0
     descriptions = tuple(wordings[name] for name in names)
     return replace(data, classes=Classes.restore(names, data.classes.form), descriptions=descriptions)

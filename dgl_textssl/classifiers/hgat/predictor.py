@@ -1,7 +1,7 @@
 """A fitted HGAT model. On any device, only its encoder computes on a GPU."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,9 @@ class HGATPredictor(Predictor):
     @property
     def columns(self) -> list[str]:
         return list(self.reader.categories)
+
+    def use_cache(self) -> None:
+        self.reader = replace(self.reader, cache=not self.settings.finetune)
 
     def run(self, features: Features, links: Links) -> Output:
         return forward(self.weights, self.settings, self.cache, features, links)

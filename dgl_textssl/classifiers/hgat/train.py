@@ -2,8 +2,9 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from ..common.settings import SMALL_ENCODER, Settings
 from . import contrastive
 from .annotations import entities_path
 from .build import POOL, Built, build_graph
-from .descriptions import read_described, survey, with_descriptions
+from .descriptions import MIN_HOLDOUT, read_described, survey, with_descriptions
 from .forward import MessageCache
 from .graph import DOCUMENT, CorpusGraph
 from .network import HGAT, Inputs, ReceptiveField
@@ -78,8 +79,8 @@ class GraphOnDevice:
 def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
     if distributed.size() > 1:
         raise InputError("HGAT trains on one network in one process. Start it without torchrun.")
-    reading = read_described if isinstance(y, Described) else read_dataset
-    data = reading(request, X, y, validation, sample_weight, request.node_columns)
+    reading = read_described if isinstance(y, Described) else partial(read_dataset, semi_supervised=True)
+    data = reading(request, X, y, validation, sample_weight)
     if -1 in data.classes.values.tolist():
         warnings.warn("HGAT learns the label -1 as a class. If it marks unlabelled texts, use None.", stacklevel=4)
     for column in request.node_columns:
@@ -96,12 +97,15 @@ def digest(request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
     return whole.hexdigest()
 
 
-def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
+def derive(request: Request, data: Dataset, settings: Settings) -> dict[str, Any]:
+    chosen: dict[str, Any] = {}
+    if settings.cv is None:
+        chosen["cv"] = data.automatic_folds(request, MIN_HOLDOUT, least_in_fold=len(data.classes))
     if not len(data.labelled):
-        return settings | {"finetune": False, "adaptive_neighbours": False}
-    if settings.finetune and encoder_name(settings) == "words":
+        chosen |= {"finetune": False, "adaptive_neighbours": False}
+    elif settings.finetune and encoder_name(settings) == "words":
         raise InputError(f"finetune needs an encoder such as {SMALL_ENCODER}. Name one, or turn finetune off.")
-    return settings
+    return chosen
 
 
 def prepare(plan: Plan, data: Dataset) -> tuple[Tokenizer, Built | None]:

@@ -1,12 +1,6 @@
 """TextSSL as a scikit-learn classifier."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-import torch
 
 from ..common.estimator import TextClassifier
 from . import train
@@ -60,47 +54,19 @@ class TextSSLClassifier(TextClassifier):
     predictor_class = TextSSLPredictor
     _explain = explain
 
-    preset: str = "default"
-    vectors: str | os.PathLike[str] | None = None
-    encoder: str | None = None
-    finetune: bool | None = None
-    encoder_learning_rate: float | None = None
-    carry_encoder: bool | None = None
-    text_version: int | None = None
-    epochs: int | None = None
     batch_size: int | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    decay: bool | None = None
     average: bool | None = None
-    patience: int | None = None
-    monitor: str | None = None
-    validation_fraction: float | None = None
-    cv: int | None = None
-    label_smoothing: float | None = None
-    precision: str | None = None
-    hidden: int | None = None
-    layers: int | None = None
-    dropout: float | None = None
     k: int | None = None
     temperature: float | None = None
     threshold: float | None = None
     reg_weight: float | None = None
     window: int | None = None
     graph: str | None = None
-    stop_words: str | None = None
-    min_count: int | None = None
     whiten: bool | None = None
     word_dropout: float | None = None
     positions: bool | None = None
-    residual: bool | None = None
     readout: str | None = None
     linear: bool | None = None
     sentence_vectors: bool | str | None = None
     backend: str | None = None
-    class_weight: str | Mapping[Any, float] | None = None
-    tokenizer: Callable[[str], Iterable[str]] | None = None
-    device: str | torch.device = "auto"
-    random_state: int | np.random.RandomState | None = None
-    verbose: bool = False
     capture: bool | str = "auto"

@@ -65,9 +65,9 @@ class TextSSL(nn.Module):
         self.register_buffer("context_scale", torch.ones(context_feats))
         self.position = nn.Parameter(torch.zeros(POSITIONS, hidden)) if settings.positions else None
         self.first = JointConv(hidden, hidden, activation=None, backend=backend)
-        selection: dict[str, Any] = {"temperature": settings.temperature, "threshold": settings.threshold}
+        selection: dict[str, Any] = {"k": settings.k} if settings.k else {"threshold": settings.threshold}
         self.layers = nn.ModuleList(
-            SparseStructureLayer(hidden, hidden, activation=None, backend=backend, k=settings.k or None, **selection)
+            SparseStructureLayer(hidden, hidden, settings.temperature, activation=None, backend=backend, **selection)
             for _ in range(settings.layers - 1)
         )
         if settings.graph == "random":  # flat scores, so each candidate is as likely as any other

@@ -55,10 +55,6 @@ class TextSSLPredictor(Predictor):
     linear: LinearPath | None = None
     sentence: SentencePart | None = None
 
-    @property
-    def pairs(self) -> bool:
-        return "combine.weight" in self.weights
-
     @cached_property
     def _native_network(self) -> Any:
         """The twin of :attr:`network` in ``csrc/cpu/network.cpp``."""
@@ -86,6 +82,9 @@ class TextSSLPredictor(Predictor):
     def uses_torch(self) -> bool:
         asked = self.settings.backend == "torch" and util.find_spec("torch") is not None
         return asked or self.device != "cpu" or cpu_module() is None
+
+    def use_cache(self) -> None:
+        self.sentence = self.sentence and replace(self.sentence, cache=True)
 
     def linear_tokens(self, tokens: Tokens) -> Tokens:
         """What the linear path reads: one document for each sample."""
@@ -195,4 +194,5 @@ class TextSSLPredictor(Predictor):
         sentence = None
         if own := state.get("sentence"):
             sentence = SentencePart.restore(own, under("sentence", arrays), shared["familiar"].pool, device)
-        return {"lexicon": lexicon, "linear": linear, "encoder": encoder, "sentence": sentence}
+        parts = {"lexicon": lexicon, "linear": linear, "encoder": encoder, "sentence": sentence}
+        return parts | {"pairs": state.get("pairs", False)}

@@ -45,7 +45,8 @@ def why_not_static(settings: Settings, device: torch.device) -> str | None:
         return "fp16 skips steps by itself to scale its loss (bf16 does not)"
     if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
         return "torch's deterministic algorithms are on, and some of them wait for the GPU"
-    if edge_capacity(MAX_NODES, settings.temperature, settings.threshold) > MAX_EDGES_PER_NODE * MAX_NODES:
+    capacity = 0 if settings.k else edge_capacity(MAX_NODES, settings.temperature, settings.threshold)
+    if capacity > MAX_EDGES_PER_NODE * MAX_NODES:
         return f"with so low a threshold, a node may gain more than {MAX_EDGES_PER_NODE} edges"
     unused = "select_edges" if settings.k else "select_topk"
     for family in TRIALS:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,9 +20,8 @@ from ...text import Tokenizer
 from ...training import distributed
 from ...training.checkpoint import Checkpoint
 from ...training.loop import seeded
-from ...training.steps import PRECISIONS
 from ...training.task import Forward, Task
-from ..common.dataset import Dataset, read_dataset
+from ..common.dataset import Dataset, Described, read_dataset
 from ..common.estimates import seconds_to_encode
 from ..common.fitting import Trained, announce, fit_tokenizer, objective, optimise, predictor_fields, progress
 from ..common.lexicon import Lexicon, stray_marks
@@ -41,11 +40,14 @@ LARGE_ENCODER_WORDS = 250_000  # a CPU does not tune the large encoder on a corp
 FROZEN_HIDDEN = 256  # where the accurate preset leaves its encoder frozen, the network has more to learn
 FEW_TEXTS = 1000  # with fewer labelled ones, the network is held back
 WORK_PER_THREAD = 4_000_000  # multiplications in one of a step's matrix products, which repay another thread's waking
+MIN_HOLDOUT = 100  # with fewer texts, a holdout cannot weigh three parts and choose an epoch, and folds replace it
 
 
 def read(request: Request, X: Any, y: Any, validation: Any, sample_weight: Any) -> Dataset:
     if not isinstance(request.capture, bool | np.bool_) and request.capture != "auto":
         raise InputError(f"capture must be 'auto', True or False; got {request.capture!r}.")
+    if isinstance(y, Described):
+        raise InputError("Only HGATClassifier learns from descriptions. Use it, or give labels alone.")
     return read_dataset(request, X, y, validation, sample_weight)
 
 
@@ -53,48 +55,52 @@ def digest(request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
     return data.digest(request, spell)
 
 
-def derive(request: Request, settings: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Settings:
-    """On a large corpus a CPU can run the large encoder once, or tune the small one. The first scores higher."""
-
-    def choose(name: str, value: Any, choices: Any) -> Settings:
-        return settings | {name: earlier[name] if earlier.get(name) in choices else value}
-
-    given, may_tune = request.given, settings.finetune
-    if settings.encoder == "auto":
-        words = sum(len(text.split()) for text in texts_of(data.samples))
-        affordable = request.device.type == "cuda" or words <= LARGE_ENCODER_WORDS
-        accurate = request.preset == "accurate"
-        if accurate and not (data.pairs or "finetune" in given or "encoder_learning_rate" in given):
-            settings = choose("finetune", affordable, (True, False))
-        large = affordable or (accurate and not settings.finetune)
-        settings = choose("encoder", LARGE_ENCODER if large else SMALL_ENCODER, (LARGE_ENCODER, SMALL_ENCODER))
-        if accurate and "hidden" not in given:
-            hidden = settings.hidden if settings.finetune else FROZEN_HIDDEN
-            settings = choose("hidden", hidden, (settings.hidden, FROZEN_HIDDEN))
-    if may_tune and "precision" not in given:
-        settings = choose("precision", fastest_precision(request.device) if settings.finetune else "fp32", PRECISIONS)
-    for name, value in _steadier(request, settings, data).items():  # an earlier release's run keeps the preset's
-        if name not in given and earlier.get(name, value) != settings[name]:
-            settings |= {name: value}
+def derive(request: Request, data: Dataset, settings: Settings) -> dict[str, Any]:
+    if settings.encoder == "words":
+        raise InputError("Only HGAT has the encoder 'words'. Name a hub encoder, auto or none.")
     if settings.sentence_vectors is True and data.pairs:
         raise InputError("sentence_vectors applies to single texts, and these are pairs. Leave it out.")
+    chosen = _choose_encoder(request, data, settings) if settings.encoder == "auto" else {}
+    if settings.finetune:
+        chosen["precision"] = fastest_precision(request.device) if chosen.get("finetune", True) else "fp32"
+    if settings.cv is None:
+        chosen["cv"] = 0 if settings.finetune else data.automatic_folds(request, MIN_HOLDOUT, least_in_fold=2)
+    settings = settings | chosen | request.given
+
+    # Left free, the network learns a few texts by heart, and its answers on others then turn on chance.
+    # Weight decay holds it back, but would also keep word vectors that start from nothing from growing.
+    has_usual_inputs = settings.whiten and settings.vectors != "none" and settings.encoder == "none" and not data.pairs
+    if request.preset == "default" and has_usual_inputs and len(data.labelled) < FEW_TEXTS:
+        chosen["weight_decay"] = min(0.01, 0.07 / len(data.classes))  # more classes need larger weights
+        chosen["epochs"] = min(60, math.ceil(500 / math.sqrt(len(data.labelled))))
+    elif settings.epochs is None:
+        chosen["epochs"] = _epochs(data, settings)
+
     if request.capture != "auto" and request.capture and (cause := why_not_static(settings, request.device)):
         raise InputError(f"The step cannot be captured: {cause}. Change that, or leave capture at 'auto'.")
-    return settings
+    return chosen
 
 
-def _steadier(request: Request, settings: Settings, data: Dataset) -> dict[str, Any]:
-    """Left free, the network learns a few texts by heart, and its answers on others then turn on chance.
+def _choose_encoder(request: Request, data: Dataset, settings: Settings) -> dict[str, Any]:
+    """On a large corpus a CPU can run the large encoder frozen, or tune the small one. The first scores higher."""
+    words = sum(len(text.split()) for text in texts_of(data.samples))
+    affordable = request.device.type == "cuda" or words <= LARGE_ENCODER_WORDS
+    if request.preset != "accurate":
+        return {"encoder": LARGE_ENCODER if affordable else SMALL_ENCODER}
+    must_tune = data.pairs or "encoder_learning_rate" in request.given
+    tunes = request.given.get("finetune", affordable or must_tune)
+    encoder = SMALL_ENCODER if tunes and not affordable else LARGE_ENCODER
+    return {"encoder": encoder, "finetune": tunes, "hidden": settings.hidden if tunes else FROZEN_HIDDEN}
 
-    More classes need larger weights, so they get less decay. Under it, vectors that start from nothing would not grow.
-    """
-    texts = len(data.labelled)
-    usual = (
-        request.preset == "default" and settings.whiten and settings.vectors != "none" and settings.encoder == "none"
-    )
-    if texts >= FEW_TEXTS or data.pairs or not usual:
-        return {}
-    return {"weight_decay": min(0.01, 0.07 / len(data.classes)), "epochs": min(60, math.ceil(500 / math.sqrt(texts)))}
+
+def _epochs(data: Dataset, settings: Settings) -> int:
+    """A small corpus needs more passes for enough steps. All folds take as many, so that their curves line up."""
+    if settings.epochs:
+        return settings.epochs
+    texts = len(data.labelled if settings.cv else data.train)
+    if settings.finetune:
+        return min(12, max(2, round(200 / math.sqrt(texts))))
+    return min(60, max(3, math.ceil((300 if data.pairs else 900) / math.sqrt(texts))))
 
 
 def prepare(plan: Plan, data: Dataset) -> tuple[Tokenizer, Tokens]:
@@ -113,7 +119,7 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
         network = build_network(settings, len(data.classes), lexicon, encoder, data.pairs)
     fields = predictor_fields(plan, data)
     fields |= {"tokenizer": tokenizer, "weights": weights_of(network)}
-    predictor = TextSSLPredictor(**fields, lexicon=lexicon, encoder=encoder)
+    predictor = TextSSLPredictor(**fields, lexicon=lexicon, encoder=encoder, pairs=data.pairs)
     predictor.network = network
     if encoder is not None and not settings.finetune:
         announce(plan, data, "Encoding the texts with", lambda: seconds_to_encode(encoder, texts_of(data.samples)))
@@ -122,7 +128,7 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
     if data.classes.multilabel:  # most labels are absent, which the network need not spend its first epochs on
         share = (data.targets[data.train].sum(0) + 1) / (len(data.train) + 2)
         network.classify.bias.data.copy_(torch.from_numpy(share).logit())
-    schedule: dict[str, Any] = {"epochs": epochs_for(plan, data)}
+    schedule: dict[str, Any] = {"epochs": _epochs(data, settings)}  # a run that 0.2.0 began recorded None
     if encoder is not None and settings.finetune:
         task = _tuning_task(plan, data, predictor, documents, tokens)
         schedule["encoder_learning_rate"] = settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
@@ -144,19 +150,6 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
 
 
 complete = with_sentence_part
-
-
-def epochs_for(plan: Plan, data: Dataset) -> int:
-    """A small corpus needs more passes for enough steps, and a large one has learned after few.
-
-    Every fold takes as many as the final run, so that their curves can be averaged.
-    """
-    if plan.settings.epochs:
-        return plan.settings.epochs
-    texts = len(data.labelled if plan.settings.cv else data.train)
-    if plan.settings.finetune:
-        return min(12, max(2, round(200 / math.sqrt(texts))))
-    return min(60, max(3, math.ceil((300 if data.pairs else 900) / math.sqrt(texts))))
 
 
 def _step_threads(plan: Plan, documents: Documents, samples: int) -> int:
@@ -199,15 +192,15 @@ def _frozen_task(plan: Plan, data: Dataset, network: TextSSL, documents: Documen
 
 
 def _tuning_task(plan: Plan, data: Dataset, predictor: TextSSLPredictor, documents: Documents, tokens: Tokens) -> Task:
-    settings, encoder, epochs = plan.settings, plan.encoder, epochs_for(plan, data)
+    settings, encoder = plan.settings, plan.encoder
     assert encoder is not None
     with progress(plan, data, "Pieces") as advance:
         windows = Windows.of(predictor, texts_of(data.samples), tokens, documents, advance)
     model = EncoderAndNetwork(encoder, predictor.network).to(plan.device)
     live = EncodedDocuments(documents.corpus, documents.inputs, documents.pairs, windows, model)
     predictor.network.standardise_context(live.context_sample(data.train))
-    runs = max(settings.cv, 1) / distributed.size()  # the folds together learn from cv - 1 corpora
-    announce(plan, data, "Fine-tuning", lambda: live.seconds_for(data.train, settings.precision) * epochs * runs)
+    passes = _epochs(data, settings) * max(settings.cv, 1) / distributed.size()  # the folds add cv - 1 corpora
+    announce(plan, data, "Fine-tuning", lambda: live.seconds_for(data.train, settings.precision) * passes)
     return _task(plan, data, model, live, encoder=model.encoder)
 
 

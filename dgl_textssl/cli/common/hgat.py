@@ -1,14 +1,12 @@
 """What only HGAT takes from a file: categorical columns, ids, and the texts that have no label to learn from."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-from ...classifiers.common.samples import Sample
+from ...classifiers.common.samples import Sample, as_samples
 from ...data import Corpus
-from ...data.columns import flatten
 from ...data.names import bare
-from ...data.table import quoted
+from ...data.table import flatten, quoted
 from ...errors import InputError
 from .reading import file_rows
 from .terminal import say
@@ -46,6 +44,14 @@ def with_columns(corpus: Corpus, columns: Sequence[str]) -> list[Sample]:
     return [Sample.of(text, {name: cells[name][i] for name in cells}, rows[i]) for i, text in enumerate(corpus.texts)]
 
 
+def samples_of(corpus: Corpus, columns: Sequence[str] | None) -> list[Sample]:
+    """The rows as a saved model takes them, which reads these node ``columns`` or none."""
+    if not columns:
+        return as_samples(corpus.inputs)
+    tell_missing(columns, list(corpus.columns))
+    return with_columns(corpus, columns)
+
+
 def with_fields(text: str, fields: Mapping[str, Any], columns: Sequence[str]) -> Sample:
     values = flatten(dict(fields))
     return Sample.of(text, {name: values[own] for name, own in _matching(columns, values).items()})
@@ -64,13 +70,6 @@ def unlabelled_rows(corpus: Corpus, seed: int) -> list[int]:
     new = _is_new(corpus, seed)
     rows = enumerate(zip(corpus.labels, corpus.splits or (), strict=False))
     return [i for i, (label, split) in rows if not new.get(i, split == "train" or label is not None)]
-
-
-def before_scoring(predictor: Any) -> None:
-    """Say what training found, and let the scoring take from the cache the vectors of the texts in the graph."""
-    if predictor.agreement is not None:
-        say(f"It agrees with the nearest name on {predictor.agreement:.1%} of the training texts.")
-    predictor.reader = replace(predictor.reader, cache=not predictor.settings.finetune)
 
 
 def accuracies(classifier: Any, corpus: Corpus, samples: Sequence[Any], seed: int) -> dict[str, Any]:

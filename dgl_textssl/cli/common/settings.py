@@ -7,7 +7,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ...classifiers.common import rules
-from ...classifiers.common.settings import PRESET_NAMES, PRESETS, SETTINGS, given_in, with_preset
+from ...classifiers.common.resolve import given_in, resolve
+from ...classifiers.common.settings import PRESET_NAMES, PRESETS, SETTINGS
 from ...errors import InputError
 from .flags import flag
 
@@ -50,8 +51,8 @@ def foreign_settings(args: argparse.Namespace, model: str) -> list[str]:
     return [name for name in names if getattr(args, name) not in (None, [])]
 
 
-def check_settings(args: argparse.Namespace, validated: bool | None = None) -> None:
-    """Call this before reading any data, so that a wrong flag is refused at once, and again with ``validated``."""
+def check_settings(args: argparse.Namespace, pairs: bool = False, validated: bool | None = None) -> None:
+    """Call this before reading any data, so that a wrong flag is refused at once, and again with the data's facts."""
     from ...text import check_vectors
 
     if foreign := [flag(name) for name in foreign_settings(args, args.model)]:
@@ -59,9 +60,10 @@ def check_settings(args: argparse.Namespace, validated: bool | None = None) -> N
     if args.model == "hgat" and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("HGAT trains on one network in one process. Start it without torchrun.")
     given = given_in(args.model, vars(args))
-    resuming = getattr(args, "resume", False)  # a run can only be resumed with the settings that it started with
-    rules.check(args.model, args.preset, given, validated=validated, flag=None if resuming else flag)
-    check_vectors(with_preset(args.model, args.preset, given).vectors)
+    settings = resolve(args.model, args.preset, given, pairs)
+    for name, reason in rules.check(args.model, settings, given, validated).items():
+        raise InputError(f"{flag(name)} does not apply {reason}; leave it out")
+    check_vectors(settings.vectors)
 
 
 def new_classifier(args: argparse.Namespace, node_columns: list[str]) -> TextClassifier:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ...report.scores import headlines
@@ -12,7 +11,7 @@ from . import hgat
 from .classes import show_survey
 from .outputs import write_report
 from .reading import file_rows
-from .rivals import SVM, describe_choice, rival_scores
+from .rivals import SVM, rival_scores
 from .scores import format_scores, too_few_to_decide
 from .terminal import printable, say
 from .training_data import Part, TrainingData, rows_in, take
@@ -61,15 +60,9 @@ def _print(name: str, scores: dict[str, Any], rivals: dict[str, dict[str, Any]],
         print(f"This model trails that baseline by {gap:.2f} points on these {scores['documents']:,} texts.")
 
 
-def show_scores(
-    args: argparse.Namespace, classifier: TextClassifier, split: Split, data: TrainingData, source: str
-) -> None:
-    corpus, scores = data.corpus, classifier.validation_scores_
+def show_scores(args: argparse.Namespace, classifier: TextClassifier, data: TrainingData, source: str) -> None:
+    corpus, split, scores = data.corpus, classifier.split_, classifier.validation_scores_
     predictor: Any = classifier.predictor_
-    if choice := describe_choice(predictor, data.given[0]):
-        say(choice)
-    if getattr(predictor, "sentence", None):  # so that the model and its rival encode each test text once
-        predictor.sentence = replace(predictor.sentence, cache=True)
     if rows := rows_in(corpus, "test"):
         name, scores = "test", classifier.evaluate(*data.labelled("test"))
         if seen := int(predictor.was_trained_on(data.labelled("test")[0]).sum()):

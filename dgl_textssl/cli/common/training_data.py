@@ -4,13 +4,14 @@ import argparse
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...classifiers.common.samples import Sample, as_samples
 from ...data import Corpus
 from ...errors import InputError
 from . import hgat
 from .settings import check_settings
 from .terminal import say
 
-Part = tuple[list[Any], list[Any]]  # texts or samples, and their labels
+Part = tuple[list[Any], list[Any]]  # samples, and their labels
 
 
 def rows_in(corpus: Corpus, split: str, labelled: bool = True) -> list[int]:
@@ -27,7 +28,7 @@ class TrainingData:
     """``samples`` has one for each row of ``corpus``. ``given`` and ``validation`` are the arguments of ``fit``."""
 
     corpus: Corpus
-    samples: list[Any]
+    samples: list[Sample]
     given: Part
     validation: Part | None
     node_columns: list[str]
@@ -36,10 +37,10 @@ class TrainingData:
         return take((self.samples, self.corpus.labels), rows_in(self.corpus, split))
 
 
-def samples_for(args: argparse.Namespace, corpus: Corpus) -> tuple[list[Any], list[str]]:
+def samples_for(args: argparse.Namespace, corpus: Corpus) -> tuple[list[Sample], list[str]]:
     """What ``--model`` takes of each row, and the file's own names for HGAT's node columns."""
     if args.model != "hgat":
-        return corpus.inputs, []
+        return as_samples(corpus.inputs), []
     if corpus.second_texts is not None:
         raise InputError("HGAT takes single texts. Leave --model out to classify pairs, or pass --pair-column none.")
     columns = hgat.node_columns(corpus, args.node_column)
@@ -52,7 +53,7 @@ def training_data(args: argparse.Namespace, corpus: Corpus) -> TrainingData:
     if args.cv and corpus.splits and "val" in corpus.splits:
         say("With --cv, the texts of the val split are used for training and for the folds")
         corpus = replace(corpus, splits=["train" if split == "val" else split for split in corpus.splits])
-    check_settings(args, validated=bool(rows_in(corpus, "val")))
+    check_settings(args, corpus.second_texts is not None, validated=bool(rows_in(corpus, "val")))
     samples, columns = samples_for(args, corpus)
     extra = [samples[row] for row in hgat.unlabelled_rows(corpus, args.seed)] if args.model == "hgat" else []
     texts, labels = take((samples, corpus.labels), rows_in(corpus, "train", labelled=False))

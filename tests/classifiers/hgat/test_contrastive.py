@@ -146,7 +146,6 @@ def test_tuning_that_diverges_names_the_rate(tiny_bert):
         ({"encoder": "words"}, "needs an encoder"),
         ({"encoder": "auto"}, "needs an encoder"),
         ({"carry_encoder": False}, "only inside its model"),
-        ({"finetune": False}, "no effect on a frozen encoder"),
     ],
 )
 def test_settings_that_contradict_each_other_are_refused(tiny_bert, options, message):

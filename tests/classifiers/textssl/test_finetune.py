@@ -99,7 +99,7 @@ def test_a_run_resumes_on_another_machine_as_it_began(tiny_bert, tmp_path, monke
         model.fit(*DATA, checkpoint=state)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": not native})
     monkeypatch.setattr(train, "LARGE_ENCODER_WORDS", 0)
-    assert Job(model, *DATA).plan(unbroken.settings).settings == unbroken.settings
+    assert Job(model, *DATA).plan(unbroken.settings | {"model": "textssl"}).settings == unbroken.settings
     for name, value in ("precision", "fp16"), ("encoder", f"hf:{tiny_bert}"):
         with pytest.raises(ModelError, match=f"other {name}"):
             clone(model).set_params(**{name: value}).fit(*DATA, checkpoint=state, resume=True)
@@ -122,7 +122,6 @@ def test_the_encoders_rate_warms_up_and_then_falls(tiny_bert, monkeypatch):
     ("options", "message"),
     [
         ({"finetune": True, "vectors": "none"}, "needs an encoder"),
-        ({"encoder_learning_rate": 1e-4}, "no effect on a frozen encoder"),
         ({"preset": "accurate", "carry_encoder": False}, "only inside its model"),
         ({"preset": "accurate", "capture": True}, "cannot be captured"),
     ],

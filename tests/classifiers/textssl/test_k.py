@@ -34,9 +34,15 @@ def test_an_explanation_shows_k_edges_from_other_sentences_to_each_word(fitted):
     assert sum(edge["score"] for edge in edges) == pytest.approx(len(nodes))
 
 
-@pytest.mark.parametrize(
-    "setting", [{"threshold": 1}, {"reg_weight": 0.1}, {"graph": "random"}, {"layers": 1}], ids=str
-)
-def test_a_setting_that_k_leaves_without_effect_is_refused(setting):
+@pytest.mark.parametrize("setting", [{"threshold": 0}, {"reg_weight": 0.1}], ids=str)
+def test_a_setting_of_the_sampler_gets_a_warning_and_changes_nothing(setting):
+    data, options = corpus(9), QUICK | {"k": 2, "epochs": 2}
+    with pytest.warns(UserWarning, match=f"{next(iter(setting))}=.* no effect with k"):
+        model = TextSSLClassifier(**options | setting).fit(*data)
+    assert np.array_equal(model.predict_proba(data[0]), TextSSLClassifier(**options).fit(*data).predict_proba(data[0]))
+
+
+@pytest.mark.parametrize("setting", [{"graph": "random"}, {"graph": "cooccurrence"}, {"layers": 1}], ids=str)
+def test_a_setting_that_contradicts_k_is_refused(setting):
     with pytest.raises(InputError, match=f"{next(iter(setting))}.*set k to 0"):
         TextSSLClassifier(**QUICK | {"k": 2} | setting).fit(*corpus(9))

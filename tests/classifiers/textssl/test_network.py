@@ -2,7 +2,7 @@ import dgl
 import numpy as np
 import torch
 
-from dgl_textssl.classifiers.common.settings import with_preset
+from dgl_textssl.classifiers.common.resolve import resolve
 from dgl_textssl.classifiers.textssl.network import Batch, TextSSL
 from dgl_textssl.graphs.document import heterograph
 from dgl_textssl.graphs.packed import pack
@@ -15,7 +15,7 @@ def test_the_papers_model_is_the_public_layers_stacked_on_a_heterograph():
     torch.manual_seed(0)
     tokens = Tokens.of(corpus(5)[0], Tokenizer())
     packed, rows = pack(tokens), np.array([3, 0, 4])
-    model = TextSSL(6, 3, with_preset("textssl", "paper", {"hidden": 8, "layers": 3})).eval()
+    model = TextSSL(6, 3, resolve("textssl", "paper", {"hidden": 8, "layers": 3})).eval()
     graph, vectors = heterograph(packed, rows), torch.randn(len(tokens.words), 6)
     word = graph.ndata["word"]
     batch = Batch(packed.batch(rows)[0], vectors, word)

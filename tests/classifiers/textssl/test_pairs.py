@@ -139,7 +139,7 @@ def test_the_commands_remember_both_columns(tmp_path, monkeypatch, capsys):
     assert main(["predict", "model", "pairs.csv"]) == 0
     assert capsys.readouterr().out.splitlines()[2].split(",")[3] == "follows"
     assert main(["explain", "model", "w1 w2 w3", "--column", "claim=w7 w8", "--out", "why.html"]) == 0
-    assert "aligns a word" in (tmp_path / "why.html").read_text()
+    assert "aligns words" in (tmp_path / "why.html").read_text()
 
 
 @pytest.mark.parametrize("padding", [0, 3])
