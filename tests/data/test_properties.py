@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from dgl_textssl.data import read_corpus
@@ -66,6 +66,7 @@ def test_json_array(rows, escaped, indent, pack):
 @pytest.mark.parametrize("kind", ["jsonl", "xlsx"])
 @settings(max_examples=20)
 @given(rows=CORPORA)
+@example(rows=[("text", "pos")])
 def test_our_own_output(kind, rows):
     pytest.importorskip("openpyxl")
     WRITERS[kind](file := io.BytesIO(), ["text", "label"], [records(rows)], Notes())

@@ -47,7 +47,9 @@ def recurs(cell: str, values: Cells) -> bool:
 
 def _known_names(row: Cells, below: Sequence[Cells], given: set[str]) -> Cells:
     known = [(at, cell) for at, cell in enumerate(row[:_WIDEST]) if names.is_known(cell) or names.bare(cell) in given]
-    return [cell for at, cell in known if not recurs(cell, column([other for other in below if other != row], at))]
+    is_usual = sorted(map(names.bare, row[:3])) == ["label", "text"]  # a header, even above a text that is "text"
+    others = [] if is_usual else [other for other in below if other != row]
+    return [cell for at, cell in known if not recurs(cell, column(others, at))]
 
 
 def _is_header(row: Cells, below: Sequence[Cells], given: set[str]) -> bool:
