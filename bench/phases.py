@@ -18,13 +18,13 @@ INTERVAL = 0.01
 PHASES = {
     "Rivals": ("rival_scores",),
     "Scoring": ("show_scores",),
-    "Linear path": ("linear.py", "beside"),
+    "Linear path": ("linear.py",),
     "Sentence part": ("sentence_training.py",),
     "Checkpoints": ("checkpoint.py",),
     "Steps": ("steps.py",),
     "Validation": ("loop.py",),
     "Word vectors": ("lexicon.py",),
-    "HGAT's graph and teacher": ("build.py", "teacher.py"),
+    "HGAT's graph and teacher": ("build.py", "teacher.py", "teaching.py"),
     "Reading": ("corpus.py",),
 }
 IMPORTS, OTHER = "Imports", "Other"

@@ -6,7 +6,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import TypeVar
 
 from ._forks import FIRST_PROCESS
@@ -40,10 +39,3 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
-
-
-@contextmanager
-def beside(work: Callable[[], Result], idle_core: bool) -> Iterator[Callable[[], Result]]:
-    """A function that gives the result of ``work``. With an ``idle_core`` it is computed during the block."""
-    with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(work).result if idle_core else work

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -33,25 +33,20 @@ def survive_fork() -> None:
 
 
 @contextmanager
-def at_most_threads(count: int) -> Iterator[None]:
-    """Limit torch's threads within the block, for the calling thread alone."""
-    before = torch.get_num_threads()
-    if count >= before or cpu_threads() == 1:
-        yield
-        return
-    torch.set_num_threads(count)
-    try:
-        with ThreadPoolExecutor(1) as other:  # the last call also sets the number that new threads begin with
-            other.submit(torch.set_num_threads, before)
-        yield
-    finally:
-        torch.set_num_threads(before)
+def step_threads(most: int | None = None) -> Iterator[None]:
+    """For a long run of small ops: the caller takes at ``most`` so many threads, which spin only on idle cores.
 
-
-def sharing_cores() -> AbstractContextManager[object]:
-    """For a run of many small ops: torch's threads stop spinning between them while the machine is busy."""
-    module = cpu_module()
-    return closing(module.CoreSharing(torch.get_num_threads())) if module else nullcontext()
+    Do not nest it: each watcher would take the other's sleeping threads for a busy machine.
+    """
+    with ExitStack() as stack:
+        if most and most < (before := cpu_threads()):
+            stack.callback(torch.set_num_threads, before)
+            torch.set_num_threads(most)
+            with ThreadPoolExecutor(1) as other:  # the last call also sets the number that new threads begin with
+                other.submit(torch.set_num_threads, before)
+        if module := cpu_module():
+            stack.callback(module.CoreSharing(torch.get_num_threads()).close)
+        yield
 
 
 @contextmanager

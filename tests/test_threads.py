@@ -2,15 +2,13 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
 
 from dgl_textssl import TextSSLClassifier, _threads
-from dgl_textssl._native import cpu_module
-from dgl_textssl._torch_state import at_most_threads
+from dgl_textssl._torch_state import step_threads
 from dgl_textssl.classifiers.textssl import train
 from dgl_textssl.training.loop import Trainer
 from tests.classifiers.corpora import corpus
@@ -37,11 +35,11 @@ def test_results_come_in_order_and_few_are_computed_ahead(three_threads):
 
 
 def test_a_limit_holds_for_one_thread_and_ends_with_its_block(three_threads):
-    with pytest.raises(KeyboardInterrupt), at_most_threads(2):
+    with pytest.raises(KeyboardInterrupt), step_threads(2):
         assert (torch.get_num_threads(), threads_of_a_new_thread()) == (2, 3)
         raise KeyboardInterrupt
     assert torch.get_num_threads() == threads_of_a_new_thread() == 3
-    with at_most_threads(4):
+    with step_threads(4):
         assert torch.get_num_threads() == 3
 
 
@@ -63,7 +61,7 @@ def test_small_steps_take_one_thread_and_leave_another_to_the_linear_path(three_
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="only Linux shares torch's OpenMP threads")
-def test_threads_that_lack_cores_are_outnumbered_until_the_work_ends():
+def test_threads_that_lack_cores_are_outnumbered_until_the_work_ends(three_threads):
     def wait_for(holds):
         deadline = time.monotonic() + 20
         while not holds(set(os.listdir("/proc/self/task")) - before):
@@ -71,6 +69,6 @@ def test_threads_that_lack_cores_are_outnumbered_until_the_work_ends():
             time.sleep(0.01)
 
     before, cores = set(os.listdir("/proc/self/task")), len(os.sched_getaffinity(0))
-    with closing(cpu_module().CoreSharing(2)):  # this process sleeps, as if it were kept from its cores
+    with step_threads(2):  # this process sleeps, as if it were kept from its cores
         wait_for(lambda new: len(new) > cores)
     wait_for(lambda new: not new)

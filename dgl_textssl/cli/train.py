@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="replace an earlier model, any file at --report, and an unfinished run unless resuming",
     )
-    add("--resume", action="store_true", help="go on from the last whole epoch of an interrupted run")
+    add("--resume", action="store_true", help="go on from the last saved epoch of an interrupted run")
     add("--no-baseline", dest="baseline", action="store_false", help="do not fit simple rivals for comparison")
     add("--json", action="store_true", help="print the scores as JSON")
     add("--report", metavar="FILE.html", help="write a page with learning curves, confusion matrix and mistakes")

@@ -54,7 +54,7 @@ class Checkpoint:
             raise ModelError(f"Cannot write {self.path}: {error.strerror}. Fix that, then resume.") from error
 
     def restore(self) -> tuple[Groups, dict[str, Any]] | None:
-        """What the last whole epoch left, or None for a fresh start."""
+        """What the last saved epoch left, or None for a fresh start."""
         found = _on_first(lambda: read_checkpoint(self.path))
         return None if found is None else (found[0], found[1]["state"])
 

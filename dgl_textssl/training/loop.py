@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from .._progress import Advance, silent
-from .._torch_state import sharing_cores
 from ..errors import ModelError, TrainingError
 from . import distributed
 from .checkpoint import Checkpoint
@@ -59,15 +58,14 @@ class Trainer:
             self._restore(checkpoint)
         due = 0.0  # the time from which another checkpoint is worth its writing
         try:
-            with sharing_cores():
-                while not self._finished():
-                    order = np.random.default_rng([self.seed, len(self.history)]).permutation(self.task.train)
-                    loss = self.epoch(order, advance)
-                    self.update.swap()  # what is validated and kept is the running mean
-                    self._record({"loss": loss} | self._validate())
-                    self.update.swap()
-                    if checkpoint and (monotonic() >= due or self._finished()):
-                        due = self._save(checkpoint)
+            while not self._finished():
+                order = np.random.default_rng([self.seed, len(self.history)]).permutation(self.task.train)
+                loss = self.epoch(order, advance)
+                self.update.swap()  # what is validated and kept is the running mean
+                self._record({"loss": loss} | self._validate())
+                self.update.swap()
+                if checkpoint and (monotonic() >= due or self._finished()):
+                    due = self._save(checkpoint)
         except Diverged:
             self._give_up()
         finally:

@@ -109,7 +109,7 @@ class TextClassifier(Parameters, ClassifierMixin, TransformerMixin, BaseEstimato
         validation : (texts, labels), optional
             Chooses the epoch and calibrates the probabilities. By default a share of ``X`` is held out.
         checkpoint : path, optional
-            A file that receives the run's state after each epoch.
+            A file that receives the run's state after an epoch, as often as is worth the time.
         resume : bool
             Go on from ``checkpoint`` if it exists. The result is that of an unbroken run.
         sample_weight : list, array or column, optional

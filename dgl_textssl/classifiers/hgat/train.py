@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._tensors import to_device, weights_of
+from ..._torch_state import step_threads
 from ...errors import InputError
 from ...graphs.arrays import offsets
 from ...nn.hgat_edges import Neighbourhoods
@@ -156,7 +157,8 @@ def train(
 
     fields = predictor_fields(plan, data)
     task = Task(network, forward, calibrated, objective(plan, data), taught, data.val)
-    optimise(plan, data, task, checkpoint, fields["record"], batch_size=len(taught))
+    with step_threads():
+        optimise(plan, data, task, checkpoint, fields["record"], batch_size=len(taught))
     pool = built.pool[: len(built.reader.pool)]
     fields |= {"cache": graph.cache(network, pool), "sources": _sources(data, pool)}
     dense = built.graph.features[DOCUMENT].dense

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -12,8 +13,8 @@ from torch import nn
 
 from ..._native import cpu_module
 from ..._tensors import weights_of
-from ..._threads import beside, cpu_threads
-from ..._torch_state import at_most_threads
+from ..._threads import cpu_threads
+from ..._torch_state import step_threads
 from ...errors import InputError
 from ...graphs.tokens import Tokens
 from ...text import Tokenizer
@@ -135,17 +136,19 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
     else:
         task = _frozen_task(plan, data, network, documents)
     threads = _step_threads(plan, documents, len(data.samples))
-    linear = partial(_fit_linear, data, predictor.linear_tokens, tokens, stray_marks(tokens, rows, settings))
-    has_idle_core = threads < cpu_threads() and cpu_module() is not None  # liblinear must not run in a thread
-    with beside(linear, settings.linear and has_idle_core) as fitted, at_most_threads(threads):
-        optimise(plan, data, task, checkpoint, predictor.record, **schedule)
+    fit_linear: Any = partial(_fit_linear, data, predictor, tokens, stray_marks(tokens, rows, settings))
+    with ThreadPoolExecutor(1) as idle_core:
+        if settings.linear and threads < cpu_threads() and cpu_module():  # liblinear must not run in a thread
+            fit_linear = idle_core.submit(fit_linear).result
+        with step_threads(threads):
+            optimise(plan, data, task, checkpoint, predictor.record, **schedule)
+            logits = {"graph": task.logits(data.val).cpu().numpy()}
     predictor.weights = weights_of(network)
     if encoder is not None and settings.finetune:
         predictor.encoder = encoder.tuned(task.encoder)
-    logits = {"graph": task.logits(data.val).cpu().numpy()}
     if not settings.linear:
         return Trained(predictor, logits, {"graph": 1.0})
-    predictor.linear, logits["linear"] = fitted()
+    logits["linear"] = fit_linear()
     return Trained(predictor, logits, {"graph": 1.0, "linear": 0.5} if data.pairs else {"graph": 0.7, "linear": 2.5})
 
 
@@ -204,13 +207,12 @@ def _tuning_task(plan: Plan, data: Dataset, predictor: TextSSLPredictor, documen
     return _task(plan, data, model, live, encoder=model.encoder)
 
 
-def _fit_linear(
-    data: Dataset, read: Callable[[Tokens], Tokens], tokens: Tokens, ignored: set[str]
-) -> tuple[LinearPath, np.ndarray]:
-    """The linear path, and its logits of the validation texts."""
-    tokens, labels = read(tokens), (data.targets, len(data.classes), data.class_weight, data.sample_weight, ignored)
-    linear = LinearPath.fit(tokens, data.train, *labels)
-    logits = linear.logits(tokens, data.val)
+def _fit_linear(data: Dataset, predictor: TextSSLPredictor, tokens: Tokens, ignored: set[str]) -> np.ndarray:
+    """Give ``predictor`` its linear path, and return that path's logits of the validation texts."""
+    tokens = predictor.linear_tokens(tokens)
+    labels = data.targets, len(data.classes), data.class_weight, data.sample_weight, ignored
+    predictor.linear = LinearPath.fit(tokens, data.train, *labels)
+    logits = predictor.linear.logits(tokens, data.val)
     if len(data.train) < len(data.labelled) and not data.fold_number:  # the held-out texts may now be learned from
-        linear = LinearPath.fit(tokens, data.labelled, *labels)
-    return linear, logits
+        predictor.linear = LinearPath.fit(tokens, data.labelled, *labels)
+    return logits
