@@ -22,13 +22,17 @@ class Rule(NamedTuple):
     model: str | None = None
 
 
+def _vectors_name_no_encoder(settings: Settings) -> bool:
+    return settings.encoder == "auto" and not settings.vectors.startswith("hf:")
+
+
 def _rules(validated: bool | None) -> list[Rule]:
     return [
         Rule(_SAMPLER, lambda s: s.k, "with k, which replaces the sampler unless you set k to 0"),
         Rule(HOLDOUT_SETTINGS, lambda s: s.cv, "with cv, which trains on all texts to the last epoch"),
         Rule(("encoder_learning_rate",), lambda s: not s.finetune, "on a frozen encoder, without finetune"),
         Rule(("carry_encoder",), lambda s: s.encoder in ("none", "words"), "without a hub encoder"),
-        Rule(("carry_encoder",), lambda s: s.encoder == "auto" and s.vectors[:3] != "hf:", "with such vectors", "hgat"),
+        Rule(("carry_encoder",), _vectors_name_no_encoder, "where the vectors name no hub encoder", model="hgat"),
         Rule(("validation_fraction",), lambda s: validated, "where the data has a val split"),
         Rule(("monitor", "patience"), lambda s: validated is False and not s.validation_fraction, "without a holdout"),
         Rule(("temperature", "positions", *_SAMPLER), lambda s: s.graph == "cooccurrence", "in a co-occurrence graph"),
