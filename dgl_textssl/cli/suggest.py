@@ -26,15 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_reader_arguments(parser)
 
 
-def _guesses(model: Any, samples: list[Any], args: argparse.Namespace) -> list[str]:
-    """As they would be typed into the column ``label``."""
-    if model is None:
-        return []
-    separator = args.label_separator or model.record.layout.label_separator or "|"
-    answers = model.classes.sets(model.calibration.decide(model.predict_proba(samples)))
-    return [separator.join(map(cell_text, labels)) for labels in answers]
-
-
 def run(args: argparse.Namespace) -> None:
     from ..classifiers.loading import load_predictor
     from ..classifiers.suggest import suggest
@@ -55,14 +46,17 @@ def run(args: argparse.Namespace) -> None:
         options = {"using": model} if model else {"device": args.device}
         part = take((samples, corpus.labels), train)
         chosen = [train[i] for i in suggest(*part, args.rows, encoder=args.encoder, verbose=True, **options)]
-        added: list[dict[str, Any]] = [{"row": number} for number in file_rows(corpus, chosen)]
-        for cells, guess in zip(added, _guesses(model, [samples[i] for i in chosen], args), strict=False):
-            cells["guess"] = guess
+        added: dict[str, list[Any]] = {"row": file_rows(corpus, chosen)}
+        if model:
+            separator = args.label_separator or model.record.layout.label_separator or "|"
+            answers = model.calibration.decide(model.predict_proba([samples[i] for i in chosen]))
+            added["guess"] = [separator.join(map(cell_text, labels)) for labels in model.classes.sets(answers)]
+        added["label"] = [None] * len(chosen)
         rows = []
-        for index, own in zip(chosen, added, strict=True):
-            own["label"] = None
+        for index, *values in zip(chosen, *added.values(), strict=True):
             cells = {name: cell for name, cell in flatten(corpus.cells[index]).items() if name != corpus.label_column}
-            rows.append({f"data_{name}" if name in own else name: cell for name, cell in cells.items()} | own)
+            own = {f"data_{name}" if name in added else name: cell for name, cell in cells.items()}
+            rows.append(own | dict(zip(added, values, strict=True)))
         names = list(dict.fromkeys(name for row in rows for name in row))
         table_writer(args, kind, corpus.delimiter, corpus.encoding)(file, names, [rows], Notes())
     flags = shlex.join(word for path in (*args.labels, args.out or "FILE") for word in ("--labels", str(path)))

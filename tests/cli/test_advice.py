@@ -20,6 +20,8 @@ UNLABELLED = [("corn rose", "")] * 2000
         (FEW, []),
         (FEW + UNLABELLED[:200], []),
         (FEW * 5 + UNLABELLED, []),
+        (FEW + UNLABELLED[:250], ["--model hgat"]),
+        (FEW * 2 + FEW[:20] + UNLABELLED[:250], []),
         (FEW + [("corn rose " * 50, "")] * 2000, []),
         ([(text, [label, "news"]) for text, label in FEW] + UNLABELLED, []),
         (SKEWED, []),

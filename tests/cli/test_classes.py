@@ -188,6 +188,13 @@ def test_labels_in_the_test_split_alone_give_a_score_beside_the_rivals_from_name
     assert scores["rivals"]["Nearest name"]["accuracy"] == pytest.approx((nearest == np.arange(90) % 3)[75:].mean())
 
 
+def test_ten_labels_are_enough_for_a_score_beside_both_rivals(capsys):
+    write("filled.csv", [["text", "label"], *([TEXTS[i], CLASSES[i % 3]] for i in range(10))])
+    assert main([*TRAIN, "--classes", "classes.txt", "--labels", "filled.csv", "--epochs", "1"]) == 0
+    out = capsys.readouterr().out
+    assert "Cross-validation accuracy" in out and "Nearest name baseline" in out and "names and labels baseline" in out
+
+
 def test_train_says_how_often_it_agrees_with_the_nearest_name(capsys):
     assert main([*TRAIN, "--classes", "classes.txt"]) == 0
     model = load("model").predictor_

@@ -101,7 +101,9 @@ def digest(request: Request, data: Dataset, spell: Callable[[str], str]) -> str:
 def derive(request: Request, data: Dataset, settings: Settings) -> dict[str, Any]:
     chosen: dict[str, Any] = {}
     if settings.cv is None:
-        chosen["cv"] = data.automatic_folds(request, MIN_HOLDOUT, least_in_fold=len(data.classes))
+        chosen["cv"] = data.automatic_folds(
+            request, MIN_HOLDOUT, least_in_fold=2 if data.descriptions else len(data.classes)
+        )
     if not len(data.labelled):
         chosen |= {"finetune": False, "adaptive_neighbours": False}
     elif settings.finetune and encoder_name(settings) == "words":

@@ -11,24 +11,22 @@ from .settings import foreign_settings
 from .training_data import rows_in
 
 FEW_LABELS = 50  # for each class, on average
-MANY_UNLABELLED, TIMES_LABELLED = 2000, 10  # HGAT's lead comes from the unlabelled texts
+MANY_UNLABELLED, TIMES_LABELLED = 250, 3  # HGAT's lead comes from the unlabelled texts
 SHORT_TEXT = 40  # words, on average
 
 
 def _suited(corpus: Corpus) -> tuple[str, str]:
     """The model, and the reason."""
-    if corpus.multilabel or corpus.second_texts is not None:
-        return "textssl", "HGAT leads only with single texts that have one label each"
-    if sum(len(text.split()) for text in corpus.texts) > SHORT_TEXT * len(corpus.texts):
-        return "textssl", f"HGAT leads only with texts of up to {SHORT_TEXT} words"
+    words = sum(len(text.split()) for text in corpus.texts)
+    if corpus.multilabel or corpus.second_texts is not None or words > SHORT_TEXT * len(corpus.texts):
+        return "textssl", "HGAT is known to lead only on short single texts with one label each"
     labels = [corpus.labels[row] for row in rows_in(corpus, "train")]
-    unlabelled = corpus.labels.count(None)
+    classes, unlabelled = len(set(labels)), corpus.labels.count(None)
     counts = f"{len(labels):,} training texts have a label, and {unlabelled:,} texts have none"
-    if len(set(labels)) < 2 or len(labels) > FEW_LABELS * len(set(labels)):
-        return "textssl", f"{counts}, and HGAT leads only with up to {FEW_LABELS} labels a class"
-    if unlabelled < max(MANY_UNLABELLED, TIMES_LABELLED * len(labels)):
-        return "textssl", f"{counts}, which is too few for HGAT to gain from"
-    return "hgat", f"only {counts}"
+    enough = max(MANY_UNLABELLED, TIMES_LABELLED * len(labels))
+    if classes > 1 and len(labels) <= FEW_LABELS * classes and unlabelled >= enough:
+        return "hgat", f"only {counts}"
+    return "textssl", f"{counts}; HGAT leads with up to {FEW_LABELS} labels a class and {enough:,} unlabelled texts"
 
 
 def chosen_model(corpus: Corpus, args: argparse.Namespace, checkpoint: Path) -> tuple[str, str]:
@@ -48,5 +46,5 @@ def chosen_model(corpus: Corpus, args: argparse.Namespace, checkpoint: Path) -> 
 def advice(corpus: Corpus, args: argparse.Namespace) -> list[str]:
     is_default = getattr(args, "model", "textssl") == "textssl" and getattr(args, "preset", "default") == "default"
     model, reason = _suited(corpus)
-    line = f"Where classes are subjects, --model hgat can gain a few points here: {reason}."
+    line = f"--model hgat can gain a few points here: {reason}."
     return [line] if is_default and model == "hgat" else []

@@ -11,7 +11,7 @@ from . import hgat
 from .classes import show_survey
 from .outputs import write_report
 from .reading import file_rows
-from .rivals import SVM, rival_scores
+from .rivals import FROM_NAMES, SVM, rival_scores
 from .scores import format_scores, too_few_to_decide
 from .terminal import printable, say
 from .training_data import Part, TrainingData, rows_in, take
@@ -53,11 +53,11 @@ def _print(name: str, scores: dict[str, Any], rivals: dict[str, dict[str, Any]],
         print(f"Cross-validation accuracy: {accuracy} ({interval})")
     strongest = max(rivals, key=lambda rival: rivals[rival]["micro_f1"], default=None)
     for rival, own in rivals.items():
-        if rival in (SVM, strongest):
+        if rival in (SVM, *FROM_NAMES, strongest):
             figure = f"micro F1 {own['micro_f1']:.2%}" if multilabel else f"{own['micro_f1']:.2%}"
             print(f"{rival} baseline: {figure} (macro F1 {own['macro_f1']:.2%})")
     if strongest and (gap := 100 * (rivals[strongest]["micro_f1"] - scores["micro_f1"])) >= 0.005:
-        print(f"This model trails that baseline by {gap:.2f} points on these {scores['documents']:,} texts.")
+        print(f"This model trails the best baseline by {gap:.2f} points on these {scores['documents']:,} texts.")
 
 
 def show_scores(args: argparse.Namespace, classifier: TextClassifier, data: TrainingData, source: str) -> None:
