@@ -128,16 +128,14 @@ def _table_of(titles: dict[str, str], cells: Cells) -> None:
 
 TABLES = {
     "rivals": _rivals_table,
-    "marks": partial(_table_of, {"exclaimed": 'Answers changed by "!", %', "stopped": "By a full stop, %"}),
-    "closing": partial(_table_of, {mark: f"`{mark}`" for mark in MARKS}),
+    "marks": partial(_table_of, {mark: f"`{mark}`" for mark in MARKS}),
     "familiarity": partial(_table_of, {"familiarity_auc": "AUC of familiarity, %", "confidence_auc": "Of confidence"}),
     "bits": partial(_table_of, {"accuracy": "Accuracy with the encoder in 8 bits, %", "float32": "In float32"}),
 }
 RUNS = {"default": _default, "rivals": _rivals, "marks": _marks, "float32": _in_float32}
 NEEDS = {
     "rivals": ["default", "rivals"],
-    "marks": ["default"],
-    "closing": ["marks"],
+    "marks": ["marks"],
     "familiarity": ["default"],
     "bits": ["default", "float32"],
 }
