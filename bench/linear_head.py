@@ -11,7 +11,6 @@ from dgl_textssl import TextSSLClassifier
 from dgl_textssl.classifiers.common.dataset import Dataset
 from dgl_textssl.classifiers.common.job import Job
 from dgl_textssl.classifiers.textssl.finetune import PASS_PIECES, RATE_TIMES_WIDTH
-from dgl_textssl.classifiers.textssl.train import epochs_for
 from dgl_textssl.text import Encoder, Tokenizer
 from dgl_textssl.text.transformer import unit_length
 from dgl_textssl.training.steps import WARM_UP
@@ -76,12 +75,12 @@ def figures(train: Any, test: Any, seed: int, settings: dict[str, Any]) -> dict[
     rate = plan.settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
     groups = [{"params": model.parameters(), "lr": rate}, {"params": head.parameters(), "lr": HEAD_RATE}]
     optimizer, count = torch.optim.AdamW(groups, fused=True), -(-len(data.train) // plan.settings.batch_size)
-    steps = count * epochs_for(plan, data)
+    steps = count * plan.settings.epochs
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda i: min(1, (i + 1) / WARM_UP / steps) * (1 - i / steps)
     )
     best, kept = -1.0, []
-    for _ in range(epochs_for(plan, data)):
+    for _ in range(plan.settings.epochs):
         model.train()
         for rows in np.array_split(rng.permutation(data.train), count):
             targets = torch.from_numpy(data.targets[rows]).to(device)
