@@ -1,5 +1,6 @@
 """Which texts to label next: the typical ones of many small clusters, and above all those in doubt."""
 
+import copy
 import os
 from collections.abc import Sequence
 from numbers import Integral
@@ -93,6 +94,8 @@ def _predictor(using: Any, encoder: Any, device: Any) -> Predictor:
 
 def _needed(model: Predictor, samples: list[Sample], count: int) -> list[int]:
     """The places of samples that the model doubts or finds unfamiliar. Each pick lowers the need for those like it."""
+    model = copy.copy(model)
+    model.use_cache()  # or each of the three questions would encode the texts
     confidence = rankdata(model.calibration.confidence(model.predict_proba(samples))) / len(samples)
     need = -np.log((confidence + 0.01) / 1.01) - np.log((model.familiarity(samples) + 0.01) / 1.01)
     candidates = np.argsort(-need, kind="stable")[: CANDIDATES * count]

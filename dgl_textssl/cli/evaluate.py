@@ -5,8 +5,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import dgl_textssl
-
 from ..data import Corpus, read_corpus
 from ..data.labels import listed, match_classes
 from ..data.table import quoted
@@ -56,12 +54,14 @@ class _Test:
     """The model in ``folder``, and the file as it reads it: the texts to score, and their labels as it spells them."""
 
     def __init__(self, args: argparse.Namespace, folder: str) -> None:
-        self.model: Any = dgl_textssl.load(folder, device=args.device)
-        self.corpus = corpus = read_corpus(args.data, read_options(args, self.model.predictor_))
+        from ..classifiers.loading import load_predictor
+
+        self.model = load_predictor(folder, args.device)
+        self.corpus = corpus = read_corpus(args.data, read_options(args, self.model))
         rows = _rows_to_score(corpus)
         self.numbers = file_rows(corpus, rows)
         self.written = [listed(corpus.labels[index]) or [] for index in rows]
-        if not self.model.multilabel_ and any(len(row) != 1 for row in self.written):
+        if not self.model.classes.multilabel and any(len(row) != 1 for row in self.written):
             raise InputError(f"some texts have several labels or none, but {folder} gives one; check --label-column")
         classes = self.model.classes_.tolist()
         self.meaning = meaning = match_classes(distinct(self.written), classes, args.exact_labels)
@@ -76,23 +76,22 @@ class _Test:
                 f"Labels that {folder} does not know, counted as errors: {quoted(unknown)}; it knows {quoted(classes)}"
             )
         self.true = [[meaning[label] for label in row] for row in self.written]
-        samples = hgat.samples_of(corpus, self.model.predictor_.columns)
+        samples = hgat.samples_of(corpus, self.model.columns)
         self.texts = [samples[index] for index in rows]
         self.shown = [corpus.texts[index] for index in rows]
-        self.seen = int(self.model.predictor_.was_trained_on(self.texts).sum())
+        self.seen = int(self.model.was_trained_on(self.texts).sum())
         if self.seen:
             corpus.notes.append(f"{self.seen:,} of the {len(rows):,} texts were used in training, flattering {folder}")
-
-    def answers(self) -> list[list[Any]]:
-        model = self.model.predictor_
-        return model.classes.sets(model.calibration.decide(model.predict_proba(self.texts)))
+        self.logits = self.model.logits(self.texts)
+        self.probabilities = self.model.calibration.probabilities(self.logits)
+        self.answers = self.model.classes.sets(self.model.calibration.decide(self.probabilities))
 
 
 def _compare(test: _Test, other: _Test) -> dict[str, Any]:
     """A text is fixed if fewer of its labels are wrong or missing than with the other model, and broken if more are."""
     from ..classifiers.common.metrics import f1_difference, label_errors, scores
 
-    answers = test.answers(), other.answers()
+    answers = test.answers, other.answers
     now, was = label_errors(test.true, answers[0]), label_errors(other.true, answers[1])
     classes: dict[str, Any] = {label: {"difference": 0.0} for label in test.meaning}
     for side, sign, each, given in ("now", 1, test, answers[0]), ("was", -1, other, answers[1]):
@@ -110,7 +109,7 @@ def _compare(test: _Test, other: _Test) -> dict[str, Any]:
     if unshared and (rows := [row for row, labels in enumerate(test.written) if unshared.isdisjoint(labels)]):
         shared = {"documents": len(rows), **f1_difference(now[:, rows], was[:, rows])}
     return {
-        "measure": "micro_f1" if test.model.multilabel_ or other.model.multilabel_ else "accuracy",
+        "measure": "micro_f1" if test.model.classes.multilabel or other.model.classes.multilabel else "accuracy",
         **f1_difference(now, was),
         **{kind: len(listing) for kind, listing in changes.items()},
         "shared": shared,
@@ -120,6 +119,8 @@ def _compare(test: _Test, other: _Test) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..classifiers.common import metrics
+
     if args.report is not None:
         check_page_path(args.report, args.overwrite)
         check_not_input(args.report, args.data)
@@ -131,8 +132,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("the two models read different labels from this file; pass --label-column or --merge-rows")
     for note in dict.fromkeys(test.corpus.notes + other.corpus.notes):  # only now, so that a refusal stands alone
         say(note)
-    labels = test.true if test.model.multilabel_ else [row[0] for row in test.true]
-    scores = test.model.evaluate(test.texts, labels)
+    scores = metrics.evaluate(test.model, test.logits, [tuple(dict.fromkeys(row)) for row in test.true])
     if test.seen:
         scores["seen_in_training"] = test.seen
     if args.against:
@@ -149,5 +149,6 @@ def run(args: argparse.Namespace) -> None:
     if warning := too_few_to_decide(scores):
         say(warning)
     if args.report is not None:
-        subtitle = f"{len(labels):,} labelled texts of {Path(args.data).name}"
-        write_report(args, args.model, test.model, subtitle, scores, (test.texts, labels), test.numbers)
+        subtitle = f"{len(test.texts):,} labelled texts of {Path(args.data).name}"
+        labelled = test.texts, test.true if test.model.classes.multilabel else [row[0] for row in test.true]
+        write_report(args, args.model, test.model, subtitle, scores, labelled, test.numbers, test.probabilities)

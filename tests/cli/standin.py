@@ -18,7 +18,7 @@ class Counting:
         self.classes_, self.multilabel_ = np.array(classes), multilabel
         self.predictor_, self.columns, self.record = self, None, SimpleNamespace(layout=Layout())
         self.classes = Classes(self.classes_, "lists" if multilabel else "single")
-        self.calibration = Calibration({}, thresholds=[0.4] * len(classes) * multilabel)
+        self.calibration = Calibration({"graph": 1.0}, thresholds=[0.4] * len(classes) * multilabel)
 
     def was_trained_on(self, texts):
         return np.zeros(len(texts), bool)
@@ -27,7 +27,12 @@ class Counting:
         counts = np.array([[1.0 + 2 * each.text.count(str(name)) for name in self.classes_] for each in texts])
         return counts / counts.sum(axis=1, keepdims=True)
 
-    def evaluate(self, texts, labels):
+    def logits(self, texts):
+        self.texts, chances = texts, self.predict_proba(texts)
+        return {"graph": np.log(chances / (1 - chances) if self.multilabel_ else chances)}
+
+    def evaluate(self, logits, true):
+        texts, labels = self.texts, [list(row) if self.multilabel_ else row[0] for row in true]
         plain = [each.texts if each.texts[1:] else each.text for each in texts]
         self.scored = list(zip(plain, labels, strict=True))
         row = {"precision": 0.5, "recall": 1.0, "f1": np.float32(0.75), "support": np.int64(1200)}
@@ -38,6 +43,7 @@ class Counting:
 def use(monkeypatch, *args, **kwargs):
     model = Counting(*args, **kwargs)
     monkeypatch.setitem(vars(dgl_textssl), "load", lambda path, device: model)
+    monkeypatch.setattr("dgl_textssl.classifiers.common.metrics.evaluate", Counting.evaluate)
     monkeypatch.setattr(loading, "load_predictor", lambda path, device: model)
     return model
 

@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
-import dgl_textssl
 from dgl_textssl import TextSSLClassifier
+from dgl_textssl.classifiers import loading
 from dgl_textssl.classifiers.common.metrics import scores
 from dgl_textssl.cli import main
 from dgl_textssl.cli.common.scores import too_few_to_decide
@@ -105,7 +105,8 @@ def test_a_real_model_is_scored_as_it_predicts(tmp_path, capsys, labels):
 @pytest.fixture
 def against(evaluate, monkeypatch):
     def run(model, other, content, *flags):
-        monkeypatch.setitem(vars(dgl_textssl), "load", lambda path, device: {"model": model, "old": other}[path])
+        use(monkeypatch)
+        monkeypatch.setattr(loading, "load_predictor", lambda path, device: {"model": model, "old": other}[path])
         return evaluate(content, "--against", "old", *flags)
 
     return run

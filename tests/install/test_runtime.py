@@ -91,3 +91,12 @@ def test_the_switch_leaves_out_the_heavy_requirements_and_cuda(setup, monkeypatc
     monkeypatch.setenv("TEXTSSL_INSTALL", "small")
     with pytest.raises(SystemExit, match="must be full or runtime"):
         setup.requirements()
+
+
+@needs_kernels
+def test_evaluate_imports_neither_torch_nor_scikit_learn(tmp_path):
+    model, text = FORMAT_2 / "textssl" / "model", "The oil barrel left the refinery."
+    (tmp_path / "test.jsonl").write_text(json.dumps({"text": text, "label": load_predictor(model).predict([text])[0]}))
+    program = "import sys, dgl_textssl.cli as cli; cli.main(); assert not sys.modules.keys() & {'torch', 'sklearn'}"
+    done = python(program, "evaluate", model, tmp_path / "test.jsonl", "--json", "--report", tmp_path / "page.html")
+    assert (done.returncode, json.loads(done.stdout)["accuracy"]) == (0, 1)

@@ -92,5 +92,5 @@ def write_report(args: argparse.Namespace, folder: str, model: Any, *content: An
     """``--report``, for the ``model`` in ``folder``. ``content`` is what ``report_page`` takes after the title."""
     from ...classifiers.common.report import report_page
 
-    write_page(args.report, report_page(model.predictor_, Path(folder).resolve().name, *content), args.overwrite)
+    write_page(args.report, report_page(model, Path(folder).resolve().name, *content), args.overwrite)
     say(f"Wrote {args.report}.")

@@ -100,4 +100,4 @@ def show_scores(args: argparse.Namespace, classifier: TextClassifier, data: Trai
             rows = []
     chances = None if name == "test" else split.probabilities
     labelled = take((data.samples, corpus.labels), rows)
-    write_report(args, args.out, classifier, subtitle, scores, labelled, file_rows(corpus, rows), chances)
+    write_report(args, args.out, predictor, subtitle, scores, labelled, file_rows(corpus, rows), chances)
