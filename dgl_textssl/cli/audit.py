@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..classifiers.common.settings import HOLDOUT_SETTINGS
 from ..data import Corpus
-from ..data.table import Notes, flatten
+from ..data.table import flatten
 from ..errors import InputError
 from .common.flags import refuse
 from .common.outputs import add_table_arguments, opened, table_format, table_writer
@@ -108,6 +108,6 @@ def run(args: argparse.Namespace) -> None:
         findings, estimate = audit_and_estimate(samples, corpus.labels, new_classifier(args, columns))
         cells = _input_cells(corpus, kind != "jsonl")
         rows = list(_rows(findings, corpus, cells, kind != "jsonl"))
-        write(file, [*_output_names(cells).values(), *ANSWERS], [rows], Notes())
+        write(file, [*_output_names(cells).values(), *ANSWERS], [rows])
     for line in _summary(findings, estimate, corpus.multilabel):
         say(line)

@@ -122,7 +122,7 @@ def run(args: argparse.Namespace) -> None:
             tell_missing(model.columns, stream.names)
         write = table_writer(args, kind, stream.delimiter, stream.notes.encoding)
         names = [*map(label.rename, stream.names), *label.answers]
-        write(file, names, (list(label(batch)) for batch in stream.batches), stream.notes)
+        write(file, names, (list(label(batch)) for batch in stream.batches))
     for note in stream.notes.take():
         say(note)
     if args.min_confidence:

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from typing import Any
 
-from ..data.table import Notes, cell_text, flatten
+from ..data.table import cell_text, flatten
 from ..errors import InputError
 from .common.classes import LABELS_HELP, with_labels
 from .common.hgat import samples_of
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
             own = {f"data_{name}" if name in added else name: cell for name, cell in cells.items()}
             rows.append(own | dict(zip(added, values, strict=True)))
         names = list(dict.fromkeys(name for row in rows for name in row))
-        table_writer(args, kind, corpus.delimiter, corpus.encoding)(file, names, [rows], Notes())
+        table_writer(args, kind, corpus.delimiter, corpus.encoding)(file, names, [rows])
     flags = shlex.join(word for path in (*args.labels, args.out or "FILE") for word in ("--labels", str(path)))
     data = "this data beside any other that the model learned from" if model else "the same data and reading flags"
     say(f"Fill in 'label' in these {len(rows):,} rows, then give train {data}, with {flags}")

@@ -13,7 +13,7 @@ from typing import IO, Any
 from ..errors import InputError, LimitError
 from . import limits
 from .predictions import FORMULA, INNER_FORMULA
-from .table import Notes, cell_text, quoted
+from .table import cell_text, quoted
 
 Batches = Iterable[list[dict[str, Any]]]
 
@@ -32,7 +32,6 @@ def write_csv(
     file: IO[bytes],
     names: Sequence[str],
     batches: Batches,
-    notes: Notes,
     escape: Callable[[str], str] = str,
     delimiter: str = ",",
     for_excel: bool = False,
@@ -64,7 +63,7 @@ def write_csv(
         write(_cells(row, names) for row in batch)
 
 
-def write_jsonl(file: IO[bytes], names: Sequence[str], batches: Batches, notes: Notes) -> None:
+def write_jsonl(file: IO[bytes], names: Sequence[str], batches: Batches) -> None:
     for batch in batches:
         rows = json.loads(json.dumps(batch, default=cell_text), parse_constant=lambda _: None)  # JSON has no NaN
         text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
@@ -72,7 +71,7 @@ def write_jsonl(file: IO[bytes], names: Sequence[str], batches: Batches, notes: 
         file.flush()
 
 
-def write_xlsx(file: IO[bytes], names: Sequence[str], batches: Batches, notes: Notes) -> None:
+def write_xlsx(file: IO[bytes], names: Sequence[str], batches: Batches) -> None:
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)

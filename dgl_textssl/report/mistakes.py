@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from ..data.table import Notes
 from ..data.writers import write_csv
 from .markup import card, inline_name, note, percent, table, tag, truncate
 
@@ -56,7 +55,7 @@ def _download_link(mistakes: Sequence[Outcome]) -> Markup:
     ]
     file = io.BytesIO()
     columns = _CSV_COLUMNS[: len(rows[0])]
-    write_csv(file, columns, [[dict(zip(columns, row, strict=True)) for row in rows]], Notes())
+    write_csv(file, columns, [[dict(zip(columns, row, strict=True)) for row in rows]])
     content = codecs.BOM_UTF8 + file.getvalue()  # Excel reads UTF-8 only after this mark
     address = f"data:text/csv;base64,{base64.b64encode(content).decode()}"
     return tag("a", f"Download all {len(rows):,} as CSV", href=address, download="mistakes.csv")

@@ -16,7 +16,6 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from dgl_textssl.data import read_corpus
-from dgl_textssl.data.table import Notes
 from dgl_textssl.data.writers import WRITERS
 from dgl_textssl.errors import InputError
 from tests.data.files import pairs, read, save, streamed, table
@@ -69,7 +68,7 @@ def test_json_array(rows, escaped, indent, pack):
 @example(rows=[("text", "pos")])
 def test_our_own_output(kind, rows):
     pytest.importorskip("openpyxl")
-    WRITERS[kind](file := io.BytesIO(), ["text", "label"], [records(rows)], Notes())
+    WRITERS[kind](file := io.BytesIO(), ["text", "label"], [records(rows)])
     comes_back(rows, file.getvalue(), "data")
 
 
@@ -79,7 +78,7 @@ def test_our_own_output(kind, rows):
 def test_our_guards_against_formulas_are_not_read_back(kind, rows):
     assume(kind == "excel-csv" or not any(re.search("[;,]'", text) for text, _ in rows))
     audited = [record | {"suggested_label": "=x"} for record in records(rows)]
-    WRITERS[kind](file := io.BytesIO(), ["text", "label", "suggested_label"], [audited], Notes())
+    WRITERS[kind](file := io.BytesIO(), ["text", "label", "suggested_label"], [audited])
     comes_back(rows, file.getvalue(), "data.csv")
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from dgl_textssl._files import replacing
 from dgl_textssl.data import limits
-from dgl_textssl.data.table import Notes
 from dgl_textssl.data.writers import WRITERS
 from dgl_textssl.errors import InputError, LimitError
 
@@ -15,7 +14,7 @@ ATTACKS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "  =1", "\n=1", "ï
 
 
 def written(kind, rows, names=("text",)):
-    WRITERS[kind](file := io.BytesIO(), names, [rows], Notes())
+    WRITERS[kind](file := io.BytesIO(), names, [rows])
     return file.getvalue()
 
 
@@ -29,7 +28,7 @@ def test_csv_holds_no_formula_but_keeps_numbers():
 @pytest.mark.parametrize("delimiter", ",;")
 def test_an_excel_that_expects_the_other_delimiter_finds_no_formula(delimiter):
     rows = [{"n": 1, "text": f"hello{mark}{attack};x"} for mark in ",;\n" for attack in ("=1+1", '"=1', "@A", "-2+3")]
-    WRITERS["excel-csv"](file := io.BytesIO(), ["n", "text"], [rows], Notes(), delimiter=delimiter)
+    WRITERS["excel-csv"](file := io.BytesIO(), ["n", "text"], [rows], delimiter=delimiter)
     for split_at in ",;":
         seen = csv.reader(io.StringIO(file.getvalue().decode(), newline=""), delimiter=split_at)
         assert not [cell for row in seen for cell in row if cell.startswith(("=", "@", "-"))]
