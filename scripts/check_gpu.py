@@ -137,8 +137,8 @@ def training(corpus: str, pretrained: bool, out: Path, device: str) -> tuple[Sta
         return captured >= eager - 0.004, f"graph model {eager:.2%}; the captured step's may be 0.4 points lower"
 
     return (
-        Stage("train", 45, [*command, "--capture", "--out", str(out / "captured")], judge=learned),
-        Stage("train-eager", 45, [*command, "--no-capture", "--out", str(out / "eager")], judge=no_better),
+        Stage("train", 35, [*command, "--capture", "--out", str(out / "captured")], judge=learned),
+        Stage("train-eager", 35, [*command, "--no-capture", "--out", str(out / "eager")], judge=no_better),
     )
 
 
@@ -162,20 +162,22 @@ def is_built() -> bool:
 
 
 def stages(data: Path | None, out: Path, device: str = "cuda") -> Iterator[Stage]:
+    """On an H100 with 16 cores the tests took 74 s, the models 24, a training 24, a sanitizer 15 and bench-op 61."""
     if not is_built():
         yield Stage("build", 600, [PYTHON, "setup.py", "build_ext", "--inplace"], {"TEXTSSL_BUILD_CUDA": "1"})
-    yield Stage("doctor", 25, [PYTHON, "-m", "dgl_textssl", "doctor"], quotes=r"driver|gpu|dgl |cuda|self-check")
+    yield Stage("doctor", 20, [PYTHON, "-m", "dgl_textssl", "doctor"], quotes=r"driver|gpu|dgl |cuda|self-check")
     required, count = {"TEXTSSL_REQUIRE_GPU": "1"}, r"\d+ passed"
-    yield Stage("tests", 130, [*PYTEST, "tests", "--ignore", MODELS], required, quotes=count)
-    yield Stage("models", 40, [*PYTEST, MODELS], required, quotes=count)
+    yield Stage("tests", 125, [*PYTEST, "-n", "6", "tests", "--ignore", MODELS], required, quotes=count)
+    yield Stage("models", 45, [*PYTEST, MODELS], required, quotes=count)
     corpus, pretrained = ("r8", has_default_vectors()) if data else (write_corpus(out / "generated.jsonl"), False)
     yield from training(corpus, pretrained, out, device)
     yield from sanitizers()
     step = ["--data", corpus, *["--vectors", "none"] * (not pretrained)]
     for name, seconds, options in [
-        ("topk", 40, ["--workloads", "64 x 200", "1 x 10,000", "--memory", "0"]),
-        ("step", 70, step),
-        ("op", 75, ["--workloads", "64 x 200", "8 x 4,000", "--passes", "both"]),
+        ("topk", 30, ["--workloads", "64 x 200", "1 x 10,000", "--memory", "0"]),
+        ("knn", 50, []),
+        ("step", 45, [*step, "--rivals", "padded"]),  # compiling the other rival takes two minutes
+        ("op", 85, ["--workloads", "64 x 200", "8 x 4,000", "--passes", "both"]),
     ]:
         command = [PYTHON, "-m", "bench", name, "--device", device, "--json", str(out / f"{name}-cuda.json"), *options]
         yield Stage(f"bench-{name}", seconds, command, quotes=r"\| (?!--)")

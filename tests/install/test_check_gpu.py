@@ -56,7 +56,7 @@ def test_the_benchmarks_take_their_stages_arguments(tmp_path, monkeypatch):
 
     monkeypatch.setattr(measure, "use", stop)
     stages = [stage for stage in check_gpu.stages(None, tmp_path) if stage.name.startswith("bench")]
-    assert [stage.name for stage in stages] == ["bench-topk", "bench-step", "bench-op"]
+    assert [stage.name for stage in stages] == ["bench-topk", "bench-knn", "bench-step", "bench-op"]
     for stage in stages:
         with pytest.raises(InterruptedError):
             bench.main(stage.command[3:])
