@@ -10,7 +10,6 @@ import numpy as np
 import regex
 
 from ..._forks import cached_property
-from ..._progress import Advance, silent
 from ...text import Encoder, restore_encoder
 from ...text.transformer import unit_length
 from ..common.familiarity import blocks
@@ -35,12 +34,6 @@ def opening(text: str, closing_marks: str = "punctuation") -> str:
     """What the encoder reads of a text."""
     text = text.lstrip()[:CHARACTERS]
     return text.removesuffix(CLOSING_MARKS[closing_marks].match(text)[0])
-
-
-def sentence_vectors(
-    encoder: Encoder, texts: Sequence[str], advance: Advance = silent, cache: bool = False
-) -> np.ndarray:
-    return encoder.text_features([opening(text) for text in texts], advance, cache=cache)
 
 
 def kernel(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from ..common.metrics import scores
 from ..common.plan import Plan
 from ..common.settings import SMALL_ENCODER, Settings
 from .predictor import TextSSLPredictor
-from .sentence import CLASS_EVIDENCE, SentencePart, centred_pool, kernel, opening, sentence_vectors
+from .sentence import CLASS_EVIDENCE, SentencePart, centred_pool, kernel, opening
 
 RIDGE = 0.1
 LEAST_RIDGE = 0.01  # keeps the system solvable in float32, however often a text is repeated
@@ -94,7 +94,8 @@ class _Trial:
     def __init__(self, plan: Plan, data: Dataset, encoder: Encoder, learned: np.ndarray, scored: np.ndarray) -> None:
         self.data, self.encoder, self.rows = data, encoder, np.union1d(learned, scored)
         with progress(plan, data, "Sentence vectors") as advance:
-            self.vectors = sentence_vectors(encoder, [data.samples[row].text for row in self.rows], advance, cache=True)
+            texts = [opening(data.samples[row].text) for row in self.rows]
+            self.vectors = encoder.text_features(texts, advance, cache=True)
         self.logits = np.zeros((len(scored), len(data.classes)), np.float32)
         # With the holdout last, one factor serves both the trial and the model. Each fold needs its own.
         learned = learned[np.argsort(~np.isin(learned, data.train), kind="stable")]

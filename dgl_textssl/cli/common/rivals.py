@@ -17,19 +17,19 @@ TIMED_TEXTS = 50
 
 def _encoding(predictor: Any, characters: int) -> Callable[[list[str]], Any] | None:
     """The regression's vectors, if training has cached them, or if a model that it used can give them soon."""
-    from ...classifiers.textssl.sentence import sentence_vectors
+    from ...classifiers.textssl.sentence import opening
     from ...classifiers.textssl.sentence_training import AFFORDABLE, sentence_encoder
     from ...text import names_transformer
 
     settings, choice = predictor.settings, predictor.record.sentence_vectors or {}
-    if choice.get("used"):
-        return partial(sentence_vectors, predictor.sentence.encoder, cache=True)
     if predictor.kind == "hgat" and predictor.reader.encoder and not settings.finetune:
         return partial(predictor.reader.encoder.text_features, cache=True)
-    is_cached = "with" in choice and "sample" not in choice
-    if is_cached or (characters <= AFFORDABLE * cpu_threads() and names_transformer(settings.vectors)):
-        return partial(sentence_vectors, sentence_encoder(settings, predictor.device), cache=True)
-    return None
+    is_cached = choice.get("used") or ("with" in choice and "sample" not in choice)
+    if not (is_cached or (characters <= AFFORDABLE * cpu_threads() and names_transformer(settings.vectors))):
+        return None
+    encoder = predictor.sentence.encoder if choice.get("used") else sentence_encoder(settings, predictor.device)
+    # Unlike our model, it has no other part to read a closing question mark, and scores lower without it.
+    return lambda texts: encoder.text_features([opening(text, "stops") for text in texts], cache=True)
 
 
 def rival_scores(predictor: Any, splits: list[Part]) -> dict[str, dict[str, Any]]:

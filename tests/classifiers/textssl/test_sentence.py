@@ -14,6 +14,7 @@ from sklearn.kernel_ridge import KernelRidge
 from dgl_textssl import TextSSLClassifier, audit, load
 from dgl_textssl.classifiers.textssl import explain, sentence, sentence_training
 from dgl_textssl.cli import main
+from dgl_textssl.cli.common import rivals
 from dgl_textssl.errors import InputError
 from dgl_textssl.text import Encoder, restore_encoder
 from dgl_textssl.text.transformer import unit_length
@@ -266,3 +267,9 @@ def test_train_says_what_it_chose_and_when_it_trails_the_strongest_rival(
     assert "Sentence vectors are left out" in err and "baseline: 100.00%" in out and "This model trails" in out
     assert main([*command, "--no-sentence-vectors"]) == 0
     assert "logistic regression baseline: 100.00%" in capsys.readouterr().out
+
+
+def test_the_regression_rival_keeps_a_closing_question_mark(options, encoded):
+    model = TextSSLClassifier(**options).fit(*numbered(30))
+    rivals._encoding(model.predictor_, 0)(["Is it lost?", "It is lost."])
+    assert encoded[-2:] == ["Is it lost?", "It is lost"]
