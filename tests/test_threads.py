@@ -57,7 +57,10 @@ def test_small_steps_take_one_thread_and_leave_another_to_the_linear_path(three_
     assert seen["steps"] == 1 and seen["linear"] != threading.get_ident() and torch.get_num_threads() == 3
     monkeypatch.setattr(train, "WORK_PER_THREAD", 1)
     np.testing.assert_array_equal(logits(), beside)
-    assert seen == {"steps": 3, "linear": threading.get_ident()}
+    assert seen["steps"] == 3
+    torch.set_num_threads(1)
+    np.testing.assert_array_equal(logits(), beside)
+    assert seen == {"steps": 1, "linear": threading.get_ident()}
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="only Linux shares torch's OpenMP threads")

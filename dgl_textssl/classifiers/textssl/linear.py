@@ -90,7 +90,7 @@ def _relevance(counts: sparse.csr_matrix, targets: np.ndarray, classes: int) -> 
     lacking = special.xlogy(shrink, shrink)
     having = special.rel_entr((seen.data / smoothing + prior) * shrink[seen.col], prior) - prior * lacking[seen.col]
     divergence = (lacking + np.bincount(seen.col, having, len(totals))).clip(0)
-    return 0.1 + divergence / max(divergence @ totals / max(totals.sum(), 1), 1e-6)
+    return 0.1 + divergence / max((divergence * totals).sum() / max(totals.sum(), 1), 1e-6)
 
 
 def _counts(tokens: Tokens, number: np.ndarray, keys: np.ndarray) -> Csr:

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from ..common.samples import texts_of
 from ..common.settings import LARGE_ENCODER, SMALL_ENCODER, Settings
 from .batches import Documents, documents_of
 from .finetune import RATE_TIMES_WIDTH, EncodedDocuments, EncoderAndNetwork, Windows, fastest_precision
-from .linear import LinearPath
+from .linear import LinearPath, marked
 from .network import TextSSL
 from .predictor import TextSSLPredictor, build_network
 from .sentence_training import with_sentence_part
@@ -113,8 +113,13 @@ def prepare(plan: Plan, data: Dataset) -> tuple[Tokenizer, Tokens]:
 def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpoint: Checkpoint | None) -> Trained:
     settings, encoder = plan.settings, plan.encoder
     tokenizer, tokens = prepared
+    rows = documents_of(data.train, data.pairs)
+    fit_linear: Any = cache(partial(_fit_linear, data, tokens, stray_marks(tokens, rows, settings)))
+    if settings.linear and cpu_threads() > 1 and cpu_module():  # liblinear must not run in a thread
+        beside = ThreadPoolExecutor(1)
+        fit_linear = beside.submit(fit_linear).result
+        beside.shutdown(wait=False)
     with progress(plan, data, "Word vectors (once; later runs reuse them)") as advance:
-        rows = documents_of(data.train, data.pairs)
         lexicon = Lexicon.fit(tokens, rows, plan.vectors, settings, plan.seed, advance, saved=not data.fold_number)
     with seeded(plan.device, plan.seed):
         network = build_network(settings, len(data.classes), lexicon, encoder, data.pairs)
@@ -136,19 +141,17 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
     else:
         task = _frozen_task(plan, data, network, documents)
     threads = _step_threads(plan, documents, len(data.samples))
-    fit_linear: Any = partial(_fit_linear, data, predictor, tokens, stray_marks(tokens, rows, settings))
-    with ThreadPoolExecutor(1) as idle_core:
-        if settings.linear and threads < cpu_threads() and cpu_module():  # liblinear must not run in a thread
-            fit_linear = idle_core.submit(fit_linear).result
-        with step_threads(threads):
-            optimise(plan, data, task, checkpoint, predictor.record, **schedule)
-            logits = {"graph": task.logits(data.val).cpu().numpy()}
+    if settings.linear and threads >= cpu_threads():  # the steps leave no core to it
+        fit_linear()
+    with step_threads(threads):
+        optimise(plan, data, task, checkpoint, predictor.record, **schedule)
+        logits = {"graph": task.logits(data.val).cpu().numpy()}
     predictor.weights = weights_of(network)
     if encoder is not None and settings.finetune:
         predictor.encoder = encoder.tuned(task.encoder)
     if not settings.linear:
         return Trained(predictor, logits, {"graph": 1.0})
-    logits["linear"] = fit_linear()
+    predictor.linear, logits["linear"] = fit_linear()
     return Trained(predictor, logits, {"graph": 1.0, "linear": 0.5} if data.pairs else {"graph": 0.7, "linear": 2.5})
 
 
@@ -207,12 +210,12 @@ def _tuning_task(plan: Plan, data: Dataset, predictor: TextSSLPredictor, documen
     return _task(plan, data, model, live, encoder=model.encoder)
 
 
-def _fit_linear(data: Dataset, predictor: TextSSLPredictor, tokens: Tokens, ignored: set[str]) -> np.ndarray:
-    """Give ``predictor`` its linear path, and return that path's logits of the validation texts."""
-    tokens = predictor.linear_tokens(tokens)
+def _fit_linear(data: Dataset, tokens: Tokens, ignored: set[str]) -> tuple[LinearPath, np.ndarray]:
+    """The linear path, and its logits of the validation texts."""
+    tokens = marked(tokens) if data.pairs else tokens
     labels = data.targets, len(data.classes), data.class_weight, data.sample_weight, ignored
-    predictor.linear = LinearPath.fit(tokens, data.train, *labels)
-    logits = predictor.linear.logits(tokens, data.val)
+    linear = LinearPath.fit(tokens, data.train, *labels)
+    logits = linear.logits(tokens, data.val)
     if len(data.train) < len(data.labelled) and not data.fold_number:  # the held-out texts may now be learned from
-        predictor.linear = LinearPath.fit(tokens, data.labelled, *labels)
-    return logits
+        linear = LinearPath.fit(tokens, data.labelled, *labels)
+    return linear, logits
