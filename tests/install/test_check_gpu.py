@@ -75,4 +75,4 @@ def test_a_training_is_judged_by_its_graph_model_too(tmp_path, graph, learned, a
 def test_the_command_line_takes_the_training_stages_and_reads_their_texts(tmp_path):
     stages = [stage for stage in check_gpu.stages(None, tmp_path) if stage.name.startswith("train")]
     captured, eager = (_parser().parse_args(stage.command[3:]) for stage in stages)
-    assert captured.capture and not eager.capture and len(set(read_corpus(captured.data).labels)) == 8
+    assert captured.capture and not eager.capture and len(set(read_corpus(*captured.sources).labels)) == 8
