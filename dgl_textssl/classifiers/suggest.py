@@ -122,7 +122,7 @@ def _choose(vectors: np.ndarray, labels: Sequence[Any], count: int) -> list[int]
         truth = one_hot(classes.encode(labels), len(classes)).astype(np.float32)
         labelled = Labelled(np.arange(known), truth, np.ones(known, np.float32))
         inputs = teacher_inputs(vectors, {DOCUMENT: near}, vectors)
-        chances = np.sort(pseudo_labels(inputs, labelled, origin, vectors[:0], classes.multilabel)[1][known:])
+        chances = np.sort(pseudo_labels(*inputs, labelled, origin, vectors[:0], classes.multilabel)[1][known:])
         sure = abs(2 * chances - 1).mean(1) if classes.multilabel else chances[:, -1] - chances[:, -2]
         weight = (1.001 - sure) ** 2
     clusters = KMeans(count, n_init=1, max_iter=20, random_state=0).fit(points, sample_weight=weight)

@@ -32,12 +32,12 @@ NAME_ROWS, LABEL_ROWS = 2, 4  # in a centroid, a name and a labelled text count 
 START, NAME, CENTROID, SHARE, VOTE = 3, 2.9, (2, 16), 4.5, 6  # the logits of each kind of evidence
 FIRST_CORRECTION, CORRECTION, DENSE_CORRECTION = 17, (6.5, 24), 4.7  # those of an error on a labelled text
 NAME_FADING, MEAN_FADING = 0.97, 0.85  # what an even pile takes from the names' weight, and from their mean cosines
-FIRST_SPREADING, VOTE_SPREADING = 0.95, 0.85
-WHITENING = 50
+FIRST_SPREADING, VOTE_SPREADING = 0.95, 0.85  # the neighbours' share in the first correction, and in the votes
+WHITENING = 50  # in a dense pile, a direction with a fiftieth of the variance counts half
 SOFTNESS = 0.4  # from logits that decide to logits that are about calibrated
 SHARPNESS = 6  # with several labels, the logits of one standard deviation of a label's scores
 RIDGE = 0.2
-MOST_ANCHORS = 2048
+MOST_ANCHORS = 2048  # the labelled texts of the kernel regression, and the texts on which trust is measured
 
 
 class Labelled(NamedTuple):
@@ -173,12 +173,11 @@ class Pile:
             errors = correction * self._errors(logits)
             logits += self.to_anchors @ errors
         weight, bias, votes, errors = (SOFTNESS * part for part in (weight, bias, votes[: self.neighbours], errors))
-        anchors = vectors[self.anchors.rows].astype(np.float16)
-        return Teacher(self.centre, weight, bias, votes, anchors, errors), SOFTNESS * logits
+        return Teacher(self.centre, weight, bias, votes, vectors[self.anchors.rows], errors), SOFTNESS * logits
 
 
 def pseudo_labels(
-    inputs: tuple[np.ndarray, Csr], labelled: Labelled, origin: np.ndarray, names: np.ndarray, multilabel: bool
+    vectors: np.ndarray, near: Csr, labelled: Labelled, origin: np.ndarray, names: np.ndarray, multilabel: bool
 ) -> tuple[Teacher | None, np.ndarray]:
     """The teacher, unless a text may have several labels, and the probabilities of the pile's texts.
 
@@ -186,12 +185,12 @@ def pseudo_labels(
     that score best, as many as its share of the labelled ones. One that has only its name counts as the rarest.
     """
     if not multilabel:
-        teacher, logits = Pile(*inputs, labelled, origin, names).teach()
+        teacher, logits = Pile(vectors, near, labelled, origin, names).teach()
         return teacher, special.softmax(logits, axis=1)
     truth = np.c_[labelled.truth, ~labelled.truth.any(1)]
     names = np.r_[names, names.mean(0, keepdims=True)] if len(names) else names
-    _, logits = Pile(*inputs, labelled._replace(truth=truth / truth.sum(1, keepdims=True)), origin, names).teach()
-    scores = _contrast(logits)[:, :-1]
+    shared = labelled._replace(truth=truth / truth.sum(1, keepdims=True))
+    scores = _contrast(Pile(vectors, near, shared, origin, names).teach()[1])[:, :-1]
     shares = labelled.truth.sum(0) / max(len(truth), 1)
     shares = shares.clip(shares.min(where=shares > 0, initial=0.5) * bool(len(names)))
     cuts = np.array([np.quantile(column, 1 - share) for column, share in zip(scores.T, shares, strict=True)])

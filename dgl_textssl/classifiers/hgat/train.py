@@ -125,7 +125,7 @@ def train(
     taught = np.r_[data.train, described]
     tokenizer, built = prepared
     built = built or build_graph(plan, data, tokenizer, _tuned_encoder(plan, data))
-    if settings.adaptive_neighbours and _trust(data, built) < MIN_TRUST:
+    if settings.adaptive_neighbours and Pile(*_pile(data, built)).trust < MIN_TRUST:
         built = built.without_neighbours()
     widths = {name: features.width for name, features in built.graph.features.items()}
     with seeded(device, plan.seed):
@@ -219,20 +219,17 @@ def _tuned_encoder(plan: Plan, data: Dataset) -> Encoder:
         return contrastive.tuned(encoder, labelled, plan.settings, plan.seed, advance)
 
 
-def _labelled(data: Dataset, built: Built) -> Labelled:
+def _pile(data: Dataset, built: Built) -> tuple[np.ndarray, Any, Labelled, np.ndarray, np.ndarray]:
+    """The arguments of ``Pile``."""
     rows = np.intersect1d(built.pool, data.train)
     truth = one_hot(data.targets[rows], len(data.classes)).astype(np.float32)
     weights = np.ones(len(rows)) if data.sample_weight is None else data.sample_weight[rows]
-    return Labelled(np.searchsorted(built.pool, rows), truth, weights.astype(np.float32))
-
-
-def _trust(data: Dataset, built: Built) -> float:
-    return Pile(*built.inputs(built.pool), _labelled(data, built), built.reader.centre, built.names).trust
+    labelled = Labelled(np.searchsorted(built.pool, rows), truth, weights.astype(np.float32))
+    return *built.inputs(built.pool), labelled, built.reader.centre, built.names
 
 
 def _teach(data: Dataset, built: Built) -> tuple[Teacher | None, np.ndarray]:
-    inputs, labelled = built.inputs(built.pool), _labelled(data, built)
-    teacher, chances = pseudo_labels(inputs, labelled, built.reader.centre, built.names, data.classes.multilabel)
+    teacher, chances = pseudo_labels(*_pile(data, built), data.classes.multilabel)
     if teacher and data.class_weight is not None:
         teacher = replace(teacher, bias=teacher.bias + np.log(data.class_weight.clip(1e-9)))
     return teacher, chances
