@@ -39,16 +39,22 @@ def accuracy(scores, truth):
 
 
 @pytest.mark.parametrize(
-    ("shares", "size", "lead"),
-    [([1 / 5] * 5, 1000, 0.05), ([0.9] + [0.025] * 4, 1000, 0.05), ([1 / 60] * 60, 300, -0.02)],
+    ("shares", "size"),
+    [([1 / 5] * 5, 1000), ([0.9] + [0.025] * 4, 1000), ([1 / 60] * 60, 300)],
     ids=["even", "mostly one class", "five texts a class"],
 )
-def test_names_alone_hold_their_own_against_the_nearest_name(shares, size, lead):
+def test_names_alone_beat_the_nearest_name_and_starve_no_class(shares, size):
     rng = np.random.default_rng(0)
+
+    def texts(classes):
+        """Each class has four subtopics, which other classes may share."""
+        subtopics = 100 + (4 * classes + rng.integers(4, size=len(classes))) % 28
+        return unit_length(about(classes, rng, 0.08) + about(subtopics, rng, 0.08))
+
     truth, answers = (rng.choice(len(shares), count, p=shares) for count in (size, 1000))
-    names, new = about(np.arange(len(shares)), rng, 0.12), about(answers, rng, 0.2)
-    _, logits = taught(about(truth, rng, 0.2), truth, names=names)
-    assert accuracy(logits(new), answers) > accuracy(new @ names.T, answers) + lead
+    names, new = about(np.arange(len(shares)), rng), texts(answers)
+    _, logits = taught(texts(truth), truth, names=names)
+    assert accuracy(logits(new), answers) > accuracy(new @ names.T, answers) + 0.08
     assert len(set(logits(new).argmax(1))) == len(shares)
 
 
