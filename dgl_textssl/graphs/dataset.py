@@ -12,7 +12,7 @@ import torch
 from .._dgl import require_dgl
 from ..errors import InputError
 from ..text import Tokenizer
-from .document import check_window, heterograph
+from .document import heterograph
 from .packed import WINDOW, pack
 from .tokens import Tokens
 
@@ -51,23 +51,16 @@ class DocumentDataset(DGLDataset):
 
     def __init__(self, texts: Iterable[str], labels: Iterable[Any] | None = None, *, window: int = WINDOW) -> None:
         require_dgl("DocumentDataset")
-        check_window(window)
-        documents = list(texts)
-        if isinstance(texts, str) or not all(isinstance(text, str) for text in documents):
-            raise InputError("texts must be a list of strings. Replace missing texts with ''.")
+        tokens = Tokens.of(texts, Tokenizer())
         self.classes: list[Any] = []
         self._targets = None
         if labels is not None:
-            given = list(labels)
-            if len(given) != len(documents) or any(label is None or label != label for label in given):
-                raise InputError(f"Give one label for each of the {len(documents)} texts, or none at all.")
-            given = [label.item() if isinstance(label, np.generic | torch.Tensor) else label for label in given]
-            if not all(isinstance(label, str | int | float) for label in given):
-                raise InputError("Each label must be one string or number. Keep several labels a text yourself.")
+            given = [label.item() if isinstance(label, np.generic | torch.Tensor) else label for label in labels]
+            if len(given) != len(tokens) or not all(isinstance(x, str | int | float) and x == x for x in given):
+                raise InputError(f"Give one string or number as the label of each of the {len(tokens)} texts, or none.")
             self.classes = sorted(set(given), key=lambda label: (isinstance(label, str), label))
             number = {label: i for i, label in enumerate(self.classes)}
             self._targets = [number[label] for label in given]
-        tokens = Tokens.of(documents, Tokenizer())
         self.words = tokens.words
         self._corpus = pack(tokens, window=window)
         super().__init__(name="documents", raw_dir="")

@@ -27,11 +27,6 @@ def heterograph(corpus: PackedCorpus, rows: np.ndarray) -> DGLGraph:
     return graph
 
 
-def check_window(window: int) -> None:
-    if not isinstance(window, int | np.integer) or window < 2:
-        raise InputError(f"window must be a whole number of words, 2 or more; got {window!r}.")
-
-
 def document_graph(text: str, *, window: int = WINDOW) -> DGLGraph:
     """Turn a text into the graph that :class:`SparseStructureLayer` expects.
 
@@ -56,7 +51,6 @@ def document_graph(text: str, *, window: int = WINDOW) -> DGLGraph:
     """
     if not isinstance(text, str):
         raise InputError(f"document_graph takes one string, got {type(text).__name__}. Use DocumentDataset for many.")
-    check_window(window)
     tokens = Tokens.of([text], Tokenizer())
     graph = heterograph(pack(tokens, window=window), np.arange(1))
     graph.words = tokens.words

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._native import cpu_module
+from ..errors import InputError
 from .arrays import Spool, members, offsets
 from .sparse import Csr
 from .tokens import Tokens
@@ -77,45 +78,34 @@ def pack(
     ``context(start, stop)`` gives a vector for each token of those documents; a node gets its tokens' mean.
     Without ``native``, or without the CPU extension, NumPy builds the same arrays.
     """
+    if not isinstance(window, int | np.integer) or window < 2:
+        raise InputError(f"window must be a whole number of words, 2 or more; got {window!r}.")
     module = cpu_module() if native else None
     build = module.document_graphs if module else _graphs
     keep = np.ones(len(tokens.words), bool) if keep is None else keep
-    spools = {name: Spool(np.int32) for name in ("word", "sentence", "src", "dst")}
-    spools.update(weight=Spool(np.float32), node_counts=Spool(np.int64), edge_counts=Spool(np.int64))
+    spools = {"node_counts": Spool(np.int64), "edge_counts": Spool(np.int64)}  # in the order that build gives them
+    spools |= {name: Spool(np.int32) for name in ("word", "sentence", "src", "dst")} | {"weight": Spool(np.float32)}
     contexts, done = Spool(np.float16, context_feats), 0
     for chunk in tokens.chunks():
-        graphs = _Graphs(*build(chunk.ids, chunk.sentence_ptr, chunk.document_ptr, keep, window, sentences))
-        for name, spool in spools.items():
-            spool.append(getattr(graphs, name))
-        if context is None:
-            contexts.append(np.zeros((len(graphs.word), context_feats), np.float16))
-        else:
+        *pieces, token_node = build(chunk.ids, chunk.sentence_ptr, chunk.document_ptr, keep, window, sentences)
+        for spool, piece in zip(spools.values(), pieces, strict=True):
+            spool.append(piece)
+        if context is not None:
             features = context(done, done + len(chunk))[keep[chunk.ids]]
-            tokens_of = Csr.counting(graphs.token_node, np.arange(len(features)), (len(graphs.word), len(features)))
+            nodes = int(token_node.max(initial=-1)) + 1
+            tokens_of = Csr.counting(token_node, np.arange(len(features)), (nodes, len(features)))
             contexts.append(tokens_of @ features / np.diff(tokens_of.indptr).astype(np.float32)[:, None])
         done += len(chunk)
     arrays = {name: spool.finish() for name, spool in spools.items()}
     node_ptr, edge_ptr = offsets(arrays.pop("node_counts")), offsets(arrays.pop("edge_counts"))
-    return PackedCorpus(node_ptr=node_ptr, edge_ptr=edge_ptr, context=contexts.finish(), **arrays)
-
-
-class _Graphs(NamedTuple):
-    """The graphs of one chunk. ``token_node`` has the node of each kept token, counted over the chunk."""
-
-    node_counts: np.ndarray
-    edge_counts: np.ndarray
-    word: np.ndarray
-    sentence: np.ndarray
-    src: np.ndarray
-    dst: np.ndarray
-    weight: np.ndarray
-    token_node: np.ndarray
+    means = contexts.finish().reshape(node_ptr[-1], context_feats)
+    return PackedCorpus(node_ptr=node_ptr, edge_ptr=edge_ptr, context=means, **arrays)
 
 
 def _graphs(
     ids: np.ndarray, sentence_ptr: np.ndarray, document_ptr: np.ndarray, keep: np.ndarray, window: int, sentences: bool
-) -> _Graphs:
-    """The twin of ``document_graphs`` in ``csrc/text/graphs.cpp``."""
+) -> tuple[np.ndarray, ...]:
+    """The twin of ``document_graphs`` in ``csrc/text/graphs.cpp``. Its last array has each kept token's node."""
     kept, token_ptr = np.flatnonzero(keep[ids]), sentence_ptr[document_ptr]
     word = ids[kept]
     # Sentences that lose every word drop out, so the rest are numbered again.
@@ -128,7 +118,7 @@ def _graphs(
     base = np.repeat(node_ptr[:-1], np.diff(node_ptr))
     counts = np.diff(node_ptr), np.diff(np.searchsorted(dst, node_ptr))
     within = sentence[first] - sentence[first[base]]
-    return _Graphs(*counts, word[first], within, src - base[dst], dst - base[dst], weight, node)
+    return *counts, word[first], within, src - base[dst], dst - base[dst], weight, node
 
 
 def number_nodes(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """A corpus as integers: words, sentences and documents."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, count
 
@@ -46,7 +46,7 @@ class Tokens:
 
     @classmethod
     def of(
-        cls, texts: Sequence[str], tokenizer: Tokenizer, advance: Advance = silent, *, native: bool = True
+        cls, texts: Iterable[str], tokenizer: Tokenizer, advance: Advance = silent, *, native: bool = True
     ) -> "Tokens":
         module = cpu_module() if native and tokenizer.words is None else None
         scanner = module.Scanner(tokenizer.rules()) if module else PythonScanner(tokenizer)

@@ -178,3 +178,16 @@ def test_the_dataset_loads_with_workers(tmp_path, monkeypatch):
     alone = document_graph(texts[3])
     assert described(dgl.unbatch(graphs[1])[1], dataset.words) == described(alone, alone.words)
     assert len(list(DocumentDataset(texts))) == 4 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("texts", "labels", "cause"),
+    [
+        ("Oil rose.", None, "not one string"),
+        (["Oil rose.", None], None, "must be a string"),
+        *((["Oil", "Gas"], ["a", *more], "each of the 2 texts") for more in ([], [None], [np.nan], [["a", "b"]])),
+    ],
+)
+def test_the_dataset_refuses_what_is_no_text_or_label(texts, labels, cause):
+    with pytest.raises(InputError, match=cause):
+        DocumentDataset(texts, labels)
