@@ -59,13 +59,10 @@ def _try_import(module: str) -> tuple[Any, str]:
 
 
 def _check_torch(torch: Any) -> Iterator[_Finding]:
-    if torch.__version__ < _OLDEST_TORCH:  # torch's version string compares as a version
-        yield _Finding(
-            "torch", f"{torch.__version__} is too old. Run: pip install 'torch>={_OLDEST_TORCH}'", fatal=True
-        )
-        return
     build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
     yield _Finding("torch", f"{torch.__version__}, built {build}, {torch.get_num_threads()} CPU threads")
+    if torch.__version__ < _OLDEST_TORCH:  # torch's version string compares as a version
+        yield _Finding("torch", f"too old. Run: pip install 'torch>={_OLDEST_TORCH}'", fatal=True)
 
 
 def _check_gpus(torch: Any, usable: dict[int, _Finding]) -> Iterator[_Finding]:
@@ -136,10 +133,8 @@ def _check_dgl(usable: dict[int, _Finding]) -> Iterator[_Finding]:
 
 
 def _check_kernels(torch: Any, usable: dict[int, _Finding]) -> Iterator[_Finding]:
-    backends, failure = _try_import("dgl_textssl.ops.backends")
-    if backends is None:
-        yield _Finding("kernels", f"{failure}. Run 'pip install -e .' again.", fatal=True)
-        return
+    from ..ops import backends
+
     problems = backends.status()
     for index in list(usable)[1:]:  # the GPUs of one machine may differ
         if isinstance(kernel := backends.kernel_on(torch.device("cuda", index)), str) and kernel != problems["cuda"]:
@@ -187,14 +182,12 @@ def _check_encoders() -> Iterator[_Finding]:
 
 def _check_packages() -> Iterator[_Finding]:
     """What the installed package's own metadata requires on this machine."""
-    requirements, failure = _try_import("packaging.requirements")
-    if requirements is None:
-        yield _Finding("packaging", f"{failure}. Run: pip install packaging", fatal=True)
-        return
+    from packaging.requirements import Requirement
+
     if _version("dgl_textssl") is None:
         yield _Finding("packages", "not checked, as dgl_textssl runs without being installed. Run: pip install -e .")
         return
-    for need in map(requirements.Requirement, metadata.requires("dgl_textssl") or []):
+    for need in map(Requirement, metadata.requires("dgl_textssl") or []):
         if need.name in ("torch", "dgl") or (need.marker and not need.marker.evaluate({"extra": ""})):
             continue
         version = _version(need.name)
@@ -211,7 +204,8 @@ def _guarded(subject: str, check: Iterator[_Finding]) -> Iterator[_Finding]:
     try:
         yield from check
     except (Exception, SystemExit) as error:
-        yield _Finding(subject, f"could not be checked ({_describe(error)})", fatal=True)
+        remedy = ". Run: pip install -e ." if isinstance(error, ImportError) else ""
+        yield _Finding(subject, f"could not be checked ({_describe(error)}){remedy}", fatal=True)
 
 
 def _findings() -> Iterator[_Finding]:

@@ -178,4 +178,4 @@ def test_it_runs_without_any_dependency():
         [sys.executable, "-ISc", code + "; sys.exit(main(['doctor']))"], capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (1, "")
-    assert "pip install packaging" in findings(done.stdout)["packaging"]
+    assert "No module named 'packaging'). Run: pip install -e ." in findings(done.stdout)["packages"]
