@@ -13,7 +13,6 @@ from .common.advice import advice
 from .common.reading import DATA_HELP, add_reader_arguments, label_doubt, read_options
 from .common.terminal import format_table, printable
 
-_SAMPLE = 1000  # texts that are split into sentences, evenly spaced
 _SHOWN_CLASSES = 60
 
 
@@ -21,14 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_reader_arguments(parser)
-
-
-def _one_sentence_share(texts: list[str]) -> float:
-    from ..text import Tokenizer
-
-    tokenizer = Tokenizer()
-    sample = texts[:: -(-len(texts) // _SAMPLE)]
-    return sum(len(tokenizer.sentences(text[:20_000])) <= 1 for text in sample) / len(sample)
 
 
 def _survey(corpus: Corpus) -> dict[str, Any]:
@@ -64,7 +55,6 @@ def _survey(corpus: Corpus) -> dict[str, Any]:
         ),
         "classes_of_one": sorted(label for label, count in counts.items() if count == 1),
         "classes_not_in_training": sorted(counts.keys() - trained) if "train" in splits else [],
-        "one_sentence_share": _one_sentence_share([text for text in corpus.texts if text]),
         "notes": corpus.notes,
     }
 
@@ -91,8 +81,6 @@ def _describe(survey: dict[str, Any], corpus: Corpus) -> str:
         "Classes with no training text": quoted(survey["classes_not_in_training"]),
     }
     lines += ["", *(f"{title}: {found}" for title, found in suspects.items() if found)]
-    if corpus.second_texts is None:
-        lines.append(f"Texts of one sentence, in which TextSSL learns no edge: {survey['one_sentence_share']:.0%}")
     return "\n".join([*lines, "", *survey["advice"]]).strip()
 
 

@@ -39,7 +39,6 @@ def test_json(tmp_path, capsys):
         "duplicates_with_different_labels": 1,
         "classes_of_one": ["\x1b]0;x\x07", "down"],
         "classes_not_in_training": ["down"],
-        "one_sentence_share": 0.5,
     }
 
 
