@@ -15,13 +15,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from .._cache import cache_folder
 from .._files import replacing
 from ..errors import InputError, UnavailableError
-from . import limits
 from .streams import open_bytes
 from .table import Notes, Row, Table
 
@@ -122,38 +122,33 @@ BENCHMARKS = {
 
 
 def _download(address: str, sha256: str | None) -> bytes:
-    from http.client import HTTPException
     from urllib.request import Request, urlopen
 
     from tqdm import tqdm
 
-    content = bytearray()
-    try:
-        with (
-            urlopen(Request(address, headers={"User-Agent": "dgl_textssl"}), timeout=30) as response,
-            tqdm(desc="Downloading", total=response.length, unit="B", unit_scale=True, disable=None) as bar,
-        ):
-            while chunk := response.read(2**16):
-                content += chunk
-                bar.update(len(chunk))
-                if len(content) > limits.FREE_EXPANSION:
-                    raise ValueError(f"{address} is far larger than the corpus")
-    except (OSError, HTTPException) as error:
-        raise ValueError(f"{address}: {error}") from None
+    with (
+        urlopen(Request(address, headers={"User-Agent": "dgl_textssl"}), timeout=30) as response,
+        tqdm.wrapattr(response, "read", response.length, desc="Downloading", disable=None) as file,
+    ):
+        chunks = iter(partial(file.read, 2**16), b"")
+        content = b"".join(islice(chunks, 2**11))  # a file of over 128 MiB is no corpus of ours, so it is cut there
     if sha256 and hashlib.sha256(content).hexdigest() != sha256:
-        raise ValueError(f"{address} has the wrong checksum")
-    return bytes(content)
+        raise ValueError("the file has the wrong checksum")
+    return content
 
 
 def _fetch(name: str, path: Path, notes: Notes) -> None:
+    from http.client import HTTPException
+
     benchmark = BENCHMARKS[name]
     try:
         records = benchmark.build(*(_download(*file) for file in benchmark.files.items()))
         if benchmark.content and content_digest(records) != benchmark.content:
             raise ValueError("its texts have the wrong checksum")
-    except (ValueError, OSError, tarfile.TarError) as error:
+    except (ValueError, OSError, HTTPException, tarfile.TarError) as error:
         raise UnavailableError(
-            f"could not download {name} ({error}); try again, or set TEXTSSL_DATA to a folder with {name}.jsonl.xz"
+            f"could not download {' and '.join(benchmark.files)} ({error}); "
+            f"try again, or set TEXTSSL_DATA to a folder with {name}.jsonl.xz"
         ) from None
     notes.add(f"Downloaded {name} to {path}")
     if len(records) != benchmark.documents:

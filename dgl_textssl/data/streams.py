@@ -175,10 +175,9 @@ class Lines(Iterator[str]):
         self.number += 1
         return line
 
-    def put_back(self, lines: Iterable[str]) -> None:
-        for line in reversed(list(lines)):
-            self._pieces.appendleft(line)
-            self.number -= 1
+    def put_back(self, lines: list[str]) -> None:
+        self._pieces.extendleft(reversed(lines))
+        self.number -= len(lines)
 
     def start(self) -> str:
         """The first few thousand characters, whatever the lines' lengths."""

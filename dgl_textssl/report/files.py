@@ -1,9 +1,10 @@
 """Writing a page to disk without overwriting a file of the user's."""
 
 import os
+import tempfile
 from pathlib import Path
 
-from .._files import is_our_page, partial_name, write_atomically
+from .._files import is_our_page, write_atomically
 from ..errors import InputError
 
 
@@ -26,12 +27,10 @@ def check_page_path(path: str | os.PathLike[str], overwrite: bool = False, futur
             f"{path} exists and is not a page that textssl wrote. "
             "Choose another path, or replace it with --overwrite (in Python, overwrite=True)."
         )
-    probe = partial_name(target)
     try:
-        probe.touch(exist_ok=False)
+        tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
-    probe.unlink(missing_ok=True)
     return target
 
 

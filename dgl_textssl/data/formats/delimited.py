@@ -73,7 +73,7 @@ def read_records(lines: Lines, dialect: Dialect, notes: Notes, checked: bool = F
                 if cells and (len(cells) in widths or not are_rows):
                     break
                 cells = None
-                lines.put_back(filter(None, taken[1:]))
+                lines.put_back([each for each in taken[1:] if each])
                 reread += len(taken)
             if cells is None:
                 is_broken = checked and width and len(taken) > 1 and not are_rows

@@ -111,15 +111,12 @@ def _too_deep(place: str) -> LimitError:
     return LimitError(f"{place} is nested deeper than the limit of {limits.NESTING} levels; flatten it")
 
 
-def _check_depth(place: str, value: Any) -> None:
-    if isinstance(value, dict) and {dict, list}.isdisjoint(map(type, value.values())):
-        return
-    level = [value]
-    for _ in range(limits.NESTING):
-        inner = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
-        if not (level := [item for item in inner if isinstance(item, dict | list)]):
-            return
-    raise _too_deep(place)
+def _check_depth(place: str, value: Any, depth: int = 1) -> None:
+    if depth > limits.NESTING:
+        raise _too_deep(place)
+    for item in value.values() if isinstance(value, dict) else value:
+        if type(item) in (dict, list):
+            _check_depth(place, item, depth + 1)
 
 
 def _are_records(items: list[Any], may_be_lists: bool) -> bool:
@@ -210,5 +207,4 @@ def read_json(lines: Lines, options: ReadOptions, notes: Notes, labelled: bool) 
 
     if kind is list:
         return grid_table(checked(), options, notes, stalled=values.stalled)
-    rows = (Row(place, {"text": value} if kind is str else value) for place, value in checked())
-    return Table(rows, stalled=values.stalled)
+    return Table((Row(place, _as_record(value)) for place, value in checked()), stalled=values.stalled)
