@@ -166,7 +166,7 @@ class Pile:
             named = NAME * (1 - NAME_FADING * reach * evenness) * names
             weight = named + scales * centroids
             bias = mean @ (weight - MEAN_FADING * trust * evenness * named) + trust * SHARE * shares
-            votes = trust * VOTE * smoothed(self.near, guesses, VOTE_SPREADING * reach)
+            votes = VOTE * min(trust, 2 * reach) * smoothed(self.near, guesses, VOTE_SPREADING * reach)
             own = scales * counted * guesses  # what each text adds to its centroid, which would confirm any guess
             logits = vectors @ weight + bias + self.near @ votes - own
             correction = _between((_between(CORRECTION, trust), DENSE_CORRECTION), reach)
