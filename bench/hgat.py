@@ -147,7 +147,9 @@ def _run(name: str, seed: int, settings: dict[str, Any]) -> Figures:
     extra = [samples[row] for row in hgat.unlabelled_rows(corpus, seed)] if unlabelled else []
     model, start = HGATClassifier(random_state=seed, device="cpu", **settings), time.process_time()
     model.fit(texts + extra, labels + [None] * len(extra), validation=_part(corpus, "val"))
-    figures = {"cpu_seconds": time.process_time() - start, **hgat.accuracies(model, corpus, samples, seed)}
+    figures = {"cpu_seconds": time.process_time() - start}
+    model.predictor_.use_cache()
+    figures |= hgat.accuracies(model, corpus, samples, seed)
     shares, sizes = ([figures[f"{way}ductive_{what}"] for way in ("trans", "in")] for what in ("accuracy", "documents"))
     return figures | {"accuracy": np.average(shares, weights=sizes), "megabytes": peak_megabytes()}
 
