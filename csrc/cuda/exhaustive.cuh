@@ -36,23 +36,28 @@ class Exhaustive {
         query_(call.batch.query[seat.node]),
         seed_(call.seed.of(piece.graph)),
         edge_bits_(call.edge_bits[int64_t{seat.node} * kRowLanes + tile.lane]) {
-    float top = kNoKey;
+    PackedKey lead = 0;
 #pragma unroll 1
     for (uint32_t at = threadIdx.x; at < static_cast<uint32_t>(piece.size); at += kBlock) {
-      top = fmaxf(top, call.batch.key[piece.first + at]);
+      const PackedKey packed = packed_key(call, piece.first + at);
+      lead = packed > lead ? packed : lead;
     }
     if (kStaged && threadIdx.x == 0) shared_seed() = seed_;
-    shift_ = block_max(top);
+    lead = block_max(lead);
+    shift_ = key_of(lead >> 32);
+    leads_ = short_group(call, piece, wide_groups_, node_of(lead)) == group_;
     if (!kStaged) stage(0);
   }
 
   // Eq. 9's denominator.
   TEXTSSL_DEVICE Row normalise() {
-    float top = kNoKey;
+    // Outside the leading group, a row's top is the graph's.
+    float top = leads_ ? kNoKey : shift_;
     uint64_t inner = 0;
     for_each_stage([&] {
       inner = inner_bits();
-      for_each_member(inner, [&](Column column, bool counts) { top = counts ? fmaxf(top, column.key) : top; });
+      if (leads_)
+        for_each_member(inner, [&](Column column, bool counts) { top = counts ? fmaxf(top, column.key) : top; });
     });
     top = tile.max(top);
     Sum all, upper;
@@ -121,7 +126,7 @@ class Exhaustive {
     return seed;
   }
 
-  TEXTSSL_DEVICE Column& column_at(int at) const { return staged_columns()[at + at / span_]; }
+  TEXTSSL_DEVICE Column& column_at(int at) const { return staged_columns()[at + (at * per_span_ >> 16)]; }
   TEXTSSL_DEVICE const Column* own_columns() const { return staged_columns() + tile.lane * (span_ + 1); }
 
   // The column of this stage that the lowest of a lane's edge bits stands for.
@@ -135,6 +140,7 @@ class Exhaustive {
     const int64_t first = static_cast<int64_t>(piece_.first) + start;
     start_ = start;
     span_ = span_of(count);
+    per_span_ = (1 << 16) / span_ + 1;
 #pragma unroll 1
     for (int at = threadIdx.x; at < span_ * kRowLanes; at += kBlock) {
       Column column{kNoKey, 0, 0, 0};
@@ -180,12 +186,14 @@ class Exhaustive {
   }
 
   // LeakyReLU is the larger of two lines, so a pair's weight is the larger of two products, and needs no exp.
-  // Where a row's top lies far below the graph's, the factors would underflow, and the block takes exp for each pair.
+  // Where a row's top lies far below the graph's, the factors would underflow, and its warp takes exp for each pair.
+  // With stages the whole block does, since it must meet the same barriers.
   template <class Body>
   TEXTSSL_DEVICE void with_weight(float top, Body body) const {
     constexpr float kFar = 20;
     const float slope = call_.settings.slope;
-    if (__syncthreads_or(top != kNoKey && !(shift_ - top < kFar))) {
+    const bool far = seat.real && top != kNoKey && !(shift_ - top < kFar);
+    if (kStaged ? __syncthreads_or(far) : Tile<32>().any(far)) {
       body([&](Column column) {
         return column.key == kNoKey ? 0.0f : expf(shifted_logit(query_, column.key, top, slope));
       });
@@ -205,6 +213,8 @@ class Exhaustive {
   float shift_;         // the graph's largest key
   uint32_t start_ = 0;  // the stage's first column
   int span_ = 0;
+  int per_span_ = 0;  // 2^16 / span_, rounded up, which divides a column's number exactly
+  bool leads_;        // whether the row's group holds the largest key
 };
 
 }  // namespace textssl::cuda

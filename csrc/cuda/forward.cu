@@ -117,14 +117,14 @@ TEXTSSL_DEVICE int64_t for_each_hit(uint64_t hits, int64_t source, int64_t out, 
 }
 
 // A graph of several stages draws again. Its edges are scored afterwards, since both at once would spill registers.
-TEXTSSL_DEVICE void write_draw(const Call& call, Piece piece, Seat seat, int64_t out) {
+TEXTSSL_DEVICE void write_draw(const Call& call, Piece piece, Seat seat, uint64_t own_hits, int64_t out) {
   const int lane = threadIdx.x % kRowLanes;
   const auto write = [&](int64_t at, int64_t src) {
     const Scored pair = scored(call, src, seat.node);
     write_edge(call.picked, at, src, seat.node, pair.score, sigmoid(pair.logit));
   };
   if (piece.size <= kColumns) {
-    for_each_hit(call.hits[thread_number()], piece.first + int64_t{lane} * span_of(piece.size), out, write);
+    for_each_hit(own_hits, piece.first + int64_t{lane} * span_of(piece.size), out, write);
     return;
   }
   int64_t end = out;
@@ -216,11 +216,13 @@ __global__ void __launch_bounds__(kBlock, 3) write_kernel(Call call) {
   if (fails || !has_graph(call, piece)) return;
   const Seat seat(piece, threadIdx.x / kRowLanes);
   const int32_t count = seat.real ? call.row_edges[seat.node] : 0;
+  const bool has_bits = piece.size <= kColumns && !uses_skip(call, piece);
+  const uint64_t hits = has_bits ? call.hits[thread_number()] : 0;  // on its way during the barrier below
   const int64_t out = edges_before(call, count);
   if (uses_skip(call, piece)) {
     write_walk(call, piece, seat, count, out);
   } else {
-    write_draw(call, piece, seat, out);
+    write_draw(call, piece, seat, hits, out);
   }
 }
 

@@ -41,6 +41,17 @@ TEXTSSL_DEVICE int32_t short_group(const Call& call, Piece piece, bool wide_grou
   return number;
 }
 
+TEXTSSL_DEVICE PackedKey packed_key(const Call& call, int64_t node) {
+  return static_cast<PackedKey>(ordered_bits(call.batch.key[node])) << 32 | node;
+}
+
+TEXTSSL_DEVICE int64_t node_of(PackedKey packed) { return packed & 0xFFFFFFFF; }
+
+// The float with these ordered bits, or kNoKey for 0.
+TEXTSSL_DEVICE float key_of(uint32_t bits) {
+  return bits == 0 ? kNoKey : bit_cast<float>(bits ^ (bits >> 31 ? 0x80000000u : 0xFFFFFFFFu));
+}
+
 // The largest of the threads' values. All threads of the block must call it, and only once.
 template <class T>
 TEXTSSL_DEVICE T block_max(T value) {

@@ -9,17 +9,6 @@
 
 namespace textssl::cuda {
 
-TEXTSSL_DEVICE PackedKey packed_key(const Call& call, int64_t node) {
-  return static_cast<PackedKey>(ordered_bits(call.batch.key[node])) << 32 | node;
-}
-
-TEXTSSL_DEVICE int64_t node_of(PackedKey packed) { return packed & 0xFFFFFFFF; }
-
-// The float with these ordered bits, or kNoKey for 0.
-TEXTSSL_DEVICE float key_of(uint32_t bits) {
-  return bits == 0 ? kNoKey : bit_cast<float>(bits ^ (bits >> 31 ? 0x80000000u : 0xFFFFFFFFu));
-}
-
 // The slot of the node's group, which is claimed if the group has none yet. At most half the slots are ever taken.
 TEXTSSL_DEVICE uint32_t* group_slot(const Call& call, Piece graph, int64_t node) {
   const int64_t nodes = call.batch.nodes, own = call.batch.group[node];

@@ -327,14 +327,14 @@ void sweep_twice(const Work& work, int64_t turn, int64_t tiles, const Queue& que
   sweep(sweep_kernel<Rows, Chunks, true>);
 }
 
-// The widths whose keys are staged.
+// The widths whose keys are staged. On an H100, 16 chunks took longer in a kernel of their own than padded to 24.
 struct Staged {
   int chunks;
   void (*sweep_twice)(const Work&, int64_t, int64_t, const Queue&);
 };
-const Staged kStagedWidths[] = {{1, sweep_twice<4, 1>},   {2, sweep_twice<4, 2>},  {4, sweep_twice<4, 4>},
-                                {6, sweep_twice<4, 6>},   {8, sweep_twice<4, 8>},  {12, sweep_twice<4, 12>},
-                                {16, sweep_twice<2, 16>}, {24, sweep_twice<2, 24>}};
+const Staged kStagedWidths[] = {{1, sweep_twice<4, 1>},  {2, sweep_twice<4, 2>}, {4, sweep_twice<4, 4>},
+                                {6, sweep_twice<4, 6>},  {8, sweep_twice<4, 8>}, {12, sweep_twice<4, 12>},
+                                {24, sweep_twice<2, 24>}};
 
 const Staged* staged_for(int chunks, int shared_bytes) {
   for (const Staged& each : kStagedWidths) {

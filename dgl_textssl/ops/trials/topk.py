@@ -9,7 +9,7 @@ from ..topk import knn, knn_graph, select_best, select_nearest
 from .graphs import SMALL, WIDTH, Graphs, Results
 
 SPLIT = (1100,)  # top-k shares the columns of so large a graph out between blocks
-WIDTHS = 3, 100, 190, 250, 380, 500, 760, 800  # with WIDTH, one for each of the filter's sweeps
+WIDTHS = 3, 100, 190, 250, 380, 760, 800  # with WIDTH, one for each of the filter's sweeps
 
 
 def trial(device: torch.device, drops: bool) -> Results:
