@@ -25,7 +25,7 @@ NOT_FOR_NEW_DATA = (
     "Resuming only finishes an interrupted run, and adds no new data to a model. "
     "To learn from new rows, train afresh on the old and the new ones together."
 )
-CHECKPOINT_KEPT = " Finished epochs are kept in {}, and resume on any device with the same settings."
+CHECKPOINT_KEPT = " The saved epochs are kept in {}, and resume on any device with the same settings."
 
 
 class Job:
