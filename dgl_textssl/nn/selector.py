@@ -298,19 +298,8 @@ class EdgeSelector(SchemaModule):
             reg_loss = mean_entropy(logit, static.src, static.dst, self.backend)
         else:
             reg_loss = query.new_zeros(())
-        return Choice(Edges(chosen.src, chosen.dst, _StraightThrough.apply(chosen.prob)), chosen.score), reg_loss
-
-
-class _StraightThrough(torch.autograd.Function):
-    """``1 + (prob - prob.detach())`` in one launch. A NaN stays NaN."""
-
-    @staticmethod
-    def forward(ctx: Any, prob: Tensor) -> Tensor:
-        return prob.clamp(1, 1)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad
+        weight = 1 + (chosen.prob - chosen.prob.detach())
+        return Choice(Edges(chosen.src, chosen.dst, weight), chosen.score), reg_loss
 
 
 def to_signs(salt: Tensor) -> Tensor:

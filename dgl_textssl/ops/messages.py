@@ -31,19 +31,25 @@ def _twin(feat: Tensor, *parts: Tensor) -> Tensor:
         degree.index_add_(0, dst, weight.detach().to(dtype))
     norm = degree.rsqrt()[:, None]
     scaled, blocks = feat * norm, [feat]
+    # A compiler saves the memory by itself, and torch 2.11's loses the gradient of a Function that works in place.
+    spread = _spread if torch.compiler.is_compiling() else _Spread.apply
     for kind, (src, dst, weight) in enumerate(kinds):
-        total = _Spread.apply(scaled, src, dst, weight.to(dtype))
+        total = spread(scaled, src, dst, weight.to(dtype))
         blocks.append(((total if kind else total + scaled) * norm).to(feat.dtype))
     return torch.cat(blocks, dim=1)
 
 
+def _spread(feat: Tensor, src: Tensor, dst: Tensor, weight: Tensor) -> Tensor:
+    return torch.zeros_like(feat).index_add_(0, dst, feat.index_select(0, src).mul_(weight[:, None]))
+
+
 class _Spread(torch.autograd.Function):
-    """``out[dst] += weight * feat[src]``. Autograd's own version would keep ``[E, F]`` for the backward pass."""
+    """:func:`_spread`, for which autograd itself would keep ``[E, F]`` for the backward pass."""
 
     @staticmethod
     def forward(ctx: Any, feat: Tensor, src: Tensor, dst: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(feat, src, dst, weight)
-        return torch.zeros_like(feat).index_add_(0, dst, feat.index_select(0, src).mul_(weight[:, None]))
+        return _spread(feat, src, dst, weight)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

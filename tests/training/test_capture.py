@@ -25,7 +25,7 @@ def plug_in(monkeypatch, simt_build, emulate):
     return lambda: StandinCuda(monkeypatch, simt_build[0], emulate())
 
 
-@pytest.mark.parametrize(("k", "launches"), [(0, 57), (2, 67)])
+@pytest.mark.parametrize(("k", "launches"), [(0, 58), (2, 67)])
 def test_a_replayed_step_has_no_wait_no_copy_and_few_launches(plug_in, tmp_path, k, launches):
     options = {"vectors": write_vectors(tmp_path / "vectors.txt"), "batch_size": 4, "hidden": 8, "k": k, "cv": 0}
     eager, cuda = fit(uneven(24), **options), plug_in()
