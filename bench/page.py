@@ -41,11 +41,14 @@ TABLES: dict[str, Callable[[dict[str, Any]], str]] = {
 }
 
 
+def _card(record: dict[str, Any]) -> str:
+    return " ".join(record["hardware"].split()[:2]).rstrip(",")
+
+
 def _headline() -> str:
     gpu, cpu, rows = records.read("op-cuda"), records.read("op"), []
-    card = f"{' '.join(gpu['hardware'].split()[:2]).rstrip(',')} at commit {gpu['commit']}"
     for title, record, ours, others in [
-        (f"{card}, captured", gpu, "kernel captured", (*OTHERS, *op_report.REPLAYED_RIVALS)),
+        (f"{_card(gpu)}, captured", gpu, "kernel captured", (*OTHERS, *op_report.REPLAYED_RIVALS)),
         ("The same, eager", gpu, "kernel", OTHERS),
         ("Two CPU cores", cpu, "kernel", OTHERS),
     ]:
@@ -58,15 +61,20 @@ def _headline() -> str:
 
 
 def _knn_headline() -> str:
-    record, rows = records.read("knn"), []
-    for title, row in record["tasks"].items():
-        medians = {name: each["median"] for name, each in row.items() if "median" in each}
-        ours = medians.pop(topk_knn.OURS)
-        rival = min(medians, key=medians.__getitem__)
-        if title.startswith("`knn"):
-            rows.append([title, rival, times(medians[rival] / ours)])
-    table = markdown(["Exact search, Gaussian points", "Strongest rival", "Our speed-up"], rows)
-    return f"{table}\n\n*{record['hardware']}.*"
+    gpu, rows = records.read("knn-cuda"), []
+    for title, record in (_card(gpu), gpu), ("Two CPU cores", records.read("knn")):
+        ratios = {}
+        for task, row in record["tasks"].items():
+            medians = {
+                name: each["median"] for name, each in row.items() if "median" in each and name != topk_knn.DENSE
+            }
+            ours = medians.pop(topk_knn.OURS)
+            if task.startswith("`knn"):
+                ratios[task.partition(", ")[2]] = min(medians.values()) / ours
+        ends = [extreme(ratios, key=ratios.__getitem__) for extreme in (max, min)]
+        leads = f"{sum(ratio > 1 for ratio in ratios.values())} of {len(ratios)}"
+        rows.append([title, leads, *(f"{times(ratios[task])} ({task})" for task in ends)])
+    return markdown(["Speed-up over the strongest rival", "Shapes where we lead", "Best", "Worst"], rows)
 
 
 def _shown(command: str) -> str:
