@@ -148,6 +148,16 @@ def check_offsets(graph_ptr: Tensor, nodes: int, padded: bool, name: str = "grap
     return end
 
 
+def check_entries(name: str, values: Tensor, limit: float) -> None:
+    values = values.detach()
+    if values.numel() and not all(end.abs() <= limit for end in values.aminmax()):
+        place = (~(values.abs() <= limit)).nonzero()[0].tolist()
+        raise InputError(
+            f"{name}{place} is {float(values[tuple(place)]):g}, but entries must be finite and within ±{limit:g}. "
+            "Check the features for NaN; if training diverged, lower the learning rate."
+        )
+
+
 def check_edges(src: Tensor, dst: Tensor, src_ptr: Tensor, dst_ptr: Tensor, padded: bool) -> None:
     """Check that each edge lies within one graph, or is padding. This waits for a GPU."""
 

@@ -155,3 +155,30 @@ def test_the_tree_gives_equal_points_the_lowest_indices(cpu_module):
 def test_the_dgcnn_example_learns():
     with torch.random.fork_rng([]):
         assert runpy.run_path(Path(__file__).parents[2] / "examples" / "dgcnn.py")["main"](steps=50) > 0.7
+
+
+def test_a_point_of_zeros_is_at_a_cosine_of_zero_from_all(device):
+    x = torch.tensor([[1.0, 0.0], [0.0, 0.0], [-2.0, 0.0], [0.0, 0.0]], device=device)
+    wanted = torch.tensor([[1.0, 1, 2], [1, 1, 1], [1, 1, 2], [1, 1, 1]])
+    torch.testing.assert_close(nearest(x, 3, cosine=True)[1].cpu(), wanted)
+
+
+@pytest.mark.parametrize("name", ["x", "among"])
+@pytest.mark.parametrize("cosine", [False, True])
+def test_a_bad_value_is_named_by_its_place_in_the_batch(name, cosine):
+    mask, given = torch.arange(5).expand(2, 5) > 0, {"x": points(2, 5, 3), "among": points(2, 5, 3)}
+    given[name][0, 0], given[name][1, 3, 2] = torch.nan, torch.inf
+    with pytest.raises(InputError, match=rf"^{name}\[1, 3, 2\] is inf"):
+        nearest(k=2, mask=mask, among_mask=mask, cosine=cosine, **given)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="torch.export is a prototype")
+def test_an_exported_search_takes_graphs_of_under_k_points():
+    class Search(torch.nn.Module):
+        def forward(self, x):
+            return nearest(x, 4)
+
+    sizes = {1: torch.export.Dim("points", min=2, max=99)}
+    exported = torch.export.export(Search(), (points(2, 9, 3),), dynamic_shapes=[sizes], strict=False).module()
+    for x in points(2, 3, 3), points(2, 20, 3):
+        torch.testing.assert_close(exported(x), nearest(x, 4))

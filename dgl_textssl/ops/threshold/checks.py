@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError, LimitError
-from ..arguments import check_edges, check_fits, check_offsets, fits, is_capturing
+from ..arguments import check_edges, check_entries, check_fits, check_offsets, fits, is_capturing
 from .problem import MAX_VALUE, Batch, Settings
 
 BYTES_PER_EDGE = 48  # the result, its gradients and the working copy
@@ -29,14 +29,8 @@ def check_values(batch: Batch, settings: Settings) -> None:
     query, key, graph_ptr, _, src, dst = batch
     padded = settings.capacity is not None
     nodes = check_offsets(graph_ptr, len(query), padded)
-    for name, values in ("query", query[:nodes]), ("key", key[:nodes]):
-        bad = ~(values.abs() <= MAX_VALUE)
-        if bad.any():
-            node = int(bad.nonzero()[0])
-            raise InputError(
-                f"{name}[{node}] is {float(values[node].detach()):g}, but scores must be finite and within "
-                f"±{MAX_VALUE:g}. Check the features for NaN; if training diverged, lower the learning rate."
-            )
+    check_entries("query", query[:nodes], MAX_VALUE)
+    check_entries("key", key[:nodes], MAX_VALUE)
     check_edges(src, dst, graph_ptr, graph_ptr, padded)
 
 
@@ -79,7 +73,6 @@ def check_result_fits(batch: Batch, settings: Settings) -> None:
 
 
 def check_edges_fit(edges: int, device: torch.device, settings: Settings) -> None:
-    if fits(edges * BYTES_PER_EDGE, device):
-        return
-    cause = f"threshold={settings.threshold:g} at temperature={settings.temperature:g} can select {edges:,} edges"
-    check_fits(edges * BYTES_PER_EDGE, device, cause, "Raise the threshold, or pass fewer or smaller graphs.")
+    if not fits(edges * BYTES_PER_EDGE, device):
+        cause = f"threshold={settings.threshold:g} at temperature={settings.temperature:g} can select {edges:,} edges"
+        check_fits(edges * BYTES_PER_EDGE, device, cause, "Raise the threshold, or pass fewer or smaller graphs.")

@@ -12,9 +12,9 @@ def forward(kernel: Kernel, batch: Batch, seed: Tensor, settings: Settings, save
     """Check the batch's values and fill ``saved``. Return the new edges and the existing edges' logits."""
     query, count = batch.query, settings.capacity
     edge_logit = query.new_empty(batch.src.numel())
+    if count is None or not isinstance(kernel, CudaKernel):  # the check may wait for a GPU
+        check_result_fits(batch, settings)
     if isinstance(kernel, CudaKernel):
-        if count is None:
-            check_result_fits(batch, settings)
         guard, queue = kernel.queue(query)
         with guard:
             call = kernel.module.Call(queue, batch, saved, settings)
@@ -33,7 +33,6 @@ def forward(kernel: Kernel, batch: Batch, seed: Tensor, settings: Settings, save
         check_capacity(found, settings)
         return Picked.empty(batch, count or found)
 
-    check_result_fits(batch, settings)
     try:
         picked = kernel.module.forward(batch, seed, settings, torch.get_num_threads(), edge_logit, saved, allocate)
     except kernel.module.Refused:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ...errors import InputError
 from .. import backends, operators
-from ..arguments import SEARCHES, as_ids, describe, is_traced, read_choice, read_count, read_per_node
+from ..arguments import SEARCHES, as_ids, check_entries, describe, is_traced, read_choice, read_count, read_per_node
 from ..kernels import CudaKernel
-from .problem import check_entries
+from .problem import MAX_VALUE
 from .select import read_features, select_nearest
 
 
@@ -53,13 +53,20 @@ def nearest(
     keys = x if among is None else among
     if keys.shape[:-2] != x.shape[:-2] or keys.shape[-1] != x.shape[-1]:
         raise InputError(f"x is {describe(x)} and among {describe(keys)}. Give both the same graphs and features.")
-    source, score, _ = select_nearest(*read_features(x=query, among=key), ptr, k, bool(cosine), key_ptr=key_ptr)
+    try:
+        source, score, _ = select_nearest(*read_features(x=query, among=key), ptr, k, bool(cosine), key_ptr=key_ptr)
+    except InputError:  # name a bad value by its place in the caller's tensor
+        for name, points, real in ("x", x, mask), ("among", keys, mask if among is None else among_mask):
+            check_entries(name, points if real is None else points.where(real.to(x.device)[..., None], 0), MAX_VALUE)
+        raise
+    if cosine:
+        score = score.where(query.any(1, keepdim=True), -1)  # a query of zeros is no unit vector
     if order is not None:
         place = torch.empty_like(order).scatter(0, order, torch.arange(order.shape[0], device=order.device))
         source, score = source.index_select(0, place), score.index_select(0, place)
     index = (source if key_order is None else F.pad(key_order, (0, 1))[source]) % max(keys.shape[-2], 1)
     distance = 0 - score  # never -0
-    if order is not None or key_order is not None or k >= keys.shape[-2]:
+    if order is not None or key_order is not None or is_traced(x) or k >= keys.shape[-2]:
         index, distance = index.masked_fill(source < 0, -1), distance.masked_fill(source < 0, torch.inf)
     return index.view(*x.shape[:-1], k), distance.view(*x.shape[:-1], k)
 
@@ -180,8 +187,8 @@ def _knn_op(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None
                 index = search_within(tables[0, : survey.graphs + 1], tables[1, : survey.graphs + 1], survey.largest)
                 survey.write(tables, index, x_first, edges := tables.new_empty(2, survey.edges), queue)
                 return edges
-    check_entries("x", x)
-    check_entries("y", y)
+    check_entries("x", x, MAX_VALUE)
+    check_entries("y", y, MAX_VALUE)
     x_ptr, y_ptr = _offsets(x, y, batch_x, batch_y)
     index = search_within(x_ptr, y_ptr, max([1, *x_ptr.diff().tolist()]))
     rows = torch.arange(len(y), device=y.device)[:, None].expand_as(index)

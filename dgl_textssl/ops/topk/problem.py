@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-from ..arguments import check_edges, check_offsets, is_capturing
+from ..arguments import check_edges, check_entries, check_offsets, is_capturing
 
 MAX_FUSED_K = 128
 MAX_VALUE = 1e15  # a dot product of up to 1e8 such entries is finite in float32
@@ -86,16 +86,6 @@ def check_values(batch: Batch, padded: bool) -> None:
     """The kernels make these checks themselves and report only that one failed. The words come from here."""
     nodes = check_offsets(batch.graph_ptr, len(batch.query), padded)
     keys = nodes if batch.key_ptr is None else check_offsets(batch.key_ptr, len(batch.key), padded, "key_ptr")
-    check_entries("query", batch.query[:nodes])
-    check_entries("key", batch.key[:keys])
+    check_entries("query", batch.query[:nodes], MAX_VALUE)
+    check_entries("key", batch.key[:keys], MAX_VALUE)
     check_edges(batch.src, batch.dst, batch.source_ptr, batch.graph_ptr, padded=True)
-
-
-def check_entries(name: str, values: Tensor) -> None:
-    if not values.numel() or all(abs(float(end)) <= MAX_VALUE for end in values.detach().aminmax()):
-        return
-    node, column = (~(values.abs() <= MAX_VALUE)).nonzero()[0].tolist()
-    raise InputError(
-        f"{name}[{node}, {column}] is {float(values[node, column].detach()):g}, but entries must be finite and "
-        f"within ±{MAX_VALUE:g}. Check the features for NaN; if training diverged, lower the learning rate."
-    )
