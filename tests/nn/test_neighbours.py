@@ -65,6 +65,16 @@ def test_outliers_and_padding_change_no_euclidean_edge_or_weight(count, value, s
     torch.testing.assert_close(weight[rows], wanted[1], atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("kind", ["a constant largest feature", "equal sums"])
+def test_two_outliers_change_no_euclidean_weight_where_rows_are_alike_in_size(kind, dtype):
+    torch.manual_seed(0)
+    real = torch.randint(-999, 999, (60, 3)).to(dtype) / 1024
+    real[:, 2] = 4 - real[:, :2].abs().sum(1) if kind == "equal sums" else 50
+    selector, far = EdgeSelector(3, k=K, metric="euclidean").to(dtype), torch.tensor([[1e6] * 3, [1e9] * 3])
+    torch.testing.assert_close(chosen(selector, torch.cat([real, far]))[1][:60], chosen(selector, real)[1])
+
+
 def test_a_node_of_zeros_is_a_source_with_a_cosine_of_zero():
     angle = torch.tensor([0.0, 1.4, 1.7, 2.0, 2.5, 3.0])
     feat = torch.cat([torch.stack([angle.cos(), angle.sin()], 1), torch.zeros(1, 2)])
