@@ -23,9 +23,9 @@ def define(
 ) -> None:
     """``run`` computes the operator on any device, and ``shapes`` stands in for it on fake and meta tensors."""
     name = _library.define(schema)
-    _library.impl(name, run, "CompositeExplicitAutograd")
+    _library.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")  # or it is traced after a graph break
     if with_autograd is not None:
-        _library.impl(name, with_autograd, "Autograd")
+        _library.impl(name, torch._disable_dynamo(with_autograd), "Autograd")
     _register_fake(f"dgl_textssl::{name}", shapes, lib=_library)
 
 

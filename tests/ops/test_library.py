@@ -63,6 +63,7 @@ def test_opcheck(poison, backend, device, capacity):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("fullgraph", [False, True])
 @pytest.mark.parametrize("seed", [None, 2**63 + 5, CASE.seed], ids=["drawn", "int", "tensor"])
+@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")  # it must stay out of the operator
 def test_under_a_compiled_parent(seed, fullgraph, device):
     def parent(query, key):
         return loss(2 * query, key, seed=seed)
