@@ -76,6 +76,9 @@ def poison(monkeypatch):
 
     monkeypatch.setattr(torch.Tensor, "new_empty", poisoned(torch.Tensor.new_empty))
     monkeypatch.setattr(torch, "empty_like", poisoned(torch.empty_like))
+    yield
+    if rules := sys.modules.get("torch._dynamo.trace_rules"):  # it may have listed the wrapper as torch's function
+        rules.get_torch_obj_rule_map.cache_clear()
 
 
 @pytest.fixture
