@@ -26,7 +26,7 @@ def test_a_switch_of_textssl_changes_the_model(name, tmp_path):
 def test_a_setting_of_hgat_changes_the_model(change):
     texts, labels = short_texts.few_labels()
     usual, changed = hgat(texts, labels), hgat(texts, labels, **change)
-    assert np.abs(usual.predict_proba(texts) - changed.predict_proba(texts)).max() > 1e-3
+    assert np.abs(np.log(usual.predict_proba(texts) / changed.predict_proba(texts))).max() > 1e-3
 
 
 def test_adaptive_neighbours_drops_only_the_links_that_the_labels_do_not_follow():
