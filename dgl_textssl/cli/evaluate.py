@@ -43,8 +43,7 @@ def _rows_to_score(corpus: Corpus) -> list[int]:
     if "test" not in corpus.splits:
         corpus.notes.append("There is no test split, so all labelled texts are scored")
         return rows
-    rows = [index for index in rows if corpus.splits[index] == "test"]
-    if not rows:
+    if not (rows := [index for index in rows if corpus.splits[index] == "test"]):
         raise InputError("the test split has no labels; pass --split-column none to score the other texts")
     corpus.notes.append(f"Scoring the {len(rows):,} labelled texts of the test split")
     return rows
@@ -66,11 +65,11 @@ class _Test:
         classes = self.model.classes_.tolist()
         self.meaning = meaning = match_classes(distinct(self.written), classes, args.exact_labels)
         self.unknown = unknown = [label for label, name in meaning.items() if name not in classes]
+        if unknown and len(unknown) == len(meaning):
+            fault = f"{args.data} has no labels to score on, only {quoted(unknown)}"
+            raise InputError(f"{fault}; {folder} knows {quoted(classes)}, so check --label-column")
         if not (args.exact_labels or corpus.multilabel) and (doubt := placeholder_doubt(unknown)):
-            is_hidden = len(meaning) == 1
-            raise InputError(f"{args.data} has no labels to score on, only {quoted(unknown)}" if is_hidden else doubt)
-        if args.against and len(unknown) == len(meaning):
-            raise InputError(f"{folder} knows none of the file's labels, only {quoted(classes)}; check --label-column")
+            raise InputError(doubt)
         if unknown:
             corpus.notes.append(
                 f"Labels that {folder} does not know, counted as errors: {quoted(unknown)}; it knows {quoted(classes)}"

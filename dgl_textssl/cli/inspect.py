@@ -86,7 +86,7 @@ def _describe(survey: dict[str, Any], corpus: Corpus) -> str:
 
 def run(args: argparse.Namespace) -> None:
     corpus = read_corpus(args.data, read_options(args), require_labels=False)
-    if doubt := label_doubt(corpus, args):
+    if not args.exact_labels and (doubt := label_doubt(corpus)):
         corpus.notes.append(doubt)
     survey = _survey(corpus) | {"advice": advice(corpus, args)}
     print(json.dumps(survey, indent=2) if args.json else printable(_describe(survey, corpus)))

@@ -14,6 +14,7 @@ from .streams import check_length
 from .table import Row, cell_text, flatten, quoted, structured, whole_characters
 
 _STRUCTURE = re.compile(r"""\[?\{\s*["']|\[\[["'\d]|\((ROOT)? ?\(.*\) ?\)$""")  # objects, nested lists, parse trees
+_BLANK = re.compile(r"[\s\u200b-\u200f\u2060\ufeff]*")  # white space, and characters of no width
 
 
 def refuse_structure(place: str, name: str, cell: Any, is_label: bool) -> None:
@@ -29,7 +30,7 @@ def refuse_structure(place: str, name: str, cell: Any, is_label: bool) -> None:
 def text_of(place: str, values: Sequence[Any]) -> str:
     """The text of a row's text cells. A blank line parts them, so that a title stays a sentence of its own."""
     parts = [" ".join(map(cell_text, value)) if isinstance(value, list) else cell_text(value) for value in values]
-    text = "\n\n".join(filter(None, map(str.strip, parts)))
+    text = "\n\n".join(part.strip() for part in parts if not _BLANK.fullmatch(part))
     check_length(len(text), f"the text of {place}")
     return whole_characters(text.replace("\r\n", "\n").replace("\r", "\n"))
 
@@ -94,8 +95,7 @@ class Columns:
         return letters * len(set(self._values[name])) / max(len(values), 1)
 
     def text(self, taken: Sequence[str | None]) -> str:
-        free = [name for name in self.own if name not in taken]
-        if not free:
+        if not (free := [name for name in self.own if name not in taken]):
             raise InputError("it has no column of text; name one with --text-column")
         prose = {name: self._prose(name) / (100 if names.is_id(name) else 1) for name in free}
         most = max(prose.values())
@@ -162,8 +162,7 @@ class Columns:
         ranks = {name: rank for name in free if (rank := names.rank(self.own[name], names.LABEL)) is not None}
         # One word of a name, as in "label_confidence", counts only where the values agree.
         agree = [name for name in ranks if repeats(self._values[name]) and not self._is_bookkeeping(name)]
-        ranks = {name: rank for name, rank in ranks.items() if rank < len(names.LABEL) or name in agree}
-        if ranks:
+        if ranks := {name: rank for name, rank in ranks.items() if rank < len(names.LABEL) or name in agree}:
             best = sorted((name for name in ranks if ranks[name] == min(ranks.values())), key=names.is_id)
         elif self.guesses:  # the user may have corrected the guesses, so no other column is taken unasked
             return []

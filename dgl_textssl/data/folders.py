@@ -32,8 +32,7 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _files(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[Path]:
-    real = os.path.realpath(folder)
-    if real not in above:  # a link back to a parent
+    if (real := os.path.realpath(folder)) not in above:  # a link back to a parent
         folders, files = _entries(folder)
         yield from files
         for inner in folders:
@@ -97,8 +96,8 @@ def _split_files(files: list[Path], splits: dict[Path, str], labelled: bool) -> 
     is_parallel = len(set(splits.values())) > 1 or (is_split and any(names.is_label(path.name) for path in parts))
     if labelled and is_parallel and not tables:
         raise InputError(
-            f"its splits hold plain files ({quoted([path.name for path in parts], 4)}), and texts are not matched with "
-            "a file of labels; save each split as a table of text and label, or give it a folder for each class"
+            f"its splits hold plain files ({quoted(sorted({path.name for path in parts}))}), and texts are not matched "
+            "with a file of labels; save each split as a table of text and label, or give it a folder for each class"
         )
     return tables or (lines if is_split else {})
 

@@ -37,11 +37,9 @@ def _written_list(text: str) -> list[Any] | None:
 def parse_label(value: Any, separator: str | None = None) -> Label:
     """A cell's label or labels. Only an empty cell is unlabelled: ``NA`` and ``None`` are names like any other."""
     if not isinstance(value, list):
-        text = _clean(value)
-        if not text:
+        if not (text := _clean(value)):
             return None
-        value = _written_list(text)
-        if value is None:
+        if (value := _written_list(text)) is None:
             if not separator:
                 return text
             value = text.split(separator)
@@ -63,11 +61,11 @@ def _unpadded(key: str) -> str:
 
 
 def placeholders(classes: Iterable[Any]) -> list[Any]:
-    """The classes that seem to mark unlabelled texts. -1 is a real class where the scale ends at 1 or goes below -1."""
+    """The classes that seem to mark unlabelled texts. The only negative number does, unless the scale mirrors it."""
     keys = {label: label_key(label) for label in classes}
     numbers = {int(key) for key in keys.values() if re.fullmatch(r"-?\d{1,18}", key)}
-    is_scale = max(numbers, default=0) == 1 or min(numbers, default=0) < -1
-    return [label for label, key in keys.items() if key in _MISSING or (key == "-1" and not is_scale)]
+    lone = {str(n) for n in numbers if n < 0 and n != -max(numbers) and all(m == n or m >= 0 for m in numbers)}
+    return [label for label, key in keys.items() if key in _MISSING or key in lone]
 
 
 def _note_doubts(counts: Counter[str], notes: Notes) -> None:

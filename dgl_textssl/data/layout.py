@@ -30,17 +30,17 @@ class Chooser:
             found = {}  # without a header, "column 2" means the same only in a table of the same shape
         else:
             found = {name: own for name in wanted if (own := self.columns.match(name)) and own not in taken}
-        missing = [name for name in wanted if name not in found]
-        if missing and (self.columns.names != ["text"] or (role == "text" and len(wanted) > 1)):
+        if (missing := [name for name in wanted if name not in found]) and self.columns.names != ["text"]:
             fate = "has another role here" if self.columns.match(missing[0]) in taken else "this file lacks"
             self.notes.add(f"The model's {role} came from {quoted(missing)}, which {fate}")
         return list(found.values())
 
     def _check_sole(self, texts: Sequence[str], taken: Sequence[str]) -> None:
-        """Another column may stand in for the model's own text columns only if nothing else could."""
+        """Another column may stand in for the model's text column only if nothing else could, and never for several."""
         wanted = (self.options.remembered or Layout()).text_columns
         found = [*texts, *self.columns.other_texts([*texts, *taken])]
-        if len(found) > 1 and (wanted or not names.is_text(texts[0])):  # a model fitted on a list remembers no name
+        is_named = not wanted and names.is_text(texts[0])  # a model fitted on a list remembers no name
+        if len(wanted) > 1 or (len(found) > 1 and not is_named):
             fault = f"the model's text came from {quoted(wanted)}, but here it" if wanted else "the text"
             raise InputError(f"{fault} could be in {quoted(found)}; choose with --text-column, and repeat it to join")
 

@@ -27,10 +27,9 @@ def label_group(candidates: Sequence[str], columns: Mapping[str, Sequence[str]])
     marked = [name for name in keys if any(keys[name]) and set(keys[name]) <= {"", "-1", *_MARKS}]
     if len(candidates) > 2 and set(candidates) <= set(marked):  # two could be a label and another fact
         return marked
-    stem = _stem(candidates[0])
-    numbered = [name for name in keys if _stem(name) == stem]
-    if stem is None or (stem not in ("code", "theme") and not names.is_label(stem)):
+    if (stem := _stem(candidates[0])) is None or (stem not in ("code", "theme") and not names.is_label(stem)):
         return []
+    numbered = [name for name in keys if _stem(name) == stem]
     # Codes come from one list and are not repeated in a row, unlike levels of a hierarchy or annotators' votes.
     rows = [list(filter(None, row)) for row in zip(*map(keys.__getitem__, numbered), strict=True)]
     is_shared = any(set(keys[numbered[0]]) & set(keys[name]) - {""} for name in numbered[1:])
@@ -65,8 +64,7 @@ def _read_matrix(rows: list[list[str]], classes: Sequence[str], places: Sequence
 
 def _read_columns(cells: Sequence[Sequence[Any]], layout: Layout, places: Sequence[str], notes: Notes) -> list[Label]:
     rows = [list(map(label_key, row)) for row in cells]
-    columns = list(map(set, zip(*rows, strict=True)))
-    if _is_matrix(rows) or any(column - {""} == {"0", "1"} for column in columns):
+    if _is_matrix(rows) or any(set(column) - {""} == {"0", "1"} for column in zip(*rows, strict=True)):
         if layout.label_separator:
             raise InputError("--label-separator does not apply, since each label has a column of 0s and 1s")
         notes.add("Each of those columns is a class, which a 1 gives to the text")

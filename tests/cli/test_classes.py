@@ -271,6 +271,12 @@ def test_suggest_using_a_model_adds_its_guess_and_the_file_trains_the_next():
         ("c.txt", "Intents:\n1. café: coffee, tea\n2) law\n"),
         ("c.csv", 'label,text\ncafé,"coffee, tea"\nlaw,\n'),
         ("c.txt", "0 café: coffee, tea\n1 law\n"),
+        ("c.csv", "Category;Explanation\ncafé;coffee, tea\nlaw;\n"),
+        ("c.csv", 'topic,keywords\ncafé,"coffee, tea"\nlaw,\n'),
+        *(
+            ("c.txt", f"{first} café: coffee, tea\n{second} law\n")
+            for first, second in [("(1)", "(2)"), ("[1]", "[2]"), ("#1", "#2"), ("A.", "B."), "▪◦", ("- [x]", "- [ ]")]
+        ),
     ],
 )
 def test_the_list_of_classes_as_people_save_it(name, content):
@@ -305,6 +311,7 @@ def test_a_faulty_list_is_refused(content, message):
         ["1 star", "5 stars"],
         ["1.1", "1.2"],
         ["question", "name"],
+        ["E. coli", "S. aureus"],
     ],
 )
 def test_names_that_resemble_bullets_or_a_header_stay(names):

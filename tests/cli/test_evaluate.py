@@ -73,6 +73,7 @@ def test_labels_take_the_models_shape(evaluate, monkeypatch):
         ("text,label,split\none,oil,train\ntwo,,test\n", "test split has no labels"),
         ("text\none\n", "no labels"),
         ("text,label\none,-1\ntwo,-1\n", "has no labels to score on"),
+        ("text,label\none,hidden\ntwo,hidden\n", "has no labels to score on, only 'hidden'"),
         ("text,label\none,oil\ntwo,NA\n", "--unlabelled NA"),
     ],
 )
@@ -178,7 +179,7 @@ def test_the_other_model_is_named_if_it_was_trained_on_the_texts(against):
 @pytest.mark.parametrize(
     ("other", "cause"),
     [
-        (reading("text", classes=("good", "bad")), "old knows none of the file's labels"),
+        (reading("text", classes=("good", "bad")), "old knows 'good', 'bad', so check"),
         (reading("text", "team"), "read different labels"),
         (reading("text", "tags"), "but old gives one"),
     ],

@@ -243,6 +243,15 @@ def test_a_model_fitted_on_a_label_matrix_predicts_column_numbers(tmp_path, caps
     assert [json.loads(line)["label"] for line in capsys.readouterr().out.splitlines()] == [[0], [1], [2]]
 
 
+@pytest.mark.parametrize(("last", "status"), [("b", 1), ("b|null", 0)])
+def test_among_several_labels_a_placeholder_always_stands_alone(tmp_path, capsys, last, status):
+    rows = [f"oil rose {n},{label}" for n, label in enumerate(["a|b", "a", "null", last] * 3)]
+    (data := tmp_path / "tags.csv").write_text("\n".join(["text,label", *rows]))
+    flags = ["--label-separator", "|", "--vectors", "none", "--epochs", "1", "--cv", "0", "--no-baseline"]
+    assert main(["train", str(data), "--out", str(tmp_path / "model"), *flags]) == status
+    assert ("pass --unlabelled null" in capsys.readouterr().err) == bool(status)
+
+
 def test_several_files_with_a_placeholder_and_test_texts_that_were_in_training(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rows = [f"{words} {n},{label}" for n in range(6) for words, label in (("oil rose", "a"), ("tea fell", "b"))]

@@ -24,6 +24,7 @@ FORMS = {
     "wrapped": json.dumps({"version": "1", "data": RECORDS}, indent=1),
     "nested beside metadata": json.dumps({"v": 2, "meta": {"name": "x"}, "assets": {"utterances": RECORDS}}),
     "columns beside metadata": json.dumps({"meta": {"v": "2"}, "data": COLUMNS}),
+    "columns beside a version": json.dumps({"version": 2, **COLUMNS}),
     "beside a description": json.dumps({"description": "Ours", "rows": [{"q": a, "team": b} for a, b in ROWS]}),
     "nested splits": json.dumps({"train": {"data": RECORDS[:4]}, "test": {"data": RECORDS[4:]}}),
     "columns": json.dumps(COLUMNS),
@@ -61,9 +62,23 @@ def test_texts_by_class_and_records_by_split(tmp_path):
     assert pairs(read(tmp_path, '{"a": [["one"], ["t", "wo"]]}', "d.json")) == [("one", "a"), ("t wo", "a")]
 
 
+def test_texts_by_class_beside_metadata(tmp_path):
+    classes, right = {"a": ["one", "two"], "b": ["x"]}, [("one", "a"), ("two", "a"), ("x", "b")]
+    assert pairs(read(tmp_path, json.dumps({"version": 2, **classes, "c": []}), "d.json")) == right
+    content = json.dumps({"meta": {"tags": ["new"]}, "intents": classes})
+    with pytest.raises(InputError, match=r"'meta', 'intents'\); choose with --records"):
+        read(tmp_path, content, "d.json")
+    assert pairs(read(tmp_path, content, "d.json", records="intents")) == right
+
+
 @pytest.mark.parametrize("key", ["text", "body"])
 def test_a_lone_record_is_not_a_wrapper(tmp_path, key):
     assert streamed(save(tmp_path, json.dumps({key: "Oil rose", "spans": [{"word": "Oil"}]}), "d.json")) == ["Oil rose"]
+
+
+def test_a_text_of_invisible_characters_is_blank(tmp_path):
+    texts = ["\u200b\xa0", "\ufeff", "a\u200db"]
+    assert streamed(save(tmp_path, json.dumps(texts), "d.json")) == ["", "", "a\u200db"]
 
 
 def test_an_array_of_texts(tmp_path):

@@ -34,6 +34,15 @@ def test_a_remembered_column_that_the_file_lacks_is_named(tmp_path):
     assert noted(corpus, "labels came from 'team'")
 
 
+@pytest.mark.parametrize("content", ["message\nIt is late\n", "It is late\n"])
+def test_one_column_stands_in_for_several_only_by_a_flag(tmp_path, content):
+    (path := tmp_path / "new.csv").write_text(content)
+    remembered = Layout(["subject", "message"])
+    with pytest.raises(InputError, match=r"came from 'subject', 'message'.*--text-column"):
+        streamed(path, remembered=remembered)
+    assert streamed(path, remembered=remembered, text_columns=["1"]) == ["It is late"]
+
+
 def test_remembered_positions_do_not_apply_to_another_shape(tmp_path):
     assert pairs(read(tmp_path, table(ROWS, None), remembered=Layout(["column 2"], ["column 3"], width=3))) == ROWS
 
@@ -106,11 +115,9 @@ def test_benchmarks_of_pairs_and_of_emoticons(tmp_path, monkeypatch):
     assert read_corpus("twitter").texts == ["Got it   http://x"]
 
 
-@pytest.mark.parametrize(
-    ("trained", "header"),
-    [(["text"], ("msg", "notes")), (["subject", "body"], ("title", "body")), ([], ("msg", "notes"))],
-)
-def test_another_column_stands_in_only_if_it_is_the_only_candidate(tmp_path, trained, header):
+@pytest.mark.parametrize("trained", [["text"], []])
+def test_another_column_stands_in_only_if_it_is_the_only_candidate(tmp_path, trained):
+    header = ("msg", "notes")
     rows = [(f"Charged twice {n}", text) for n, (text, _) in enumerate(ROWS)]
     with pytest.raises(InputError, match="choose with --text-column"):
         streamed(save(tmp_path, table(rows, header)), remembered=Layout(trained))

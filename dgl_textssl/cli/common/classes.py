@@ -19,9 +19,9 @@ LABELS_HELP = "a file that suggest wrote, with its labels filled in; repeat it f
 _PAST_LATIN = "\u0370"
 _CELL = 32_000  # characters that a spreadsheet's cell is sure to hold
 _CLASS = re.compile(r"(?i)(class|label|category|intent|topic)?[ _]?names?|classes|intents")
-_DESCRIPTION = re.compile(r"(?i)descriptions?( \(.*\))?|definition|meaning|beschreibung|descripción")
+_DESCRIPTION = re.compile(r"(?i)(descri\w+|definition|meaning|explanation|keywords|beschreibung|erklärung)s?( \(.*\))?")
 _OTHER_HEAD = re.compile(r"(?i)[ _]id$|^(code|number|examples?)$")
-_BULLET = re.compile(r"\s*(?:[-*+–](?![\d.])|[•·]|\d+(?:[.)、](?!\d)| [-–] )|[a-z]\) )\s*")
+_BULLET = re.compile(r"\s*(?:[-*+–—](?![\d.])(?: \[.\])?|[•·‣■-◿→✓➤]|[(\[]?\d+(?:[.)\]、](?!\d)| [-–] )|\(?\w\) )\s*")
 
 
 def _below_header(lines: list[str]) -> list[str] | None:
@@ -46,8 +46,8 @@ def _below_header(lines: list[str]) -> list[str] | None:
 
 def _without_bullets(path: str, lines: list[str]) -> list[str]:
     """The entries, if the lines are a list with bullets or numbers. One line above the list is its title."""
-    for first in 0, 1:
-        if all(line.startswith(f"{number} ") for number, line in enumerate(lines, first)):
+    for first, form in (0, "{} "), (1, "{} "), (1, "#{} "), (ord("a"), "{:c}. "), (ord("A"), "{:c}. "):
+        if all(line.startswith(form.format(number)) for number, line in enumerate(lines, first)):
             entries = [line.partition(" ")[2].lstrip("-– ") for line in lines]
             break
     else:

@@ -51,7 +51,7 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--header-rows", type=int, metavar="N", help="how many rows the header takes; the first names the columns")
     add("--sheet", help="a workbook's sheet, by name or 1-based number")
-    add("--records", metavar="KEY", help="which list of a JSON object holds the records")
+    add("--records", metavar="KEY", help="which key of a JSON object holds the records")
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,10 +77,11 @@ def placeholder_doubt(labels: Iterable[str]) -> str | None:
     return f"The label {found[0]!r} seems to mean that a row has no label; {remedy}"
 
 
-def label_doubt(corpus: Corpus, args: argparse.Namespace) -> str | None:
-    """Why the labels seem to be something else than one class each, unless the user has said that they are."""
-    if args.exact_labels or corpus.multilabel:
-        return None
+def label_doubt(corpus: Corpus) -> str | None:
+    """Why the labels seem to be something other than one class each."""
+    if corpus.multilabel:  # a tag such as "null" that ever stands beside another is a class
+        accompanied = {label for row in corpus.labels if row and row[1:] for label in row}
+        return placeholder_doubt(dict.fromkeys(row[0] for row in corpus.labels if row and row[0] not in accompanied))
     counts = Counter(filter(None, corpus.labels))
     otherwise = "or pass --exact-labels to make each a class"
     for mark in ",;|#":
@@ -98,7 +99,7 @@ def label_doubt(corpus: Corpus, args: argparse.Namespace) -> str | None:
 def read_data(args: argparse.Namespace, sources: list[Any] | None = None, model: Any = None, **options: bool) -> Corpus:
     """Read ``sources`` or else ``args.data``, as any ``model`` does, and tell the user what the reader chose."""
     corpus = read_corpus(sources or args.data, read_options(args, model), **options)
-    if doubt := label_doubt(corpus, args):
+    if not args.exact_labels and (doubt := label_doubt(corpus)):
         raise InputError(doubt)
     for note in corpus.notes:
         say(note)

@@ -156,15 +156,19 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions, labelled: bool) -> list
     has_texts_by_split = "train" in splits.values() and all(isinstance(lists[key][0], str) for key in splits)
     if all(splits.values()) and (tables or (has_texts_by_split and not are_columns)):
         return [{**_as_record(item), "split": split} for key, split in splits.items() for item in lists[key]]
-    if len(tables) > 1:
-        raise InputError(f"it holds several lists of records ({quoted(list(tables))}); choose with --records")
+    inner = {key: value for key, value in whole.items() if lists.keys() & flatten({key: value})}  # without metadata
+    has_text = any(isinstance(value, str) and names.is_text(key) for key, value in members.items())
+    has_several = labelled and len(inner) > 1 and not (tables or has_text)
+    if len(tables) > 1 or (has_several and dict in map(type, inner.values())):
+        raise InputError(f"it holds several lists of records ({quoted(list(tables or inner))}); choose with --records")
     if tables:
         records = next(iter(tables.values()))
-        has_text = not labelled and any(isinstance(value, str) and names.is_text(key) for key, value in members.items())
-        return None if has_text and not any(map(names.is_text, flatten(_as_record(records[0])))) else records
+        is_record = has_text and not labelled and not any(map(names.is_text, flatten(_as_record(records[0]))))
+        return None if is_record else records
+    if labelled and list(map(type, inner.values())) == [dict]:
+        return _unwrap(next(iter(inner.values())), options, labelled)
     if lists.keys() != whole.keys():
-        inner: list[Any] = [whole.get(key) for key in {key.partition(".")[0] for key in lists}]  # those that hold lists
-        return _unwrap(inner[0], options, True) if labelled and list(map(type, inner)) == [dict] else None
+        return _unwrap(inner, options, labelled) if has_several else None
     if not are_columns:
         return [{"text": text, "label": label} for label, texts in lists.items() for text in texts]
     if len(set(map(len, values))) > 1:
@@ -174,6 +178,8 @@ def _unwrap(whole: dict[str, Any], options: ReadOptions, labelled: bool) -> list
 
 def _chosen(value: Any, wanted: str) -> list[Any]:
     """The records under the key ``wanted``, which may leave out the outer keys of ``outer.inner``."""
+    if isinstance(value.get(wanted), dict) and (records := _unwrap(value[wanted], ReadOptions(), labelled=True)):
+        return records
     lists = {key: items for key, items in flatten(value).items() if isinstance(items, list)}
     keys = [wanted] if wanted in lists else [key for key in lists if key.endswith(f".{wanted}")]
     if len(keys) != 1:
