@@ -137,7 +137,7 @@ def test_a_flag_chooses_among_several_lists(tmp_path):
     assert pairs(read(tmp_path, content, records="examples")) == pairs(read(tmp_path, content, records="bot.examples"))
     assert pairs(read(tmp_path, content, records="examples")) == ROWS
     with pytest.raises(InputError, match="not one of its lists"):
-        read(tmp_path, content, records="bot")
+        read(tmp_path, content, records="bot.name")
     with pytest.raises(InputError, match="--records does not apply"):
         read(tmp_path, lines(RECORDS), records="bot")
 
