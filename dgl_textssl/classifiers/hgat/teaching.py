@@ -152,6 +152,8 @@ class Pile:
 
         logits = START * smoothed(self.near, vectors @ names + mean @ names, reach)
         corrections = FIRST_CORRECTION * self.to_anchors @ self._errors(logits)
+        # Beside names, a few labels say where the classes lie, and nothing of how common they are.
+        corrections -= self.name_weight * corrections.mean(0)
         logits += smoothed(self.near, corrections, FIRST_SPREADING * trust)
         for _ in range(ROUNDS):
             guesses = special.softmax(logits, axis=1)
@@ -165,13 +167,16 @@ class Pile:
             scales = _between(CENTROID, trust) / np.sqrt((centroids * sums).sum(0).clip(1e-6))
             named = NAME * (1 - NAME_FADING * reach * evenness) * names
             weight = named + scales * centroids
-            bias = mean @ (weight - MEAN_FADING * trust * evenness * named) + trust * SHARE * shares
+            bias = mean @ (weight - MEAN_FADING * trust * evenness * named)
+            bias += trust * SHARE * (1 - reach * evenness) * shares
             votes = VOTE * min(trust, 2 * reach) * smoothed(self.near, guesses, VOTE_SPREADING * reach)
             own = scales * counted * guesses  # what each text adds to its centroid, which would confirm any guess
             logits = vectors @ weight + bias + self.near @ votes - own
             correction = _between((_between(CORRECTION, trust), DENSE_CORRECTION), reach)
             errors = correction * self._errors(logits)
-            logits += self.to_anchors @ errors
+            shift = self.name_weight * self.to_anchors.mean(0) @ errors
+            bias -= shift
+            logits += self.to_anchors @ errors - shift
         weight, bias, votes, errors = (SOFTNESS * part for part in (weight, bias, votes[: self.neighbours], errors))
         return Teacher(self.centre, weight, bias, votes, vectors[self.anchors.rows], errors), SOFTNESS * logits
 
