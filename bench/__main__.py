@@ -20,7 +20,7 @@ COMMANDS = {
     "structure": ("bench.structure", "learned edges against none, random and fixed ones, on graphs and texts"),
     "hgat": ("bench.hgat", "HGAT's accuracy from a few labels, its ablations and its growth"),
     "audit": ("bench.audit", "finding changed labels, beside cleanlab, and estimating their number"),
-    "advice": ("bench.advice", "what HGAT gains over the default where train advises it"),
+    "advice": ("bench.advice", "HGAT against the default, on both sides of where train advises it"),
     "names": ("bench.names", "classes from their names, and suggested rows against random ones"),
     "faithfulness": ("bench.faithfulness", "deleting an explanation's top words against deleting random ones"),
 }

@@ -24,7 +24,7 @@ KINDS = {
     "Many classes": ("banking77", "clinc150"),
     "Sentiment": ("mr",),
 }
-UNTOUCHED = ("agnews", "clinc150", "r8")  # the teacher's constants were chosen on the others
+UNTOUCHED = ("clinc150", "r8")  # the teacher's rules and constants were chosen on the others
 BALANCES = {0: "as they come", 70: "one class 70%", 90: "one class 90%"}
 LABELS = (0, 3, 10)  # for each class, as far as the pile has them
 SCORED, FEWEST_SCORED = 600, 300

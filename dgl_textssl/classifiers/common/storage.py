@@ -17,7 +17,7 @@ from ..._files import PARTIAL, check_writable, locked, partial_name, write_atomi
 from ...errors import ModelError
 
 FORMAT = "dgl_textssl model"
-VERSION = 3
+VERSION = 4
 MANIFEST = "model.json"
 INNER_CHECKPOINT = "textssl.checkpoint"
 Arrays = dict[str, np.ndarray]

@@ -1,4 +1,4 @@
-"""Models of format 3 give their old answers and familiarity from their folder alone. Older ones ask to be trained."""
+"""Models of formats 3 and 4 give their answers and familiarity from their folder alone. Older ones lack familiarity."""
 
 import json
 import pickle
@@ -10,30 +10,32 @@ from dgl_textssl import load
 from dgl_textssl.errors import ModelError
 from tests.released.release import FIXTURES, textssl
 
-FORMAT_3 = FIXTURES.with_name("format-3")
+each_format = pytest.mark.parametrize("folder", [FIXTURES.with_name(f"format-{n}") for n in (3, 4)], ids=["3", "4"])
 
 
-def assert_answers(model, name):
-    known = json.loads((FORMAT_3 / name / "expected.json").read_text(encoding="utf-8"))
+def assert_answers(model, folder):
+    known = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
     assert model.classes_.tolist() == known["classes"] and known["settings"].items() <= model.settings_.items()
     # Another processor may round an 8-bit activation the other way, and that may move a rank by one or two.
     np.testing.assert_allclose(model.predict_proba(known["texts"]), known["probabilities"], atol=1e-2)
     np.testing.assert_allclose(model.familiarity(known["texts"]), known["familiarity"], atol=0.05)
 
 
+@each_format
 @pytest.mark.parametrize("name", ["sentence", "word-vectors", "no-vectors", "hgat"])
-def test_a_model_answers_as_it_did_and_writes_nothing(name, tmp_path, monkeypatch):
+def test_a_model_answers_as_it_did_and_writes_nothing(folder, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TEXTSSL_CACHE", str(tmp_path / "cache"))
-    model = load(FORMAT_3 / name / "model", "cpu")
-    assert_answers(model, name)
+    model = load(folder / name / "model", "cpu")
+    assert_answers(model, folder / name)
     assert not list(tmp_path.iterdir())
     model.save("again")
-    assert_answers(load("again", "cpu"), name)
+    assert_answers(load("again", "cpu"), folder / name)
 
 
-def test_a_pickled_estimator_answers_as_it_did():
-    assert_answers(pickle.loads((FORMAT_3 / "sentence" / "estimator.pickle").read_bytes()), "sentence")
+@each_format
+def test_a_pickled_estimator_answers_as_it_did(folder):
+    assert_answers(pickle.loads((folder / "sentence" / "estimator.pickle").read_bytes()), folder / "sentence")
 
 
 @pytest.mark.parametrize("name", ["textssl", "hgat"])
