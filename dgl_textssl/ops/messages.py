@@ -40,16 +40,18 @@ def _twin(feat: Tensor, *parts: Tensor) -> Tensor:
 
 
 def _spread(feat: Tensor, src: Tensor, dst: Tensor, weight: Tensor) -> Tensor:
-    return torch.zeros_like(feat).index_add_(0, dst, feat.index_select(0, src).mul_(weight[:, None]))
+    """:class:`_Spread` for a compiler. On a CPU, expanded indices reach torch's scatter, which beats atomic sums."""
+    src, dst = (ids[:, None].expand(-1, feat.shape[1]) for ids in (src, dst))
+    return torch.zeros_like(feat).scatter_add(0, dst, feat.gather(0, src) * weight[:, None])
 
 
 class _Spread(torch.autograd.Function):
-    """:func:`_spread`, for which autograd itself would keep ``[E, F]`` for the backward pass."""
+    """``out[dst] += weight * feat[src]``. Autograd's own version would keep ``[E, F]`` for the backward pass."""
 
     @staticmethod
     def forward(ctx: Any, feat: Tensor, src: Tensor, dst: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(feat, src, dst, weight)
-        return _spread(feat, src, dst, weight)
+        return torch.zeros_like(feat).index_add_(0, dst, feat.index_select(0, src).mul_(weight[:, None]))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
