@@ -312,11 +312,34 @@ def test_a_faulty_list_is_refused(content, message):
         ["1.1", "1.2"],
         ["question", "name"],
         ["E. coli", "S. aureus"],
+        ["5.1 surround", "7.1 cinema"],
+        ["2.4 GHz", "2.5 inch"],
+        ["1 day", "1 week"],
+        ["other", "1 star", "2 stars"],
+        ["I agree", "II disagree"],
     ],
 )
 def test_names_that_resemble_bullets_or_a_header_stay(names):
     Path("c.txt").write_text("".join(f"{name}: some words\n" for name in names))
     assert list(read_classes("c.txt")) == names
+
+
+@pytest.mark.parametrize("title", ["", "Our teams\n"])
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        "i. ii. iii. iv. v. vi. vii. viii. ix. x. xi.",
+        "I. II. III.",
+        "(i) (ii) (iii)",
+        "1.1 1.2 2.1",
+        "3.1.1. 3.1.2.",
+        "a. b. c. d. e. f. g. h. i.",
+    ],
+)
+def test_numbers_that_count_up_are_no_part_of_the_names(title, numbers):
+    names = {number: f"team {at}" for at, number in enumerate(numbers.split())}
+    Path("c.txt").write_text(title + "".join(f"{number} {name}: words\n" for number, name in names.items()))
+    assert read_classes("c.txt") == dict.fromkeys(names.values(), "words")
 
 
 def test_scoring_encodes_no_text_of_the_graph_again(tiny_bert, tmp_path, monkeypatch):
