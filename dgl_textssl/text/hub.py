@@ -57,11 +57,12 @@ def locate(name: str, revision: str | None = None) -> Path:
     if is_folder(name):
         return Path(name).expanduser().resolve()
     with no_fork:  # a model that does not carry its encoder comes here when it first predicts
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     for file in ("config.json", MODULES):
-        if (cached := cached_file(name, file, revision)) and not _missing(cached.parent):
-            return cached.parent
+        cached = try_to_load_from_cache(name, file, revision=revision)
+        if isinstance(cached, str) and not _missing(folder := Path(cached).parent):
+            return folder
     with _downloading(name):
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=_NEEDED))
     if missing := _missing(folder):
@@ -73,17 +74,14 @@ def locate(name: str, revision: str | None = None) -> Path:
 
 def fetch_modules(name: str, folder: Path) -> None:
     """Add sentence-transformers' files to a cached model, since other programs download models without them."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import snapshot_download
 
     with suppress(OSError, ValueError, KeyError, TypeError):
         modules = json.loads((folder / MODULES).read_bytes())
         if all((folder / module["path"]).is_dir() or module["type"].endswith("Normalize") for module in modules):
             return
-    known = try_to_load_from_cache(name, MODULES, revision=folder.name)
-    if known is not None and not isinstance(known, str):  # the cache remembers that there is no such file
-        return
     try:
-        if download(name, MODULES, folder.name):
+        if fetch(name, MODULES, folder.name):
             with _downloading(name):
                 snapshot_download(name, revision=folder.name, allow_patterns=_NEEDED)
     except UnavailableError:
@@ -94,18 +92,12 @@ def fetch_modules(name: str, folder: Path) -> None:
         )
 
 
-def cached_file(repository: str, file: str, revision: str | None = None) -> Path | None:
-    """A file's place in the hub's cache, if it is there."""
-    from huggingface_hub import try_to_load_from_cache
+def fetch(repository: str, file: str, revision: str | None = None) -> Path | None:
+    """One file in the hub's cache, which is downloaded if need be. None if the repository has no such file."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-    path = try_to_load_from_cache(repository, file, revision=revision)
-    return Path(path) if isinstance(path, str) else None
-
-
-def download(repository: str, file: str, revision: str | None = None) -> Path | None:
-    """Fetch one file into the hub's cache. None if the repository has no such file."""
-    from huggingface_hub import errors, hf_hub_download
-
+    if (known := try_to_load_from_cache(repository, file, revision=revision)) is not None:
+        return Path(known) if isinstance(known, str) else None  # the cache also remembers what does not exist
     with _downloading(repository):
         try:
             return Path(hf_hub_download(repository, file, revision=revision))

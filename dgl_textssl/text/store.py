@@ -93,8 +93,7 @@ def fill(
     if store:
         for key, value in store.get(sorted(chosen)):
             if key in missing:  # a damaged index may give a key twice
-                place = places[missing.pop(key)]
-                place[...] = np.frombuffer(value, place.dtype).reshape(place.shape)
+                places[missing.pop(key)].data.cast("B")[:] = value
 
     todo = list(missing.values())
     for start in range(0, len(todo), per_save):

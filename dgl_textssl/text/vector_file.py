@@ -1,6 +1,7 @@
 """Reading word vectors in the text formats of GloVe, word2vec and fastText."""
 
 import io
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,7 @@ MAX_LINE_LENGTH = 1_000_000
 MAX_NUMBERS = 2_000_000_000
 
 _BLOCK_NUMBERS = 500_000
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")  # the bytes that decoding has escaped
 _FORMAT = "Each line must be a word and its numbers, with spaces between them."
 
 
@@ -33,10 +35,8 @@ def read_vector_file(path: Path, member: str | None = None, rows: int | None = N
         with _open(path, member) as file:
             lines = _lines(file, path)
             opening = list(islice(lines, 20))
-            has_header, dim = _shape([line for _, line in opening], path)
-            if has_header:
-                del opening[0]
-            body = islice(chain(opening, lines), rows)
+            header_lines, dim = _shape([line for _, line in opening], path)
+            body = islice(chain(opening[header_lines:], lines), rows)
             spellings: list[str] = []
             numbers = bytearray()  # grows in place, where joining blocks would double the memory
             while block := list(islice(body, max(1, _BLOCK_NUMBERS // dim))):
@@ -95,22 +95,18 @@ def _lines(file: IO[str], path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH), ""), 1):
         if number <= 20 and "\0" in line:
-            raise _binary(path)
+            raise InputError(
+                f"{path} is a binary file. Use the text form of the vectors: fastText's .vec file, "
+                "or what gensim writes with save_word2vec_format(binary=False)."
+            )
         if len(line) == MAX_LINE_LENGTH:
             raise LimitError(f"Line {number} of {path} has over {MAX_LINE_LENGTH:,} characters. {_FORMAT}")
         if line := line.replace("\t", " ").rstrip(" \n"):
             yield number, line
 
 
-def _binary(path: Path) -> InputError:
-    return InputError(
-        f"{path} is a binary file. Use the text form of the vectors: fastText's .vec file, "
-        "or what gensim writes with save_word2vec_format(binary=False)."
-    )
-
-
-def _shape(opening: list[str], path: Path) -> tuple[bool, int]:
-    """Whether there is a header, and the length of a vector. A header's count of words is stale after ``head``."""
+def _shape(opening: list[str], path: Path) -> tuple[int, int]:
+    """The number of header lines, and the length of a vector. A header's count of words is stale after ``head``."""
     if not opening:
         raise InputError(f"{path} is empty. {_FORMAT}")
     first = opening[0].split()
@@ -118,9 +114,9 @@ def _shape(opening: list[str], path: Path) -> tuple[bool, int]:
         dim = int(first[1])
         # "7 3" may instead be the word "7" in a file of vectors of length 1.
         if dim and (dim == 1 or len(opening) == 1 or _trailing_numbers(opening[1]) != 1):
-            return True, dim
+            return 1, dim
     if dim := _trailing_numbers(opening[0]):
-        return False, dim
+        return 0, dim
     raise _bad_line(1, opening[0], "does not end in numbers", path)
 
 
@@ -147,7 +143,9 @@ def _parse(block: list[tuple[int, str]], dim: int, path: Path) -> tuple[list[str
         word, _, rest = line.partition(" ")
         if not word or rest.count(" ") != dim - 1 or not rest:
             word, rest = _split_unusual(number, line, dim, path)
-        words.append(word if word.isascii() else _repaired(word))
+        if not word.isascii() and _NOT_UTF8.search(word):
+            word = word.encode(errors="surrogateescape").decode("cp1252", errors="replace")
+        words.append(word)
         rests.append(rest)
     values = _numbers(rests)
     if values is None:
@@ -174,16 +172,5 @@ def _numbers(rests: list[str]) -> np.ndarray | None:
     return values.astype(np.float16) if len(values) == len(rests) and (np.abs(values) <= 65504).all() else None
 
 
-def _repaired(word: str) -> str:
-    """A word that is not UTF-8, read as Windows-1252."""
-    raw = word.encode(errors="surrogateescape")
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
-
-
 def _bad_line(number: int, line: str, fault: str, path: Path) -> InputError:
-    if sum(character < " " or "\udc80" <= character <= "\udcff" for character in line[:200]) > len(line[:200]) / 5:
-        return _binary(path)
     return InputError(f"Line {number} of {path} ({line[:30]!r}...) {fault}. {_FORMAT}")

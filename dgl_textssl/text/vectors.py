@@ -265,8 +265,7 @@ def open_vectors(
     if spec == "none":
         return None
     if spec == "glove":
-        archive = hub.cached_file(*_GLOVE) or hub.download(*_GLOVE)
-        if archive is None:
+        if (archive := hub.fetch(*_GLOVE)) is None:
             raise UnavailableError(f"{_GLOVE[0]} no longer has {_GLOVE[1]}. Give the path of {_GLOVE_MEMBER} instead.")
         return TableVectors(*cached_table(archive, _GLOVE_MEMBER))
     if isinstance(spec, str) and spec.startswith("hf:"):
