@@ -36,11 +36,11 @@ def is_our_page(path: Path) -> bool:
         return file.read(len(PAGE_OPENING)) == PAGE_OPENING.encode()
 
 
-def check_writable(folder: Path) -> None:
+def check_writable(folder: Path, refusal: type[Exception] = ModelError) -> None:
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise ModelError(f"Cannot write in {folder}: {error.strerror}. Choose another path.") from error
+        raise refusal(f"Cannot write in {folder}: {error.strerror}. Choose another path.") from error
 
 
 def without_folder(value: Any) -> Any:

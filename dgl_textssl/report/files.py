@@ -1,10 +1,9 @@
 """Writing a page to disk without overwriting a file of the user's."""
 
 import os
-import tempfile
 from pathlib import Path
 
-from .._files import is_our_page, write_atomically
+from .._files import check_writable, is_our_page, write_atomically
 from ..errors import InputError
 
 
@@ -27,10 +26,7 @@ def check_page_path(path: str | os.PathLike[str], overwrite: bool = False, futur
             f"{path} exists and is not a page that textssl wrote. "
             "Choose another path, or replace it with --overwrite (in Python, overwrite=True)."
         )
-    try:
-        tempfile.TemporaryFile(dir=target.parent).close()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
+    check_writable(target.parent, InputError)
     return target
 
 

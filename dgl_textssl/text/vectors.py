@@ -302,8 +302,7 @@ def restore_vectors(state: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> 
 def unsuited(vectors: WordVectors, word_counts: Mapping[str, int]) -> str | None:
     """A warning if the vectors do not suit a corpus with these word counts."""
     counts = {word: count for word, count in word_counts.items() if count > 0 and word[:1].isalpha()}
-    misfit = vectors.misfit(counts) if counts else None
-    if misfit is None:
+    if not counts or (misfit := vectors.misfit(counts)) is None:
         return None
     return (
         f"The word vectors do not suit these texts: {misfit}. "

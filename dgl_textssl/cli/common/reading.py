@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from ...data import Corpus, ReadOptions, read_corpus
@@ -21,28 +22,16 @@ _DEVICE_HELP = "cpu, cuda or cuda:N (default: the CPU; an encoder other than a p
 
 
 def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "reading the data", "Needed only where the reader's own choice is wrong."
-    ).add_argument
-    add(
-        "--text-column",
-        dest="text_columns",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="a name or a 1-based number; repeat it to join several columns",
-    )
+    about = "Needed only where the reader's own choice is wrong. A COLUMN is a name or a 1-based number."
+    add = parser.add_argument_group("reading the data", about).add_argument
+    repeatable = partial(add, action="append", default=[])
+    repeatable("--text-column", dest="text_columns", metavar="COLUMN", help="repeat it to join several columns")
     add("--pair-column", metavar="COLUMN", help="the second text of each pair; 'none' ignores a 'text_pair' column")
-    add(
-        "--label-column",
-        action="append",
-        metavar="COLUMN",
-        help="a name or a 1-based number; repeat it for columns of 0 and 1, or several of labels; 'none' reads none",
-    )
+    repeatable("--label-column", metavar="COLUMN", help="repeat it for columns of 0 and 1 or labels; 'none' reads none")
     add("--split-column", metavar="COLUMN", help="the column that says train, val or test; 'none' ignores it")
     add("--label-separator", metavar="MARK", help="what stands between several labels in one cell")
     add("--merge-rows", action="store_true", help="make the rows of one text a single text with all their labels")
-    add("--unlabelled", action="append", default=[], metavar="LABEL", help="a label that means none, such as NA or -1")
+    repeatable("--unlabelled", metavar="LABEL", help="a label that means none, such as NA or -1")
     add("--exact-labels", action="store_true", help="make each label a class as it is written, and merge none")
     add("--input-format", choices=FORMATS, help="'lines' is one text a line, whatever it holds")
     add("--encoding", metavar="NAME", help="such as utf-8, cp1252 or gb18030")
