@@ -270,6 +270,7 @@ def test_suggest_using_a_model_adds_its_guess_and_the_file_trains_the_next():
         ("c.txt", "• café: coffee, tea\n• law\n"),
         ("c.txt", "Intents:\n1. café: coffee, tea\n2) law\n"),
         ("c.csv", 'label,text\ncafé,"coffee, tea"\nlaw,\n'),
+        ("c.txt", "i.\tcafé: coffee, tea\nii.\tlaw\n"),
         ("c.txt", "0 café: coffee, tea\n1 law\n"),
         ("c.csv", "Category;Explanation\ncafé;coffee, tea\nlaw;\n"),
         ("c.csv", 'topic,keywords\ncafé,"coffee, tea"\nlaw,\n'),
@@ -324,7 +325,7 @@ def test_names_that_resemble_bullets_or_a_header_stay(names):
     assert list(read_classes("c.txt")) == names
 
 
-@pytest.mark.parametrize("title", ["", "Our teams\n"])
+@pytest.mark.parametrize(("title", "space"), [("", " "), ("Our teams\n", " "), ("", "\xa0")])
 @pytest.mark.parametrize(
     "numbers",
     [
@@ -336,9 +337,9 @@ def test_names_that_resemble_bullets_or_a_header_stay(names):
         "a. b. c. d. e. f. g. h. i.",
     ],
 )
-def test_numbers_that_count_up_are_no_part_of_the_names(title, numbers):
+def test_numbers_that_count_up_are_no_part_of_the_names(title, space, numbers):
     names = {number: f"team {at}" for at, number in enumerate(numbers.split())}
-    Path("c.txt").write_text(title + "".join(f"{number} {name}: words\n" for number, name in names.items()))
+    Path("c.txt").write_text(title + "".join(f"{number}{space}{name}: words\n" for number, name in names.items()))
     assert read_classes("c.txt") == dict.fromkeys(names.values(), "words")
 
 
