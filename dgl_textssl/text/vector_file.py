@@ -21,6 +21,7 @@ MAX_LINE_LENGTH = 1_000_000
 MAX_NUMBERS = 2_000_000_000
 
 _BLOCK_NUMBERS = 500_000
+_OPENING = 50  # lines, among which a binary file all but surely has a NUL
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # the bytes that decoding has escaped
 _FORMAT = "Each line must be a word and its numbers, with spaces between them."
 
@@ -34,7 +35,7 @@ def read_vector_file(path: Path, member: str | None = None, rows: int | None = N
     try:
         with _open(path, member) as file:
             lines = _lines(file, path)
-            opening = list(islice(lines, 20))
+            opening = list(islice(lines, _OPENING))
             header_lines, dim = _shape([line for _, line in opening], path)
             body = islice(chain(opening[header_lines:], lines), rows)
             spellings: list[str] = []
@@ -94,7 +95,7 @@ def _open(path: Path, member: str | None) -> Iterator[IO[str]]:
 def _lines(file: IO[str], path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH), ""), 1):
-        if number <= 20 and "\0" in line:
+        if number <= _OPENING and "\0" in line:
             raise InputError(
                 f"{path} is a binary file. Use the text form of the vectors: fastText's .vec file, "
                 "or what gensim writes with save_word2vec_format(binary=False)."

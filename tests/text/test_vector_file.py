@@ -92,6 +92,13 @@ def test_faults_are_named(write, fault):
             call(write(content))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_binary_file_of_real_vectors_is_named(write, seed):
+    rows = np.random.default_rng(seed).normal(size=(30, 100)).astype(np.float32)
+    with pytest.raises(InputError, match="is a binary file"):
+        open_vectors(write(b"30 100\n" + b"".join(b"word " + row.tobytes() + b"\n" for row in rows)))
+
+
 @pytest.mark.parametrize("limit", ["MAX_LINE_LENGTH", "MAX_NUMBERS"])
 def test_limits(write, monkeypatch, limit):
     monkeypatch.setattr(vector_file, limit, 8)
