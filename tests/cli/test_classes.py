@@ -343,6 +343,11 @@ def test_numbers_that_count_up_are_no_part_of_the_names(title, space, numbers):
     assert read_classes("c.txt") == dict.fromkeys(names.values(), "words")
 
 
+def test_a_dash_after_a_number_goes_and_a_minus_sign_stays():
+    Path("c.txt").write_text("1. -1: bad\n2. - 0: fair\n3.  +1: good\n")
+    assert list(read_classes("c.txt")) == ["-1", "0", "+1"]
+
+
 def test_scoring_encodes_no_text_of_the_graph_again(tiny_bert, tmp_path, monkeypatch):
     monkeypatch.setenv("TEXTSSL_CACHE", str(tmp_path / "cache"))
     encoded, encode = [], Encoder._encode_texts

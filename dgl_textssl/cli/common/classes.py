@@ -24,7 +24,7 @@ _CLASS = re.compile(r"(?i)(class|label|category|intent|topic)?[ _]?names?|classe
 _DESCRIPTION = re.compile(r"(?i)(descri\w+|definition|meaning|explanation|keywords|beschreibung|erklärung)s?( \(.*\))?")
 _OTHER_HEAD = re.compile(r"(?i)[ _]id$|^(code|number|examples?)$")
 _BULLET = re.compile(r"\s*(?:[-*+–—](?![\d.])(?: \[.\])?|[•·‣■-◿→✓➤]|[(\[]?\d+(?:[.)\]、](?!\d)| [-–] )|\(?\w\) )\s*")
-_NUMBER = re.compile(r"(?i)\s*[#(]?(?P<section>(\d+\.)*)(?P<count>\d+|[a-z]+(?=[.)]))([.)]|(?!\t))\s[-–\s]*(?![\s:])")
+_NUMBER = re.compile(r"(?i)\s*[#(]?(?P<section>(\d+\.)*)(?P<count>\d+|[a-z]+(?=[.)]))([.)]|(?!\t))(\s[-–]*)*\s(?!:)")
 _UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
 _ROMAN = [tens.translate(str.maketrans("ivx", "xlc")) + unit for tens in _UNITS for unit in _UNITS][1:]
 
