@@ -13,6 +13,7 @@ import numpy as np
 SCALES = ".scales"  # a matrix of int8 has a float for each row, under its own name and this
 _FUSED = {"BiasGelu", "MatMulIntegerToFloat", "MultiHeadAttention"}  # ONNX Runtime's own ops
 _TYPES = {"float32": 1, "uint8": 2, "int8": 3}
+_SESSION_BYTES = 12 << 20  # loading copies a session's weights several times, and each session adds time to a call
 
 
 def _varint(number: int) -> bytes:
@@ -35,6 +36,9 @@ class _Graph:
 
     def __init__(self) -> None:
         self._fields: list[bytes] = []
+
+    def nbytes(self) -> int:
+        return sum(map(len, self._fields))
 
     def _named(self, value: str | np.ndarray | np.generic) -> str:
         if isinstance(value, str):
@@ -62,7 +66,7 @@ class _Graph:
         return output
 
     def session(self, output: str) -> Any:
-        """It computes on the caller's thread, since a pool of its own would not survive a fork."""
+        """Empty the graph into a session. It computes on the caller's thread, as a pool would not survive a fork."""
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it writes an identifier and reports to its makers
         import onnxruntime
 
@@ -73,7 +77,7 @@ class _Graph:
         self._fields.clear()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        options.enable_cpu_mem_arena = False  # or each layer would keep the memory of its largest batch
+        options.enable_cpu_mem_arena = False  # or each session would keep the memory of its largest batch
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         session.disable_fallback()
@@ -88,9 +92,7 @@ def _products(graph: _Graph, rows: str, weights: Mapping[str, np.ndarray], names
     """
     if names[0] + SCALES not in weights:
         return [graph.op("MatMul", rows, weights[name].T.astype(np.float32)) for name in names]
-    highest = graph.op("ReduceMax", rows, axes=[-1])
-    lowest = graph.op("ReduceMin", rows, axes=[-1])
-    largest = graph.op("Max", highest, graph.op("Neg", lowest), np.float32(1e-30))
+    largest = graph.op("ReduceMax", graph.op("Abs", rows), axes=[-1])  # where it is 0, any codes give a product of 0
     step, zero = np.float32(1 / 127), np.uint8(128)
     codes = graph.op("QuantizeLinear", graph.op("Div", rows, largest), step, zero)
     products = [
@@ -99,9 +101,10 @@ def _products(graph: _Graph, rows: str, weights: Mapping[str, np.ndarray], names
     return [graph.op("Mul", product, largest) for product in products]
 
 
-def _layer(config: Mapping[str, Any], weights: Mapping[str, np.ndarray], number: int) -> Any:
-    """A session for each layer, so that loading copies only one layer's weights at a time."""
-    graph, prefix, epsilon = _Graph(), f"encoder.layer.{number}", float(config["layer_norm_eps"])
+def _layer(
+    graph: _Graph, states: str, config: Mapping[str, Any], weights: Mapping[str, np.ndarray], number: int
+) -> str:
+    prefix, epsilon = f"encoder.layer.{number}", float(config["layer_norm_eps"])
 
     def vector(name: str) -> np.ndarray:
         return weights[name].astype(np.float32)
@@ -116,7 +119,6 @@ def _layer(config: Mapping[str, Any], weights: Mapping[str, np.ndarray], number:
         summed = graph.op("Add", biased, states)
         return graph.op("LayerNormalization", summed, *affine(f"{name}.LayerNorm"), epsilon=epsilon)
 
-    states = "input"
     if number == 0:
         states = graph.op("LayerNormalization", states, *affine("embeddings.LayerNorm"), epsilon=epsilon)
     parts = [f"{prefix}.attention.self.{part}" for part in ("query", "key", "value")]
@@ -126,7 +128,7 @@ def _layer(config: Mapping[str, Any], weights: Mapping[str, np.ndarray], number:
     states = added_to(states, attended, f"{prefix}.attention.output")
     (wide,) = _products(graph, states, weights, [f"{prefix}.intermediate.dense.weight"])
     wide = graph.op("BiasGelu", wide, vector(f"{prefix}.intermediate.dense.bias"))
-    return graph.session(added_to(states, wide, f"{prefix}.output"))
+    return added_to(states, wide, f"{prefix}.output")
 
 
 class OnnxBert:
@@ -134,7 +136,15 @@ class OnnxBert:
 
     def __init__(self, config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> None:
         self._tables = {name: array for name, array in weights.items() if name.startswith("embeddings.")}
-        self._layers = [_layer(config, weights, number) for number in range(config["num_hidden_layers"])]
+        self._types = self._embedded("token_type", slice(1))
+        self._positions = self._embedded("position", slice(None))
+        self._sessions = []
+        graph, states, layers = _Graph(), "input", config["num_hidden_layers"]
+        for number in range(layers):
+            states = _layer(graph, states, config, weights, number)
+            if graph.nbytes() > _SESSION_BYTES or number == layers - 1:
+                self._sessions.append(graph.session(states))
+                states = "input"
 
     def _embedded(self, kind: str, ids: np.ndarray | slice) -> np.ndarray:
         name = f"embeddings.{kind}_embeddings.weight"
@@ -142,8 +152,7 @@ class OnnxBert:
         return rows * self._tables[name + SCALES][ids][..., None] if name + SCALES in self._tables else rows
 
     def __call__(self, ids: np.ndarray) -> np.ndarray:
-        states = self._embedded("word", ids) + self._embedded("token_type", slice(1))
-        states += self._embedded("position", slice(ids.shape[1]))
-        for layer in self._layers:
-            (states,) = layer.run(None, {"input": states})
+        states = self._embedded("word", ids) + self._types + self._positions[: ids.shape[1]]
+        for session in self._sessions:
+            (states,) = session.run(None, {"input": states})
         return states

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from dgl_textssl.text import Encoder
 from dgl_textssl.text.bert import Bert
 from dgl_textssl.text.onnx_bert import SCALES, OnnxBert
+from dgl_textssl.text.transformer import quantised
 
 PIECES = 40
 
@@ -68,6 +70,26 @@ def test_eight_bits_come_close_and_give_a_text_the_same_states_in_any_batch(data
     found, expected = network(ids), on_torch(config, expanded, ids)
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
     np.testing.assert_array_equal(np.concatenate([network(row[None]) for row in ids]), found)
+
+
+@settings(max_examples=10)
+@given(st.data())
+def test_a_session_for_each_layer_gives_the_same_states(data):
+    config, weights, ids = draw_bert(data.draw, narrowest=3)
+    with mock.patch("dgl_textssl.text.onnx_bert._SESSION_BYTES", 0):
+        apart = OnnxBert(config, weights)
+    assert len(apart._sessions) == config["num_hidden_layers"]
+    np.testing.assert_array_equal(apart(ids), OnnxBert(config, weights)(ids))
+
+
+@settings(max_examples=5)
+@given(st.data())
+def test_rows_of_zeros_stay_finite_in_eight_bits(data):
+    config, weights, ids = draw_bert(data.draw, narrowest=16)
+    weights |= {name: 0 * array for name, array in weights.items() if name.startswith("embeddings.LayerNorm")}
+    for name in [name for name, array in weights.items() if array.ndim == 2]:
+        weights[name], weights[name + SCALES] = quantised(weights[name], 63)
+    assert np.isfinite(OnnxBert(config, weights)(ids)).all()
 
 
 def test_the_number_of_threads_changes_nothing(tiny_bert, monkeypatch):
