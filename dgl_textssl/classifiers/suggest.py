@@ -22,6 +22,7 @@ from .common.plan import encoder_name
 from .common.predictor import Predictor
 from .common.resolve import resolve
 from .common.samples import Sample, as_samples
+from .common.settings import is_small_encoder
 from .hgat.build import POOL, latent_vectors
 from .hgat.graph import DOCUMENT, nearest
 from .hgat.reader import centred
@@ -76,8 +77,10 @@ def suggest(
         words = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True).fit_transform(texts)
         vectors = unit_length(words @ latent_vectors(words, 0)).astype(np.float32)
     else:
+        opened = Encoder(encoder, device)
+        opened = opened.compact() if is_small_encoder(encoder) else opened  # as HGAT's, whose cache it then shares
         with progress("Encoding", verbose) as advance:
-            vectors = Encoder(encoder, device).text_features(texts, advance, cache=True)
+            vectors = opened.text_features(texts, advance, cache=True)
     chosen = _choose(vectors, [labels[i] for i in known], min(rows, len(free)))
     return [free[i] for i in chosen]
 

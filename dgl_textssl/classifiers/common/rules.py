@@ -10,6 +10,7 @@ from ...errors import InputError
 from .settings import HOLDOUT_SETTINGS, SMALL_ENCODER, Settings
 
 _SAMPLER = ("threshold", "reg_weight")
+_OF_ENCODER = ("carry_encoder", "compact_encoder")
 _OFF_AT_ZERO = ("reg_weight", "patience", "validation_fraction")  # 0 asks for nothing, so nothing is ignored
 
 
@@ -31,8 +32,8 @@ def _rules(validated: bool | None) -> list[Rule]:
         Rule(_SAMPLER, lambda s: s.k, "with k, which replaces the sampler unless you set k to 0"),
         Rule(HOLDOUT_SETTINGS, lambda s: s.cv, "with cv, which trains on all texts to the last epoch"),
         Rule(("encoder_learning_rate",), lambda s: not s.finetune, "on a frozen encoder, without finetune"),
-        Rule(("carry_encoder",), lambda s: s.encoder in ("none", "words"), "without a hub encoder"),
-        Rule(("carry_encoder",), _vectors_name_no_encoder, "where the vectors name no hub encoder", model="hgat"),
+        Rule(_OF_ENCODER, lambda s: s.encoder in ("none", "words"), "without a hub encoder"),
+        Rule(_OF_ENCODER, _vectors_name_no_encoder, "where the vectors name no hub encoder", model="hgat"),
         Rule(("validation_fraction",), lambda s: validated, "where the data has a val split"),
         Rule(("monitor", "patience"), lambda s: validated is False and not s.validation_fraction, "without a holdout"),
         Rule(("temperature", "positions", *_SAMPLER), lambda s: s.graph == "cooccurrence", "in a co-occurrence graph"),
@@ -65,8 +66,8 @@ def check(model: str, settings: Settings, given: Mapping[str, Any], validated: b
         raise InputError("cv takes the place of a validation set. Pass one or the other.")
     if settings.finetune and settings.encoder == "none":
         raise InputError(f"finetune needs an encoder, such as auto or {SMALL_ENCODER}. Name one, or turn finetune off.")
-    if settings.finetune and not settings.carry_encoder:
-        raise InputError("A fine-tuned encoder exists only inside its model. Leave carry_encoder on.")
+    if (settings.finetune or settings.get("compact_encoder")) and not settings.carry_encoder:
+        raise InputError("A fine-tuned or compact encoder exists only inside its model. Leave carry_encoder on.")
     if settings.get("k") and settings.layers == 1:
         raise InputError("k needs at least 2 layers, since the first learns no edges. Raise layers, or set k to 0.")
     if settings.get("k") and settings.graph != "learned":

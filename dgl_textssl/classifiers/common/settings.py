@@ -69,6 +69,11 @@ class Setting(Generic[T]):
         return self.kind(value)  # type: ignore[call-arg]
 
 
+def is_small_encoder(name: str) -> bool:
+    """Whether this is the default encoder, which was measured to lose nothing in 8 bits."""
+    return name.removeprefix("hf:") == SMALL_ENCODER
+
+
 def by_preset(default: Any, **others: Any) -> dict[str, Any]:
     """A preset that is not named has the default's value."""
     return {"default": default, **others}
@@ -107,6 +112,12 @@ class Settings(Mapping[str, Any]):
     )
     carry_encoder = Setting(
         bool, "save the encoder inside the model, and not just its name and hash", both=True, before=False
+    )
+    compact_encoder = Setting(
+        bool,
+        "round the encoder to 8 bits, for a smaller and faster model; by default only frozen MiniLM",
+        hgat=None,
+        before=False,
     )
     text_version = Setting(
         int,

@@ -149,6 +149,8 @@ def _name_words(tf_idf: sparse.csr_matrix) -> np.ndarray:
 def build_graph(plan: Plan, data: Dataset, tokenizer: Tokenizer, encoder: Encoder | None) -> Built:
     """Everything is learned from the texts of ``X``. The validation set only receives messages."""
     texts, learnable, settings = texts_of(data.samples), data.learnable, plan.settings
+    if encoder and settings.compact_encoder:
+        encoder = encoder.compact()
     with progress(plan, data, "Annotating") as advance:
         annotations = _annotations(plan, data, texts, advance)
     with progress(plan, data, "Reading") as advance:

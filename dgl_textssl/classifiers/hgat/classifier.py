@@ -42,6 +42,7 @@ class HGATClassifier(TextClassifier):
     _explain = explain
 
     entities: str | os.PathLike[str] | None = None
+    compact_encoder: bool | None = None
     attention: str | None = None
     attention_mix: float | None = None
     topics: int | None = None

@@ -29,7 +29,7 @@ from ..common.fitting import Trained, announce, fit_tokenizer, objective, optimi
 from ..common.labels import one_hot
 from ..common.plan import Plan, Request, encoder_name
 from ..common.samples import cells_of, texts_of
-from ..common.settings import SMALL_ENCODER, Settings
+from ..common.settings import SMALL_ENCODER, Settings, is_small_encoder
 from . import contrastive
 from .annotations import entities_path
 from .build import POOL, Built, build_graph
@@ -104,6 +104,8 @@ def derive(request: Request, data: Dataset, settings: Settings) -> dict[str, Any
         chosen["cv"] = data.automatic_folds(
             request, MIN_HOLDOUT, least_in_fold=2 if data.descriptions else len(data.classes)
         )
+    is_frozen = not (settings.finetune and len(data.labelled))
+    chosen["compact_encoder"] = is_frozen and settings.carry_encoder and is_small_encoder(encoder_name(settings))
     if not len(data.labelled):
         chosen |= {"finetune": False, "adaptive_neighbours": False}
     elif settings.finetune and encoder_name(settings) == "words":
