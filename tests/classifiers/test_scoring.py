@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn.metrics import f1_score
 
 from dgl_textssl.classifiers.common.calibration import Calibration, calibrate
@@ -16,6 +17,7 @@ from dgl_textssl.classifiers.common.metrics import (
     f1_difference,
     f1_interval,
     scores,
+    wilson_interval,
 )
 
 
@@ -81,13 +83,21 @@ def test_a_higher_cut_off_always_has_more_precision(seed):
     assert len(levels) > 1 and (np.diff([level["precision"] for level in levels]) > 0).all()
 
 
+@given(st.integers(1, 5000), st.floats(0, 1))
+def test_the_interval_of_an_accuracy_is_scipys(count, share):
+    right = round(share * count)
+    expected = binomtest(right, count).proportion_ci(method="wilson")
+    low, high = wilson_interval(right / count, count)
+    assert [low, high] == pytest.approx(expected, abs=1e-9) and 0 <= low < high <= 1
+
+
 def test_with_one_label_the_paired_interval_is_bonett_and_prices():
     errors = 2 * np.array([[0] * 9 + [1] * 2 + [0] * 89, [1] * 9 + [0] * 91])
     found = f1_difference(*np.stack([errors, np.full((2, 100), 2)], 1))
     fixed, broken = 10 / 102, 3 / 102
-    half = 1.96 * np.sqrt((fixed + broken - (fixed - broken) ** 2) / 102)
+    half = 1.959964 * np.sqrt((fixed + broken - (fixed - broken) ** 2) / 102)
     assert found["difference"] == pytest.approx(0.07)
-    assert found["interval"] == pytest.approx([fixed - broken - half, fixed - broken + half])
+    assert found["interval"] == pytest.approx([fixed - broken - half, fixed - broken + half], abs=1e-8)
 
 
 def test_with_several_labels_the_intervals_hold_the_true_f1_and_difference():

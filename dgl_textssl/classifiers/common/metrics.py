@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 
 from .calibration import Parts
 from .predictor import Predictor
@@ -13,7 +13,7 @@ from .predictor import Predictor
 BINS = 15
 MIN_CONFIDENCES = (0.0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 CUT_OFFS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-_ENDS = np.array([-1.96, 1.96])  # of a 95% interval, in standard errors
+_ENDS = NormalDist().inv_cdf(0.975) * np.array([-1, 1])  # of a 95% interval, in standard errors
 Labels = Sequence[Collection[Hashable]]
 
 
@@ -74,6 +74,13 @@ def cut_offs(probabilities: np.ndarray, present: np.ndarray, total: int) -> list
     return levels
 
 
+def wilson_interval(share: float, count: int) -> list[float]:
+    """The 95% interval of a proportion. Importing SciPy's would take longer than all the rest of an evaluation."""
+    added = _ENDS**2 / count
+    ends = share + added / 2 + _ENDS * np.sqrt((share * (1 - share) + added / 4) / count)
+    return (ends / (1 + added)).round(12).tolist()
+
+
 def label_errors(true: Labels, predicted: Labels) -> np.ndarray:
     """``[2, texts]``: each text's wrong and missing labels, and its true and predicted ones together.
 
@@ -118,7 +125,7 @@ def evaluate(predictor: Predictor, parts: Parts, true: list[Any]) -> dict[str, A
     result = scores(true, predicted)
     counts = label_errors(true, predicted)
     right = counts[0] == 0
-    result["accuracy_interval"] = list(map(float, binomtest(right.sum(), len(right)).proportion_ci(method="wilson")))
+    result["accuracy_interval"] = wilson_interval(right.mean(), len(right))
     result["coverage"] = coverage(predictor.calibration.confidence(probabilities), right)
     if classes.multilabel:
         present = classes.encode(true)
