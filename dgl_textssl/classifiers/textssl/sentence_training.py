@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import linalg, special
 
 from ..._threads import cpu_threads
+from ..._torch_state import step_threads
 from ...data.splits import duplicate_key
 from ...text import Encoder, names_transformer
 from ...text.transformer import quantised
@@ -59,7 +61,9 @@ class _Ridge:
         for block in blocks(np.arange(len(gram))):  # only one triangle is read
             gram[block, block[0] :] = kernel(directions[block], directions[block[0] :])
         gram[np.diag_indices(len(gram))] += (RIDGE / np.bincount(self.group, self.weights)).clip(LEAST_RIDGE, 1e6)
-        self.factor, _ = linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+        self.factor = gram.T
+        with step_threads():  # SciPy's threads would take several times as long on a busy machine
+            torch.linalg.cholesky(torch.from_numpy(self.factor), out=torch.from_numpy(self.factor))
 
     def fit(self, count: int) -> tuple[SentencePart, np.ndarray]:
         """The part that learns from the first ``count`` rows alone, and its target for each text of the pool."""
@@ -83,7 +87,7 @@ class _Ridge:
         part, targets = self.fit(len(self.rows))
         # Held out, a text's error is its weight over the inverse's diagonal, whose end needs only the factor's corner.
         last = slice(-MOST_RANKED, None)
-        inverse, _ = linalg.lapack.strtri(np.tril(self.factor[last, last]), lower=True)
+        inverse, _ = linalg.lapack.strtri(self.factor[last, last], lower=True)
         held_out = targets[last] - part.weight[last] / (inverse**2).sum(0)[:, None]
         return part, Familiarity.fit(part.pool, CLASS_EVIDENCE * held_out.max(1))
 
