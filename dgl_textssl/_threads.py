@@ -26,10 +26,17 @@ def cpu_threads() -> int:
     return max(int(asked), 1) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
 
 
+def start(function: Callable[[], Result]) -> Future[Result]:
+    """Run ``function`` on a thread of its own, for which an error or Ctrl-C in the caller does not wait."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function)
+    pool.shutdown(wait=False)
+    return future
+
+
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """As ``map``, for a function that releases the GIL. Only a few results are computed ahead, which bounds memory."""
-    threads = min(cpu_threads(), len(items))
-    if threads <= 1:
+    if len(items) < 2 or (threads := cpu_threads()) == 1:
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()

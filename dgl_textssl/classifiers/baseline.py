@@ -1,6 +1,5 @@
 """The rivals that a model must beat: TF-IDF with a linear SVM, and sentence vectors with logistic regression."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -106,8 +105,7 @@ def _on_vectors(
 
     # NumPy's and SciPy's BLAS would take turns, each with a pool that spins through the other's turn. A warm start
     # would weaken the rival, since the last solution often passes for converged. The slowest fit starts first.
-    with threadpool_limits(1, "blas"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of many classes, of labels that all texts have, and of slow convergence
+    with threadpool_limits(1, "blas"):
         return reversed(list(in_threads(margins, (100, 10, 1))))
 
 

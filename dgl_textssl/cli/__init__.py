@@ -124,6 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), _interrupting(signals):
             warnings.showwarning = _show_warning
             warnings.simplefilter("ignore", SyntaxWarning)  # from DGL's source, if it was installed uncompiled
+            warnings.filterwarnings("ignore", module="sklearn")  # such as of a rival's slow convergence
             args = _parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
             check_flags(args)
             with needing_full(args.command):
@@ -136,6 +137,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141  # as if by SIGPIPE
     except KeyboardInterrupt as interrupt:
         say(f"textssl: interrupted; {_one_line(interrupt)}" if interrupt.args else "textssl: interrupted")
+        if argv is None:  # or Python would wait for any work beside the steps
+            _abandon_output()
+            os._exit(128 + signals[-1])
         return 128 + signals[-1]
     except TextSSLError as error:
         return _fail(error)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from .common.reading import DATA_HELP, add_reader_arguments, read_data, read_opt
 from .common.rivals import describe_choice
 from .common.settings import add_classifier_arguments, check_settings, new_classifier
 from .common.terminal import say
-from .common.train_scores import show_scores
+from .common.train_scores import fit_rivals_early, show_scores
 from .common.training_data import TrainingData, training_data
 
 
@@ -81,26 +82,33 @@ def run(args: argparse.Namespace) -> None:
         classifier = new_classifier(args, data.node_columns)
         was_saved = args.resume and not args.overwrite and storage.is_model(destination.out)
         options: dict[str, Any] = {"descriptions": classes, "validation": data.validation}
+        rivals: dict[str, Any] = {}
+        meanwhile = partial(fit_rivals_early, data, rivals) if first and args.baseline else None
         try:
             with distributed.joined(args.device):
                 is_restored = first and destination.recover(checkpoint, classifier, *data.given, **options)
                 if must_fit := distributed.from_first(not is_restored):  # the reader has already judged the labels
-                    classifier.fit(*data.given, **options, checkpoint=checkpoint, resume=args.resume, exact_labels=True)
+                    options |= {"checkpoint": checkpoint, "resume": args.resume, "meanwhile": meanwhile}
+                    classifier.fit(*data.given, **options, exact_labels=True)
             if first:
-                _save_and_score(args, classifier, data, was_saved)
+                _save(args, classifier, data, was_saved)
+                show_scores(args, classifier, data, _source(args) or "standard input", rivals)
         except KeyboardInterrupt:
             raise KeyboardInterrupt("run the same command with --resume to go on") from None
         if first and must_fit:  # last of all, so that a resumed run can still show its scores
             discard(checkpoint)
 
 
-def _save_and_score(args: argparse.Namespace, classifier: Any, data: TrainingData, was_saved: bool) -> None:
+def _source(args: argparse.Namespace) -> str | None:
+    return ", ".join(Path(os.path.abspath(path)).name for path in args.sources if path != "-") or None
+
+
+def _save(args: argparse.Namespace, classifier: Any, data: TrainingData, was_saved: bool) -> None:
     predictor = classifier.predictor_
-    source = ", ".join(Path(os.path.abspath(path)).name for path in args.sources if path != "-") or None
     if was_saved:
         say(f"This run had finished: its model is in {args.out}.")
     else:
-        predictor.record.layout, predictor.record.source = data.corpus.layout, source
+        predictor.record.layout, predictor.record.source = data.corpus.layout, _source(args)
         classifier.save(Path(args.out).resolve(), overwrite=args.overwrite)
         say(f"Saved epoch {classifier.best_epoch_} of {len(classifier.history_)} in {args.out}.")
     if (agreement := getattr(predictor, "agreement", None)) is not None:
@@ -108,4 +116,3 @@ def _save_and_score(args: argparse.Namespace, classifier: Any, data: TrainingDat
     if choice := describe_choice(predictor, texts_of(data.given[0])):
         say(choice)
     predictor.use_cache()
-    show_scores(args, classifier, data, source or "standard input")

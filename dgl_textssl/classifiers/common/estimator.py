@@ -94,6 +94,7 @@ class TextClassifier(Parameters, ClassifierMixin, TransformerMixin, BaseEstimato
         resume: bool = False,
         sample_weight: Any = None,
         exact_labels: bool = False,
+        meanwhile: Callable[[Predictor, Split], None] | None = None,
     ) -> Self:
         """Learn from texts ``X`` and labels ``y``.
 
@@ -117,13 +118,15 @@ class TextClassifier(Parameters, ClassifierMixin, TransformerMixin, BaseEstimato
             A text of weight 0 counts as unlabelled.
         exact_labels : bool
             Take -1 and ``"NA"`` as classes. Without this they are refused where they seem to mark unlabelled texts.
+        meanwhile : callable, optional
+            Internal: the command's rivals. It runs only if the steps leave a core idle, and its errors are dropped.
         """
         if resume and (checkpoint is None or self.random_state is None):
             raise InputError("To resume, pass checkpoint= and the random_state of the run that wrote it.")
         job = Job(self, X, y if descriptions is None else Described(y, descriptions), validation, sample_weight)
         if not exact_labels and descriptions is None:
             refuse_placeholders(job.data.classes)
-        self.predictor_, self.split_ = job.fit(None if checkpoint is None else Path(checkpoint), resume)
+        self.predictor_, self.split_ = job.fit(None if checkpoint is None else Path(checkpoint), resume, meanwhile)
         return self
 
     def _fitted(self) -> Predictor:

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,12 +67,12 @@ class Job:
             return stored
         return digest
 
-    def fit(self, path: Path | None = None, resume: bool = False) -> tuple[Predictor, Split]:
+    def fit(self, path: Path | None = None, resume: bool = False, meanwhile: Any = None) -> tuple[Predictor, Split]:
         """Train, with a checkpoint at ``path``."""
         distributed.check_same({"checkpoint": path is not None})
         with building(), nullcontext() if path is None else held(path):
             earlier = {} if path is None else saved_run(path, resume)
-            plan = self.plan(earlier)
+            plan = replace(self.plan(earlier), meanwhile=meanwhile)
             # Each process may keep its vectors in a folder of its own.
             files = {name: os.path.basename(plan.settings[name]) for name in ("vectors", "encoder")}
             distributed.check_same(plan.identity | files)

@@ -72,6 +72,7 @@ class Plan(Request):
     digest: str
     predates: tuple[str, ...]
     fingerprinted: bool
+    meanwhile: Callable[..., None] | None = None  # as for ``fit``
 
     @cached_property
     def vectors(self) -> WordVectors | None:

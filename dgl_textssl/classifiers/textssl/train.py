@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from functools import cache, partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import nn
 
 from ..._native import cpu_module
 from ..._tensors import weights_of
-from ..._threads import cpu_threads
+from ..._threads import cpu_threads, start
 from ..._torch_state import step_threads
 from ...errors import InputError
 from ...graphs.tokens import Tokens
@@ -116,9 +116,7 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
     rows = documents_of(data.train, data.pairs)
     fit_linear: Any = cache(partial(_fit_linear, data, tokens, stray_marks(tokens, rows, settings)))
     if settings.linear and cpu_threads() > 1 and cpu_module():  # liblinear must not run in a thread
-        beside = ThreadPoolExecutor(1)
-        fit_linear = beside.submit(fit_linear).result
-        beside.shutdown(wait=False)
+        fit_linear = start(fit_linear).result
     with progress(plan, data, "Word vectors (once; later runs reuse them)") as advance:
         lexicon = Lexicon.fit(tokens, rows, plan.vectors, settings, plan.seed, advance, saved=not data.fold_number)
     with seeded(plan.device, plan.seed):
@@ -141,11 +139,15 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
     else:
         task = _frozen_task(plan, data, network, documents)
     threads = _step_threads(plan, documents, len(data.samples))
+    beside = []
     if settings.linear and threads >= cpu_threads():  # the steps leave no core to it
         fit_linear()
+    if plan.meanwhile and threads < cpu_threads() and not data.fold_number:
+        beside.append(start(partial(plan.meanwhile, predictor, data.split(plan, None))))
     with step_threads(threads):
         optimise(plan, data, task, checkpoint, predictor.record, **schedule)
         logits = {"graph": task.logits(data.val).cpu().numpy()}
+    wait(beside)  # it may limit the threads of BLAS, which would change how the later parts are rounded
     predictor.weights = weights_of(network)
     if encoder is not None and settings.finetune:
         predictor.encoder = encoder.tuned(task.encoder)

@@ -6,6 +6,8 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
+from ..._native import cpu_module
+from ...classifiers.common.settings import is_small_encoder
 from ...report.scores import headlines
 from . import hgat
 from .classes import show_survey
@@ -27,9 +29,9 @@ _TITLES = {
 }
 
 
-def _baseline_splits(name: str, split: Split, data: TrainingData) -> list[Part]:
+def _baseline_splits(split: Split, data: TrainingData) -> list[Part]:
     """The texts that the baseline learns from and is scored on, as ``svm_scores`` takes them."""
-    if name == "test":
+    if rows_in(data.corpus, "test"):
         return [data.labelled("train"), data.labelled("test")]
     if split.folds is None:
         return [take(data.given, split.train), take(data.validation or data.given, split.validation)]
@@ -38,6 +40,13 @@ def _baseline_splits(name: str, split: Split, data: TrainingData) -> list[Part]:
         for number in sorted(set(split.folds))
         for held in (False, True)
     ]
+
+
+def fit_rivals_early(data: TrainingData, rivals: dict[str, Any], predictor: Any, split: Split) -> None:
+    """Fill in ``rivals`` beside the steps, unless they need liblinear or torch, whose random states are shared."""
+    is_scored = split.validation or rows_in(data.corpus, "test")
+    if is_scored and cpu_module() and is_small_encoder(predictor.settings.vectors):
+        rivals |= rival_scores(predictor, _baseline_splits(split, data))
 
 
 def _print(name: str, scores: dict[str, Any], rivals: dict[str, dict[str, Any]], multilabel: bool) -> None:
@@ -60,7 +69,9 @@ def _print(name: str, scores: dict[str, Any], rivals: dict[str, dict[str, Any]],
         print(f"This model trails the best baseline by {gap:.2f} points on these {scores['documents']:,} texts.")
 
 
-def show_scores(args: argparse.Namespace, classifier: TextClassifier, data: TrainingData, source: str) -> None:
+def show_scores(
+    args: argparse.Namespace, classifier: TextClassifier, data: TrainingData, source: str, rivals: dict[str, Any]
+) -> None:
     corpus, split, scores = data.corpus, classifier.split_, classifier.validation_scores_
     predictor: Any = classifier.predictor_
     if rows := rows_in(corpus, "test"):
@@ -75,7 +86,8 @@ def show_scores(args: argparse.Namespace, classifier: TextClassifier, data: Trai
         name = "cross-validation" if split.folds else "validation"
         pool = rows_in(corpus, "val") or rows_in(corpus, "train", labelled=False)
         rows = [pool[i] for i in split.validation]
-    rivals = rival_scores(predictor, _baseline_splits(name, split, data)) if scores and args.baseline else {}
+    if scores and args.baseline and not rivals:
+        rivals = rival_scores(predictor, _baseline_splits(split, data))
     survey = show_survey(getattr(predictor, "survey", []), data.given[0], args.json)
     if args.json:
         more = {"baseline": rivals.get(SVM), "rivals": rivals, "sentence_vectors": predictor.record.sentence_vectors}
