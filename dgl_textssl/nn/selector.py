@@ -13,11 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..ops.arguments import MAX_NODES, SEARCHES, read_choice, read_number
+from ..ops import topk
+from ..ops.arguments import BACKENDS, SEARCHES, read_choice, read_number
 from ..ops.entropy import mean_entropy
 from ..ops.scores import attention_terms, directions
-from ..ops.threshold import MIN_TEMPERATURE, SKIP_FROM, edge_capacity, select_edges, select_padded
-from ..ops.topk import select_best
+from ..ops.threshold import SKIP_FROM, Settings, edge_capacity, sample
+from ..ops.threshold.problem import MIN_TEMPERATURE, NEVER_SKIP, SAMPLERS
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
 from .schema import Features, Graph, Relation, Schema, SchemaModule, breaks_compile
 from .standardise import standardised
@@ -205,13 +206,15 @@ class EdgeSelector(SchemaModule):
             raise InputError(f"k must be a whole number of 1 or more, or None for the paper's sampler; got {k!r}.")
         read_number("temperature", self.temperature, MIN_TEMPERATURE, math.inf)
         read_number("threshold", self.threshold, 0, 1)
-        read_number("noise", self.noise, 0, math.inf)
+        read_number("negative_slope", self.negative_slope, 0, 1)
+        read_number("noise", self.noise, 0, topk.MAX_NOISE)
         read_choice("metric", self.metric, ("cosine", "euclidean"))
         gate = self.gate
         if gate is not None and (isinstance(gate, bool) or not isinstance(gate, Real) or not 0 <= gate < math.inf):
             raise InputError(f"gate must be a finite number of 0 or more, or None to learn it; got {gate!r}.")
         read_choice("search", self.search, SEARCHES)
-        read_choice("sampler", self.sampler, ("auto", "exhaustive", "skip"))
+        read_choice("sampler", self.sampler, SAMPLERS)
+        read_choice("backend", self.backend, BACKENDS)
         if k is None and self.schema.two_types:
             raise InputError("The paper's sampler works within one node type. Give k to learn edges between two.")
         for name, default in (TOPK_SETTINGS if k is None else SAMPLER_SETTINGS).items():
@@ -222,15 +225,18 @@ class EdgeSelector(SchemaModule):
 
     def _take_best(self, structure: Structure, feat: Tensor, seed: Any, k: int, mixed: bool) -> Choice:
         query, key, distance = self._queries_and_keys(structure, feat)
-        options: dict[str, Any] = {"group": structure.group, "seed": seed, "search": self.search, "distance": distance}
-        options["spare"] = query.shape[1] - feat.shape[1]
         if (sources := structure.sources) is None:
-            options["edges"] = structure.ends()
+            key_ptr, edges = None, structure.ends()
         else:
             key = key.index_select(0, sources.nodes)
-            options |= {"key_ptr": sources.ptr, "edges": structure.ends_among(sources, len(feat))}
-        select = partial(select_best, query, key, structure.graph_ptr, k, **options)
-        top = select(noise=self.noise if self.training else 0.0, backend=self.backend, raises=False)
+            key_ptr, edges = sources.ptr, structure.ends_among(sources, len(feat))
+        noise = float(self.noise) if self.training else 0.0
+        spare = query.shape[1] - feat.shape[1]
+        settings = topk.Settings(
+            int(k), noise, self.backend, raises=False, distance=distance, search=self.search, spare=spare
+        )
+        select = partial(topk.select_best, query, key, structure.graph_ptr, key_ptr, structure.group, edges, seed)
+        top = select(settings)
         src, score = top.index.flatten(), top.weight.flatten()
         if structure.padded:
             dst = torch.arange(feat.shape[0], device=src.device)[:, None].masked_fill(top.index < 0, -1).flatten()
@@ -238,7 +244,7 @@ class EdgeSelector(SchemaModule):
             dst = torch.arange(score.numel(), device=src.device).floor_divide_(k)
         else:  # a missing source weighs 0, and after a failure all weigh NaN
             if math.isnan(least) and (not mixed or feat.isfinite().all()):
-                select(backend="torch")  # raises on the host, and names the bad value
+                select(settings._replace(backend="torch", raises=True))  # its error names the bad value
             present = (src >= 0).nonzero()[:, 0]
             src, dst, score = src[present], present // k, score.index_select(0, present)
         if sources is not None:
@@ -269,29 +275,21 @@ class EdgeSelector(SchemaModule):
         if seed is None and not self.training:
             seed = structure.content_seeds(feat.shape[0], from_signs(self.salt))
         query, key = attention_terms(feat, self.attention, self.weight, self.backend)
-        skip_from = {"auto": self._skip_from, "skip": 0, "exhaustive": MAX_NODES}[self.sampler]
-        # The op launches the skip sampler's kernels unless it is told that no graph is large enough for them.
-        small = structure.largest is not None and structure.largest < skip_from
-        options: dict[str, Any] = {
-            "group": structure.group,
-            "edges": structure.ends(),
-            "temperature": self.temperature,
-            "threshold": self.threshold,
-            "negative_slope": self.negative_slope,
-            "seed": seed,
-            "backend": self.backend,
-            "skip_from": MAX_NODES if small else skip_from,
-        }
+        skip_from = {"auto": self._skip_from, "skip": 0, "exhaustive": NEVER_SKIP}[self.sampler]
+        if structure.largest is not None and structure.largest < skip_from:
+            skip_from = NEVER_SKIP  # or the op would launch the skip sampler's kernels for nothing
+        numbers = float(self.temperature), float(self.threshold), float(self.negative_slope)
+        settings = Settings(*numbers, skip_from, self.backend)
         if structure.padded:
             capacity = edge_capacity(feat.shape[0], self.temperature, self.threshold)
-            chosen = select_padded(query, key, structure.graph_ptr, capacity=capacity, **options)
-        else:
-            try:
-                chosen = select_edges(query, key, structure.graph_ptr, **options)
-            except InputError:
-                if not mixed or feat.isfinite().all():
-                    raise
-                chosen = select_padded(query, key, structure.graph_ptr, capacity=1, **options)  # a loop that weighs NaN
+            settings = settings._replace(capacity=capacity, raises=False)
+        select = partial(sample, query, key, structure.graph_ptr, structure.group, structure.ends(), seed)
+        try:
+            chosen = select(settings)
+        except InputError:
+            if not mixed or feat.isfinite().all():
+                raise
+            chosen = select(settings._replace(capacity=1, raises=False))  # a loop that weighs NaN
         if regularise:
             static = structure.static
             logit = chosen.edge_logit[: len(static.src)] if len(structure.learned.src) else chosen.edge_logit

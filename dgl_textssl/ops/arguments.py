@@ -180,17 +180,11 @@ def check_edges(src: Tensor, dst: Tensor, src_ptr: Tensor, dst_ptr: Tensor, padd
         )
 
 
-def fits(size: float, device: torch.device) -> bool:
-    return size <= ALWAYS_FITS or size <= _memory(device)
-
-
-def check_fits(size: int, device: torch.device, cause: str, remedy: str) -> None:
-    """Refuse a result of ``size`` bytes that is larger than the device's memory."""
-    if not fits(size, device):
-        raise LimitError(
-            f"{cause}, which need {size / 1e9:,.1f} GB of memory where there is {_memory(device) / 1e9:,.1f} GB. "
-            f"{remedy}"
-        )
+def shortage(size: float, device: torch.device) -> str | None:
+    """None if a result of ``size`` bytes is within the device's memory, and otherwise both sizes in words."""
+    if size <= ALWAYS_FITS or size <= (memory := _memory(device)):
+        return None
+    return f"{size / 1e9:,.1f} GB of memory where there is {memory / 1e9:,.1f} GB"
 
 
 def _memory(device: torch.device) -> int:

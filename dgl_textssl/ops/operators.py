@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .arguments import is_traced
-
 _library = torch.library.Library("dgl_textssl", "FRAGMENT")
 _register_fake = getattr(torch.library, "register_fake", None) or torch.library.impl_abstract  # its name in torch 2.3
 
@@ -30,56 +28,57 @@ def define(
 
 
 class Selector(NamedTuple):
-    """A selector's passes. Its ``arguments`` are those of its operator, and begin with query and key."""
+    """A selector's passes. Its inputs begin with query and key, and so do the tensors that it keeps."""
 
-    name: str  # of the operator
-    results: int  # how many of the outputs are for the caller; the rest are for the backward pass
-    forward: Callable[..., Sequence[Tensor]]  # arguments -> outputs
-    keep: Callable[..., tuple[Sequence[Tensor], Any]]  # arguments, outputs -> tensors and settings for backward
-    backward: Callable[..., tuple[Tensor, Tensor]]  # those, the outputs' gradients, whether to use an operator
+    forward: Callable[..., Sequence[Tensor]]  # inputs, settings -> outputs
+    keep: Callable[..., tuple[Sequence[Tensor], Sequence[Any]]]  # those and the outputs -> kept tensors and settings
+    backward: Callable[..., tuple[Tensor, Tensor]]  # those and the outputs' gradients -> gradients of query and key
 
 
-def select(selector: Selector, query: Tensor, key: Tensor, *rest: Any) -> Sequence[Tensor]:
-    if is_traced(query):
-        return getattr(torch.ops.dgl_textssl, selector.name)(query, key, *rest)
-    return run(selector, query, key, rest)
+def run(selector: Selector, inputs: Sequence[Any], settings: Any) -> Sequence[Tensor]:
+    if (inputs[0].requires_grad or inputs[1].requires_grad) and torch.is_grad_enabled():
+        return _Select.apply(inputs[0], inputs[1], selector, inputs, settings)
+    return selector.forward(inputs, settings)
 
 
-def run(selector: Selector, query: Tensor, key: Tensor, rest: Sequence[Any]) -> Sequence[Tensor]:
-    """An eager call."""
-    if (query.requires_grad or key.requires_grad) and torch.is_grad_enabled():
-        return _Select.apply(query, key, rest, selector, False)
-    return selector.forward(query, key, *rest)
+def define_selector(
+    name: str, signature: str, kept_settings: str, selector: Selector, read: Callable, shapes: Callable
+) -> None:
+    """Define the operators ``name`` and ``name_backward``. ``read`` parts the arguments into inputs and settings."""
 
+    def backward(kept: Sequence[Tensor], settings: Sequence[Any], grads: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        if torch.is_grad_enabled():  # create_graph needs a pass that autograd can see into
+            return selector.backward(kept, settings, grads)
+        return getattr(torch.ops.dgl_textssl, f"{name}_backward")(kept, grads, *settings)
 
-def define_selector(selector: Selector, signature: str, shapes: Callable[..., Any]) -> None:
-    def with_autograd(query: Tensor, key: Tensor, *rest: Any) -> Sequence[Tensor]:
-        return _Select.apply(query, key, rest, selector, True)
+    def with_autograd(*arguments: Any) -> Sequence[Tensor]:
+        def forward(*_: Any) -> Sequence[Tensor]:
+            with torch._C._AutoDispatchBelowAutograd():
+                return getattr(torch.ops.dgl_textssl, name)(*arguments)
 
-    define(selector.name + signature, selector.forward, shapes, with_autograd)
+        return run(Selector(forward, selector.keep, backward), *read(arguments))
+
+    define(name + signature, lambda *arguments: selector.forward(*read(arguments)), shapes, with_autograd)
+    define(
+        f"{name}_backward(Tensor[] kept, Tensor?[] grads, {kept_settings}) -> (Tensor, Tensor)",
+        torch.no_grad()(lambda kept, grads, *settings: selector.backward(kept, settings, grads)),
+        lambda kept, *_: tuple(each.new_empty(each.shape) for each in kept[:2]),
+    )
 
 
 class _Select(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, query: Tensor, key: Tensor, rest: Sequence[Any], selector: Selector, traced: bool
-    ) -> tuple[Tensor, ...]:
-        if traced:
-            with torch._C._AutoDispatchBelowAutograd():
-                outputs = getattr(torch.ops.dgl_textssl, selector.name)(query, key, *rest)
-            ctx.mark_non_differentiable(*outputs[selector.results :])
-        else:
-            outputs = selector.forward(query, key, *rest)
-        tensors, ctx.settings = selector.keep((query, key, *rest), outputs)
-        ctx.selector, ctx.traced = selector, traced
+    def forward(ctx: Any, query: Tensor, key: Tensor, selector: Selector, inputs: Any, settings: Any) -> Any:
+        outputs = selector.forward(inputs, settings)
+        kept, ctx.settings = selector.keep(inputs, settings, outputs)
+        ctx.selector = selector
         ctx.set_materialize_grads(False)
         # Tensors made under inference_mode, such as cached keys or ids, cannot be saved as they are.
-        if any(map(Tensor.is_inference, tensors)):
-            tensors = [each.clone() if each.is_inference() else each for each in tensors]
-        ctx.save_for_backward(*tensors)
-        return tuple(outputs if traced else outputs[: selector.results])
+        if any(map(Tensor.is_inference, kept)):
+            kept = [each.clone() if each.is_inference() else each for each in kept]
+        ctx.save_for_backward(*kept)
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        opaque = ctx.traced and not torch.is_grad_enabled()  # create_graph needs a pass that autograd can see into
-        return *ctx.selector.backward(ctx.saved_tensors, ctx.settings, grads, opaque), None, None, None
+        return *ctx.selector.backward(ctx.saved_tensors, ctx.settings, grads), None, None, None

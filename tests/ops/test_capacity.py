@@ -12,11 +12,16 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from dgl_textssl.errors import InputError, LimitError
 from dgl_textssl.ops import select_edges
-from dgl_textssl.ops.threshold import edge_capacity, select_padded
+from dgl_textssl.ops.threshold import Settings, edge_capacity, sample
 from tests.ops.cases import CASES, batch, padded
 
 CASE = batch([30, 0, 12, 50])
 NEVER = 10**9
+
+
+def select_padded(query, key, graph_ptr, group, edges, seed, negative_slope, **settings):
+    """As a training step calls the op."""
+    return sample(query, key, graph_ptr, group, edges, seed, Settings(slope=negative_slope, raises=False, **settings))
 
 
 def with_gradients(case, select, **options):

@@ -60,6 +60,14 @@ def test_opcheck(poison, backend, device, capacity):
     assert set(torch.library.opcheck(torch.ops.dgl_textssl.select_edges.default, arguments).values()) == {"SUCCESS"}
 
 
+def test_the_operator_answers_as_a_program_exported_by_0_2_0_expects():
+    """Such a program passes these arguments by position and takes eleven results apart, though it uses only five."""
+    inputs = CASE.query, CASE.key, CASE.graph_ptr, CASE.group, *CASE.edges, CASE.seed
+    edge_logit, *picked = torch.ops.dgl_textssl.select_edges(*inputs, 0.5, 0.5, 0.2, 512, "auto", 40, False)
+    assert len(picked) == 10
+    torch.testing.assert_close((*picked[:4], edge_logit), tuple(CASE.run(select_edges, capacity=40)), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("fullgraph", [False, True])
 @pytest.mark.parametrize("seed", [None, 2**63 + 5, CASE.seed], ids=["drawn", "int", "tensor"])

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError
 from dgl_textssl.ops import knn, knn_graph, nearest
-from dgl_textssl.ops.topk import select_nearest
+from dgl_textssl.ops.topk import Settings
+from dgl_textssl.ops.topk.neighbours import select_nearest
 from tests.ops.test_knn import points
 from tests.ops.test_replay import RealGraph
 
@@ -22,6 +23,10 @@ def device(request):
     if request.param == "simt":
         request.getfixturevalue("emulate")()
     return "cuda" if request.param == "cuda" else "cpu"
+
+
+def by_distance(query, key, graph_ptr, cosine=False, **settings):
+    return select_nearest(query, key, torch.tensor(graph_ptr), None, cosine, Settings(**settings))
 
 
 def dense(x, k, among=None, mask=None, among_mask=None, loop=False, cosine=False):
@@ -115,7 +120,7 @@ def test_it_compiles_without_a_graph_break_at_any_size(device):
 def test_each_graph_may_have_its_own_tiny_scale(select, cosine):
     x, scale = points(3, 20, 3), torch.tensor([2.0**-100, 1, 2.0**-72])[:, None, None]
     scaled = (x * scale).flatten(0, 1)
-    top = select(scaled, scaled, [0, 20, 40, 60], op=select_nearest, k=3, cosine=cosine)
+    top = select(scaled, scaled, [0, 20, 40, 60], op=by_distance, k=3, cosine=cosine)
     index, distance = dense(x, 3, cosine=cosine)
     assert torch.equal(top.index.view(3, 20, 3) % 20, index)
     wanted = distance if cosine else distance * scale.double() ** 2
@@ -124,7 +129,7 @@ def test_each_graph_may_have_its_own_tiny_scale(select, cosine):
 
 def test_tiny_points_beside_a_large_one(select):
     x = torch.cat([points(20, 3) * 1e-30, torch.ones(1, 3)])
-    top = select(x, x, [0, 21], op=select_nearest, k=3)
+    top = select(x, x, [0, 21], op=by_distance, k=3)
     assert torch.equal(top.index[:20], dense(x[None], 3)[0][0, :20])
 
 

@@ -11,8 +11,8 @@ from scipy.stats import chisquare
 
 from dgl_textssl.errors import InputError, UnavailableError
 from dgl_textssl.ops import philox, select_topk
-from dgl_textssl.ops.topk import fallback, select_best
-from tests.ops.topk_cases import assert_right, batch, best, floats_at, gradients, plain, ranked_values
+from dgl_textssl.ops.topk import fallback
+from tests.ops.topk_cases import assert_right, batch, best, floats_at, gradients, plain, ranked_values, select_with
 
 EXACT = {"rtol": 0, "atol": 0}
 
@@ -128,7 +128,7 @@ def test_a_bad_value_is_named(message):
 def test_the_unchecked_call_answers_bad_values_with_nan(select):
     for case in REFUSED.values():
         case = case.with_gradients()
-        top = case.run(select, 2, op=select_best, raises=False)
+        top = case.run(select, 2, op=select_with, raises=False)
         assert torch.equal(top.index, torch.arange(11)[:, None].expand(11, 2))
         assert all(each.isnan().all() for each in (*top[1:], *gradients(case, top, ["score"])))
 

@@ -7,9 +7,9 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from dgl_textssl.ops import select_topk
-from dgl_textssl.ops.topk import library, select_best
+from dgl_textssl.ops.topk import library
 from tests.ops.test_replay import RealGraph
-from tests.ops.topk_cases import assert_right, batch, gradients, plain
+from tests.ops.topk_cases import assert_right, batch, gradients, plain, select_with
 
 BACKENDS = ["simt-ascending"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -107,7 +107,7 @@ def test_the_cuda_kernel_answers_a_bad_value_with_nan_and_works_on(request, devi
 
 def test_the_cuda_kernel_answers_short_offsets_that_it_alone_reads_with_nan(select, monkeypatch):
     monkeypatch.setattr(library, "check_end", lambda *_: None)
-    top = select(CASE.query, CASE.key, [0, 9], op=select_best, k=2, padded=False, raises=False)
+    top = select(CASE.query, CASE.key, [0, 9], op=select_with, k=2, padded=False, raises=False)
     assert top.weight.isnan().all()
 
 
@@ -116,7 +116,7 @@ def tensors(case):
 
 
 def both_passes(query, key, graph_ptr, group, edges, seed):
-    top = select_best(query, key, graph_ptr, 4, group=group, edges=edges, noise=1.0, seed=seed, raises=False)
+    top = select_with(query, key, graph_ptr, 4, group=group, edges=edges, noise=1.0, seed=seed, raises=False)
     return *[field.detach() for field in top], *torch.autograd.grad(top.weight, (query, key), top.score.detach())
 
 

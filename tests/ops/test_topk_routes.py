@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from dgl_textssl.ops import backends, self_check
 from dgl_textssl.ops.kernels import CudaKernel
-from dgl_textssl.ops.topk import fused, select_best
-from tests.ops.topk_cases import Case, assert_right, batch, plain, two_sets
+from dgl_textssl.ops.topk import Settings, fused
+from dgl_textssl.ops.topk.neighbours import select_nearest
+from tests.ops.topk_cases import Case, assert_right, batch, plain, select_with, two_sets
 
 EXACT = {"rtol": 0, "atol": 0}
 CPU = torch.device("cpu")
@@ -155,8 +156,12 @@ def test_a_cosine_with_keys_of_zeros(card):
     points = cloud("normal", 150, 32, torch.Generator().manual_seed(0)).abs()
     points[::30] = 0
     case = one_graph(-points[:40], points)  # every other cosine is negative
-    card.compare(case, 7, cosine=True)
-    assert case.run(card, 5, cosine=True).index[1].tolist() == [0, 30, 60, 90, 120]
+
+    def by_cosine(query, key, graph_ptr, k, key_ptr, backend, **_):
+        return select_nearest(query, key, graph_ptr, key_ptr, True, Settings(k, backend=backend))
+
+    card.compare(case, 7, op=by_cosine)
+    assert case.run(card, 5, op=by_cosine).index[1].tolist() == [0, 30, 60, 90, 120]
 
 
 @pytest.mark.parametrize("queries", [40, 300])
@@ -193,7 +198,7 @@ def test_a_refused_batch_is_nan_on_the_filters_route(card):
     for field, place, value in ("key", 7, torch.inf), ("graph_ptr", 1, 2**40), ("graph_ptr", 1, -5):
         case = batch([200, 200], groups=0, degree=0)
         getattr(case, field)[place] = value
-        top = case.run(card, 2, op=select_best)
+        top = case.run(card, 2, op=select_with)
         assert top.weight.isnan().all() and torch.equal(top.index[:, 0], torch.arange(400))
 
 

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError
 from dgl_textssl.ops import select_topk
-from dgl_textssl.ops.topk import fallback, select_best, select_nearest
-from tests.ops.topk_cases import assert_right, batch, best, gradients, plain, ranked_values, two_sets
+from dgl_textssl.ops.topk import Settings, fallback
+from dgl_textssl.ops.topk.neighbours import select_nearest
+from tests.ops.topk_cases import assert_right, batch, best, gradients, plain, ranked_values, select_with, two_sets
 
 EXACT = {"rtol": 0, "atol": 0}
 RAGGED = [(3, 0), (0, 4), (66, 5), (0, 0), (2, 70)]
@@ -55,7 +56,7 @@ def test_distances_and_their_gradients_keep_their_digits_far_from_the_origin(sel
 
 def test_a_cosine_with_a_key_of_zeros():
     query, key = torch.tensor([[3.0, 4.0]]), torch.tensor([[-1.0, 0.0], [0.0, 0.0], [12.0, -5.0]])
-    top = select_nearest(query, key, [0, 1], 3, key_ptr=[0, 3], cosine=True)
+    top = select_nearest(query, key, torch.tensor([0, 1]), torch.tensor([0, 3]), True, Settings(3))
     torch.testing.assert_close(top[:2], (torch.tensor([[2, 1, 0]]), torch.tensor([[16 / 65, 0, -0.6]]) - 1))
 
 
@@ -93,9 +94,9 @@ def test_a_bad_value_is_named(message):
 
 def test_the_unchecked_call_answers_bad_values_with_nan_at_keys_that_exist(select):
     for case in REFUSED.values():
-        assert case.run(select, 2, op=select_best, raises=False).weight.isnan().all()
+        assert case.run(select, 2, op=select_with, raises=False).weight.isnan().all()
     case = two_sets([(4, 2)])
-    top = replace(case, key=case.key / 0).run(select, 1, op=select_best, raises=False)
+    top = replace(case, key=case.key / 0).run(select, 1, op=select_with, raises=False)
     assert top.index[:, 0].tolist() == [0, 1, 1, 1]
 
 

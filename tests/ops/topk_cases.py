@@ -1,12 +1,18 @@
 """Batches for select_topk, and its definition on dense float64 matrices."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import torch
 
 from dgl_textssl.ops import TopK, philox, select_topk
-from dgl_textssl.ops.topk import select_nearest
+from dgl_textssl.ops.topk import Settings, select_best
+
+
+def select_with(query, key, graph_ptr, k, *, key_ptr=None, group=None, edges=None, seed=None, **settings):
+    """``select_topk`` with the settings that only the package's own callers have."""
+    return select_best(query, key, graph_ptr, key_ptr, group, edges, seed, Settings(k, **settings))
 
 
 @dataclass
@@ -23,7 +29,7 @@ class Case:
     def run(self, select, k, **options):
         """``select`` is the fixture of that name."""
         own = {"group": self.group, "edges": self.edges, "seed": self.seed, "key_ptr": self.key_ptr, "padded": True}
-        options = {"op": select_nearest if self.distance else select_topk, **own, **options}
+        options = {"op": partial(select_with, distance=True) if self.distance else select_topk, **own, **options}
         return select(self.query, self.key, self.graph_ptr, k=k, **options)
 
     def with_gradients(self, dtype=torch.float32):

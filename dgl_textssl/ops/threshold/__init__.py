@@ -1,6 +1,6 @@
 """The paper's sampler (Eq. 8-11): a pair becomes an edge where its noisy score passes a threshold."""
 
-from .problem import MIN_TEMPERATURE
-from .select import SKIP_FROM, edge_capacity, select_edges, select_padded
+from .problem import Settings
+from .select import SKIP_FROM, edge_capacity, sample, select_edges
 
-__all__ = ["MIN_TEMPERATURE", "SKIP_FROM", "edge_capacity", "select_edges", "select_padded"]
+__all__ = ["SKIP_FROM", "Settings", "edge_capacity", "sample", "select_edges"]

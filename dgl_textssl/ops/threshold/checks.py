@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError, LimitError
-from ..arguments import check_edges, check_entries, check_fits, check_offsets, fits, is_capturing
+from ..arguments import check_edges, check_entries, check_offsets, is_capturing, shortage
 from .problem import MAX_VALUE, Batch, Settings
 
 BYTES_PER_EDGE = 48  # the result, its gradients and the working copy
@@ -36,10 +36,7 @@ def check_values(batch: Batch, settings: Settings) -> None:
 
 def explain_refusal(batch: Batch, settings: Settings) -> NoReturn:
     """Raise the error for a batch that a kernel refused."""
-    try:
-        check_values(batch, settings)
-    except InputError as error:
-        raise error from None
+    check_values(batch, settings)
     raise InputError("The inputs changed while select_edges was using them. Leave them alone until after backward.")
 
 
@@ -61,7 +58,7 @@ def check_result_fits(batch: Batch, settings: Settings) -> None:
         return
     nodes, cut = batch.query.shape[0], settings.cut
     per_node = min(nodes, 1 / cut) if cut else nodes
-    if fits(nodes * per_node * BYTES_PER_EDGE, batch.query.device):
+    if not shortage(nodes * per_node * BYTES_PER_EDGE, batch.query.device):
         return
     check_values(batch, settings)
     sizes = batch.graph_ptr.diff()
@@ -73,6 +70,8 @@ def check_result_fits(batch: Batch, settings: Settings) -> None:
 
 
 def check_edges_fit(edges: int, device: torch.device, settings: Settings) -> None:
-    if not fits(edges * BYTES_PER_EDGE, device):
-        cause = f"threshold={settings.threshold:g} at temperature={settings.temperature:g} can select {edges:,} edges"
-        check_fits(edges * BYTES_PER_EDGE, device, cause, "Raise the threshold, or pass fewer or smaller graphs.")
+    if memory := shortage(edges * BYTES_PER_EDGE, device):
+        raise LimitError(
+            f"threshold={settings.threshold:g} at temperature={settings.temperature:g} can select {edges:,} edges, "
+            f"which need {memory}. Raise the threshold, or pass fewer or smaller graphs."
+        )

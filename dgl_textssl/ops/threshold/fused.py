@@ -35,9 +35,10 @@ def forward(kernel: Kernel, batch: Batch, seed: Tensor, settings: Settings, save
 
     try:
         picked = kernel.module.forward(batch, seed, settings, torch.get_num_threads(), edge_logit, saved, allocate)
+        return picked, edge_logit
     except kernel.module.Refused:
-        explain_refusal(batch, settings)
-    return picked, edge_logit
+        pass
+    explain_refusal(batch, settings)
 
 
 def backward(
@@ -55,6 +56,7 @@ def backward(
         return gradients
     try:
         kernel.module.backward(batch, picked, saved, upstream, settings, torch.get_num_threads(), gradients)
+        return gradients
     except kernel.module.Refused:
-        explain_refusal(batch, settings)
-    return gradients
+        pass
+    explain_refusal(batch, settings)

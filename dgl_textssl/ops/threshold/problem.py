@@ -12,6 +12,9 @@ MAX_VALUE = 1e30  # sums and differences of queries and keys, over the temperatu
 MIN_TEMPERATURE = 1e-6
 MAX_LOG_CUT = 60.0
 NEVER_SKIP = MAX_NODES + 1  # a skip_from that no graph reaches
+SAMPLERS = ("auto", "exhaustive", "skip")
+
+Upstream = tuple[Tensor | None, ...]  # the loss's gradients at score, prob and edge_logit; None where it has none
 
 
 def selection_cut(temperature: float, threshold: float) -> float:
@@ -28,8 +31,8 @@ class Settings(NamedTuple):
     slope: float
     skip_from: int
     backend: str
-    capacity: int | None  # the fixed number of new edges, padding included; the input may then be padded too
-    raises: bool  # False: a refused batch or an overflow shows only as NaN
+    capacity: int | None = None  # the fixed number of new edges, padding included; the input may then be padded too
+    raises: bool = True  # False, with a capacity: a refused batch or an overflow shows only as NaN
 
     @property
     def cut(self) -> float:
@@ -68,11 +71,3 @@ def new_saved(query: Tensor, graphs: int, edges: int) -> Tensor:
     before a back end is chosen, so it is what the CUDA kernel needs at most.
     """
     return query.new_empty(16 * (11 * query.shape[0] + 3 * edges // 2 + 4 * graphs + 192), dtype=torch.uint8)
-
-
-class Upstream(NamedTuple):
-    """The loss's gradient at each differentiable output, or None where the loss does not use it."""
-
-    score: Tensor | None
-    prob: Tensor | None
-    edge_logit: Tensor | None

@@ -12,7 +12,7 @@ from .. import arguments
 from ..arguments import describe, read_choice, read_count, read_edges, read_number, read_offsets, read_per_node
 from ..selection import Selection
 from . import library
-from .problem import MIN_TEMPERATURE, NEVER_SKIP, Settings, selection_cut
+from .problem import MIN_TEMPERATURE, NEVER_SKIP, SAMPLERS, Settings, selection_cut
 
 SKIP_FROM = 512
 """Under ``sampler="auto"``, graphs with at least this many nodes use the skip sampler."""
@@ -91,23 +91,39 @@ def select_edges(
     >>> new.src.tolist(), new.dst.tolist(), new.score.tolist()
     ([2, 2, 0, 1], [0, 1, 2, 2], [1.0, 1.0, 0.5, 0.5])
     """
-    if read_choice("sampler", sampler, ("auto", "exhaustive", "skip")) != "auto":
-        read_count("skip_from", skip_from, "nodes", 0, math.inf)
-        skip_from = 0 if sampler == "skip" else NEVER_SKIP
-    settings = _settings(temperature, threshold, negative_slope, skip_from, backend, capacity, raises=True)
-    return _select(query, key, graph_ptr, group, edges, seed, settings)
+    skip_from = min(read_count("skip_from", skip_from, "nodes", 0, math.inf), NEVER_SKIP)
+    settings = Settings(
+        read_number("temperature", temperature, MIN_TEMPERATURE, math.inf),
+        read_number("threshold", threshold, 0, 1),
+        read_number("negative_slope", negative_slope, 0, 1),
+        {"auto": skip_from, "exhaustive": NEVER_SKIP, "skip": 0}[read_choice("sampler", sampler, SAMPLERS)],
+        read_choice("backend", backend, arguments.BACKENDS),
+        None if capacity is None else read_count("capacity", capacity, "edges", 0),
+    )
+    return sample(query, key, graph_ptr, group, edges, seed, settings)
 
 
-def select_padded(
-    query: Tensor, key: Tensor, graph_ptr: Tensor, *, group: Tensor | None, edges: Any, seed: Tensor, **settings: Any
-) -> Selection:
-    """:func:`select_edges` with a capacity, for a training step that redoes a failed batch by itself.
+def sample(query: Any, key: Any, graph_ptr: Any, group: Any, edges: Any, seed: Any, settings: Settings) -> Selection:
+    """:func:`select_edges` with settings that have been checked.
 
-    It never raises on the tensors' values. After an overflow or a value that ``select_edges`` refuses,
-    every float of the result and every gradient is NaN, and every new edge is a loop at node 0, so that the NaN
-    reaches the messages. With ``skip_from`` above the number of nodes, no kernel of the skip sampler is launched.
+    A training step that redoes a failed batch by itself turns ``settings.raises`` off. After an overflow or a value
+    that ``select_edges`` refuses, every float of the result and every gradient is then NaN, and every new edge is a
+    loop at node 0, so that the NaN reaches the messages.
     """
-    return _select(query, key, graph_ptr, group, edges, seed, _settings(**settings, raises=False))
+    for name, value in ("query", query), ("key", key):
+        if not isinstance(value, Tensor) or value.dim() != 1 or not value.is_floating_point():
+            raise InputError(f"{name} must be a tensor with one float for each node, not {describe(value)}.")
+    if query.shape != key.shape or query.device != key.device:
+        raise InputError(
+            f"query has {query.shape[0]} entries on {query.device} and key has {key.shape[0]} on {key.device}. "
+            "Give both for the same nodes, on one device."
+        )
+    query, key = arguments.as_floats(query, key)
+    graph_ptr, nodes = read_offsets(graph_ptr), query.shape[0]
+    group = torch.arange(nodes, device=query.device) if group is None else read_per_node("group", group, nodes)
+    # A call with a capacity may be captured, and a replay repeats only what happens on the device.
+    seed = arguments.read_seed(seed, graph_ptr.shape[0] - 1, "cpu" if settings.capacity is None else query.device)
+    return library.select((query, key, graph_ptr, group, *read_edges(edges, query), seed), settings)
 
 
 def edge_capacity(nodes: int, temperature: float, threshold: float) -> int:
@@ -121,47 +137,3 @@ def edge_capacity(nodes: int, temperature: float, threshold: float) -> int:
         return 0 if cut else pairs
     expected = nodes / min(cut, 1)
     return min(math.ceil(expected + 8 * math.sqrt(expected)), pairs)
-
-
-def _select(
-    query: Tensor, key: Tensor, graph_ptr: Any, group: Any, edges: Any, seed: Any, settings: Settings
-) -> Selection:
-    query, key = _scores(query, key)
-    graph_ptr, nodes = read_offsets(graph_ptr), query.shape[0]
-    group = torch.arange(nodes, device=query.device) if group is None else read_per_node("group", group, nodes)
-    # A call with a capacity may be captured, and a replay repeats only what happens on the device.
-    seed = arguments.read_seed(seed, graph_ptr.shape[0] - 1, "cpu" if settings.capacity is None else query.device)
-    outputs = library.select((query, key, graph_ptr, group, *read_edges(edges, query)), seed, settings)
-    return Selection(outputs[1], outputs[2], outputs[3], outputs[4], outputs[0])
-
-
-def _scores(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
-    for name, value in ("query", query), ("key", key):
-        if not isinstance(value, Tensor) or value.dim() != 1 or not value.is_floating_point():
-            raise InputError(f"{name} must be a tensor with one float for each node, not {describe(value)}.")
-    if query.shape != key.shape or query.device != key.device:
-        raise InputError(
-            f"query has {query.shape[0]} entries on {query.device} and key has {key.shape[0]} on {key.device}. "
-            "Give both for the same nodes, on one device."
-        )
-    return arguments.as_floats(query, key)
-
-
-def _settings(
-    temperature: float,
-    threshold: float,
-    negative_slope: float,
-    skip_from: int,
-    backend: str,
-    capacity: Any,
-    raises: bool,
-) -> Settings:
-    return Settings(
-        read_number("temperature", temperature, MIN_TEMPERATURE, math.inf),
-        read_number("threshold", threshold, 0, 1),
-        read_number("negative_slope", negative_slope, 0, 1),
-        min(read_count("skip_from", skip_from, "nodes", 0, math.inf), NEVER_SKIP),
-        read_choice("backend", backend, arguments.BACKENDS),
-        None if capacity is None else read_count("capacity", capacity, "edges", 0),
-        raises,
-    )

@@ -1,6 +1,7 @@
 """Both passes in plain PyTorch, a block of pairs at a time. It draws the same noise as the kernels."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from torch import Tensor
 from ...errors import UnavailableError
 from .. import philox
 from ..arguments import is_capturing
-from .problem import MAX_FUSED_K, Batch, Kept, Settings, TopK, check_values
+from .problem import MAX_FUSED_K, Batch, Settings, TopK, check_values
 
 BLOCK, GPU_BLOCK = 2**20, 2**26  # the pairs, or gathered entries, that exist at once
 
@@ -34,7 +35,7 @@ def forward(batch: Batch, settings: Settings) -> TopK:
     return TopK(index, score.masked_fill(index < 0, 0), weight.masked_fill(index < 0, 0))
 
 
-def backward(kept: Kept, distance: bool) -> tuple[Tensor, Tensor]:
+def backward(kept: tuple[Any, ...], distance: bool) -> tuple[Tensor, Tensor]:
     """The gradients of query and key. Autograd differentiates this for every back end's higher derivatives."""
     query, key, index, weight, grad_score, grad_weight = kept
     grad_weight = torch.zeros_like(weight) if grad_weight is None else grad_weight.masked_fill(index < 0, 0)

@@ -1,11 +1,13 @@
 """Both passes on the fused kernels. torch allocates all of the CUDA kernel's memory."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ...errors import InputError
 from ..kernels import CudaKernel, Kernel
-from .problem import Batch, Kept, Settings, TopK, check_values
+from .problem import Batch, Settings, TopK, check_values
 
 TURN_BYTES = 2**29  # of working memory for the rows that the CUDA kernel filters at once
 
@@ -26,11 +28,12 @@ def forward(kernel: Kernel, batch: Batch, settings: Settings) -> TopK:
     raise InputError("The inputs changed while select_topk was using them. Leave them alone until it returns.")
 
 
-def backward(kernel: Kernel, kept: Kept, distance: bool) -> tuple[Tensor, Tensor]:
-    kept = Kept._make(None if each is None else each.contiguous() for each in kept)
-    query, gradients = kept.query, (torch.empty_like(kept.query), torch.empty_like(kept.key))
+def backward(kernel: Kernel, kept: tuple[Any, ...], distance: bool) -> tuple[Tensor, Tensor]:
+    kept = tuple([None if each is None else each.contiguous() for each in kept])
+    query, key, index = kept[:3]
+    gradients = torch.empty_like(query), torch.empty_like(key)
     if isinstance(kernel, CudaKernel):
-        size = kernel.module.topk_backward_bytes(len(query), *kept.key.shape, kept.source.shape[1])
+        size = kernel.module.topk_backward_bytes(len(query), *key.shape, index.shape[1])
         kernel.run("topk_backward", query, kept, distance, gradients, query.new_empty(size, dtype=torch.uint8))
     else:
         kernel.run("topk_backward", query, kept, distance, gradients)

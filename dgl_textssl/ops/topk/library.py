@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import InputError, UnavailableError
+from ...errors import InputError, LimitError, UnavailableError
 from .. import backends, operators
-from ..arguments import as_ids, check_fits
+from ..arguments import as_ids, is_traced, shortage
 from . import approximate, fallback, fused
-from .problem import MAX_FUSED_K, Batch, Kept, Settings, TopK, check_end
+from .problem import MAX_FUSED_K, Batch, Settings, TopK, check_end
 
 BYTES_PER_SOURCE = 32  # the result, its gradients and the working copy
 
@@ -18,7 +18,10 @@ BYTES_PER_SOURCE = 32  # the result, its gradients and the working copy
 
 
 def select(batch: Batch, settings: Settings) -> TopK:
-    score, weight, index = operators.select(SELECTOR, *batch[:7], *settings[:4], *batch[7:], *settings[4:])
+    if is_traced(batch.query):
+        score, weight, index = torch.ops.dgl_textssl.select_topk(*batch[:7], *settings[:4], *batch[7:], *settings[4:])
+    else:
+        score, weight, index = operators.run(_SELECTOR, batch, settings)
     return TopK(index, score, weight)
 
 
@@ -40,16 +43,18 @@ def _exact(batch: Batch, settings: Settings) -> TopK:
     return fallback.forward(batch, settings) if kernel is None else fused.forward(kernel, batch, settings)
 
 
-def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    (query, key, *given), settings = _read(arguments)
+def _forward(given: Batch, settings: Settings) -> tuple[Tensor, Tensor, Tensor]:
+    query, key = given.query, given.key
     if not settings.padded:
-        check_end("graph_ptr", given[0], query.shape[0])
-        check_end("key_ptr", given[-2], key.shape[0])
-    ids = [None if each is None else as_ids(each, query.device) for each in given]
+        check_end("graph_ptr", given.graph_ptr, query.shape[0])
+        check_end("key_ptr", given.key_ptr, key.shape[0])
+    ids = [None if each is None else as_ids(each, query.device) for each in given[2:]]
     batch = Batch._make([query.contiguous(), key.contiguous(), *ids])
-    cause = f"k asks for {settings.k:,} sources for each of {query.shape[0]:,} nodes"
-    remedy = "Lower k: a node has no more sources than its graph has nodes."
-    check_fits(query.shape[0] * settings.k * BYTES_PER_SOURCE, query.device, cause, remedy)
+    if memory := shortage(query.shape[0] * settings.k * BYTES_PER_SOURCE, query.device):
+        raise LimitError(
+            f"k asks for {settings.k:,} sources for each of {query.shape[0]:,} nodes, which need {memory}. "
+            "Lower k: a node has no more sources than its graph has nodes."
+        )
     try:
         top = _exact(batch, settings) if settings.search == "exact" else approximate.forward(batch, settings, _exact)
     except InputError:
@@ -66,51 +71,26 @@ def _failed(batch: Batch, k: int) -> TopK:
     return TopK(index.copy_(own[:, None]), score.fill_(torch.nan), weight.fill_(torch.nan))
 
 
-def _backward(kept: Kept, backend: str, distance: bool = False) -> tuple[Tensor, Tensor]:
-    kernel = _kernel(backend, kept.query, kept.source.shape[1])
-    return fallback.backward(kept, distance) if kernel is None else fused.backward(kernel, kept, distance)
+def _keep(batch: Batch, settings: Settings, outputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], tuple[str, bool]]:
+    return (batch.query, batch.key, outputs[2], outputs[1]), (settings.backend, settings.distance)
 
 
-def _keep(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Settings]:
-    batch, settings = _read(arguments)
-    return (batch.query, batch.key, outputs[2], outputs[1]), settings
+def _backward(kept: Sequence[Tensor], settings: tuple[str, bool], grads: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    given, (backend, distance) = (*kept, *grads[:2]), settings
+    # Under create_graph, autograd must be able to follow the pass.
+    kernel = _kernel("torch" if torch.is_grad_enabled() else backend, kept[0], kept[2].shape[1])
+    return fallback.backward(given, distance) if kernel is None else fused.backward(kernel, given, distance)
 
 
-def _gradients(
-    saved: Sequence[Tensor], settings: Settings, grads: Sequence[Any], opaque: bool
-) -> tuple[Tensor, Tensor]:
-    kept = Kept._make([*saved, *grads[:2]])
-    if opaque:
-        return torch.ops.dgl_textssl.select_topk_backward(*kept, settings.backend, settings.distance)
-    return _backward(kept, "torch" if torch.is_grad_enabled() else settings.backend, settings.distance)
-
-
-def _select_op_shapes(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _shapes(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     top = TopK.empty(arguments[0], _read(arguments)[1].k)
     return top.score, top.weight, top.index
 
 
-def _backward_op(*arguments: Any) -> tuple[Tensor, Tensor]:
-    return _backward(Kept(*arguments[:6]), *arguments[6:])
-
-
-def _backward_op_shapes(query: Tensor, key: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return query.new_empty(query.shape), key.new_empty(key.shape)
-
-
-_BATCH = "Tensor query, Tensor key, Tensor graph_ptr, Tensor? group, Tensor src, Tensor dst, Tensor? seed"
-_SETTINGS = "SymInt k, float noise, str backend, bool raises"
-_OPTIONAL = "Tensor? key_ptr=None, Tensor? key_group=None, bool distance=False, str search='exact'"
-_KEPT = "Tensor query, Tensor key, Tensor index, Tensor weight, Tensor? grad_score, Tensor? grad_weight"
-
-SELECTOR = operators.Selector("select_topk", 3, _forward, _keep, _gradients)
-operators.define_selector(
-    SELECTOR,
-    f"({_BATCH}, {_SETTINGS}, {_OPTIONAL}, bool padded=True, int spare=0) -> (Tensor, Tensor, Tensor)",
-    _select_op_shapes,
+_SIGNATURE = (
+    "(Tensor query, Tensor key, Tensor graph_ptr, Tensor? group, Tensor src, Tensor dst, Tensor? seed, "
+    "SymInt k, float noise, str backend, bool raises, Tensor? key_ptr=None, Tensor? key_group=None, "
+    "bool distance=False, str search='exact', bool padded=True, int spare=0) -> (Tensor, Tensor, Tensor)"
 )
-operators.define(
-    f"select_topk_backward({_KEPT}, str backend, bool distance=False) -> (Tensor, Tensor)",
-    _backward_op,
-    _backward_op_shapes,
-)
+_SELECTOR = operators.Selector(_forward, _keep, _backward)
+operators.define_selector("select_topk", _SIGNATURE, "str backend, bool distance", _SELECTOR, _read, _shapes)

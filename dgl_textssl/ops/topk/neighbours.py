@@ -10,8 +10,9 @@ from ...errors import InputError
 from .. import backends, operators
 from ..arguments import SEARCHES, as_ids, check_entries, describe, is_traced, read_choice, read_count, read_per_node
 from ..kernels import CudaKernel
-from .problem import MAX_VALUE
-from .select import read_features, select_nearest
+from . import library
+from .problem import MAX_VALUE, Batch, Settings, TopK
+from .select import read_features
 
 
 def nearest(
@@ -53,8 +54,9 @@ def nearest(
     keys = x if among is None else among
     if keys.shape[:-2] != x.shape[:-2] or keys.shape[-1] != x.shape[-1]:
         raise InputError(f"x is {describe(x)} and among {describe(keys)}. Give both the same graphs and features.")
+    settings = Settings(read_count("k", k, "neighbours", 1))
     try:
-        source, score, _ = select_nearest(*read_features(x=query, among=key), ptr, k, bool(cosine), key_ptr=key_ptr)
+        source, score, _ = select_nearest(*read_features(x=query, among=key), ptr, key_ptr, bool(cosine), settings)
     except InputError:  # name a bad value by its place in the caller's tensor
         for name, points, real in ("x", x, mask), ("among", keys, mask if among is None else among_mask):
             check_entries(name, points if real is None else points.where(real.to(x.device)[..., None], 0), MAX_VALUE)
@@ -69,6 +71,30 @@ def nearest(
     if order is not None or key_order is not None or is_traced(x) or k >= keys.shape[-2]:
         index, distance = index.masked_fill(source < 0, -1), distance.masked_fill(source < 0, torch.inf)
     return index.view(*x.shape[:-1], k), distance.view(*x.shape[:-1], k)
+
+
+def select_nearest(query: Tensor, key: Tensor, ptr: Tensor, key_ptr: Any, cosine: bool, settings: Settings) -> TopK:
+    """:func:`select_topk` on checked arguments, with the score ``-|query - key|^2``, or with ``cosine``, ``cos - 1``.
+
+    The back ends subtract before they square, so both stay right far from the origin, where dot products lose the
+    digits that tell neighbours apart.
+    """
+    spare, no_edges = 0, ptr.new_empty(0)
+    if cosine:
+        # For unit vectors, cos - 1 is -|query - key|^2 / 2. A key of zeros points along an added axis, for a cos of 0.
+        spare = 4 - key.shape[1] % 4  # a GPU reads rows faster in fours
+        query, key = [_directions(query)] * 2 if key is query else (_directions(query), _directions(key))
+        added = F.pad(~key.any(1, keepdim=True), (0, spare - 1)).to(key.dtype) * 0.5**0.5
+        query, key = F.pad(query, (0, spare)), torch.cat([key, added], 1)
+    batch = Batch(query, key, ptr, None, no_edges, no_edges, None, key_ptr)
+    return library.select(batch, settings._replace(distance=True, spare=spare))
+
+
+def _directions(rows: Tensor) -> Tensor:
+    """Of squared length 1/2, and scaled before any square is taken. A row of zeros stays so, and gets no gradient."""
+    largest = rows.detach().abs().amax(1, keepdim=True)
+    rows = rows / largest.masked_fill(largest == 0, torch.inf)
+    return rows * (0.5**0.5 / torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp(min=0.5))
 
 
 def _real_first(name: str, points: Any, mask_name: str, mask: Any) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -175,8 +201,8 @@ def _knn_op(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None
     batch_x, batch_y = (None if batch is None else as_ids(batch, x.device) for batch in (batch_x, batch_y))
 
     def search_within(x_ptr: Tensor, y_ptr: Tensor, largest: int) -> Tensor:
-        options = {"key_ptr": x_ptr if loop else None, "cosine": cosine, "search": search}
-        return select_nearest(y, x, x_ptr if one_set else y_ptr, min(k, largest), **options).index
+        within = Settings(min(k, largest), search=search)
+        return select_nearest(y, x, x_ptr if one_set else y_ptr, x_ptr if loop else None, cosine, within).index
 
     if isinstance(kernel := backends.choose("auto", x, "select_topk"), CudaKernel):
         # Two kernels and one wait do the work of the lines after this block, unless the input is bad or unusual.

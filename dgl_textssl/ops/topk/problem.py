@@ -28,9 +28,9 @@ class TopK(NamedTuple):
 
 class Settings(NamedTuple):
     k: int
-    noise: float
-    backend: str
-    raises: bool  # False: a refused batch shows only as NaN
+    noise: float = 0.0
+    backend: str = "auto"
+    raises: bool = True  # False: a refused batch shows only as NaN
     distance: bool = False  # a score is minus the squared distance, in place of the dot product
     search: str = "exact"
     padded: bool = True  # the offsets may end before the last node
@@ -60,17 +60,6 @@ class Batch(NamedTuple):
             return self.group, self.group if self.key_group is None else self.key_group
         key_group = torch.arange(len(self.key), device=self.key.device)
         return key_group if self.key_ptr is None else key_group.new_full((len(self.query),), -1), key_group
-
-
-class Kept(NamedTuple):
-    """What the backward pass reads. A gradient is None where the loss does not use that output."""
-
-    query: Tensor
-    key: Tensor
-    source: Tensor  # the result's index
-    weight: Tensor
-    grad_score: Tensor | None
-    grad_weight: Tensor | None
 
 
 def check_end(name: str, ptr: Tensor | None, nodes: int) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...errors import InputError
@@ -86,63 +84,25 @@ def select_topk(
     >>> top.index.tolist(), top.score.tolist()
     ([[2], [2], [0]], [[2.0], [1.0], [2.0]])
     """
-    return select_best(query, key, graph_ptr, k, key_ptr, group, edges, noise, seed, backend, search, padded=padded)
-
-
-def select_nearest(query: Tensor, key: Tensor, graph_ptr: Ids, k: int, cosine: bool = False, **options: Any) -> TopK:
-    """:func:`select_best` with the score ``-|query - key|^2``, or with ``cosine``, ``cos - 1``.
-
-    The back ends subtract before they square, so both stay right far from the origin, where dot products lose the
-    digits that tell neighbours apart.
-    """
-    if cosine:
-        # For unit vectors, cos - 1 is -|query - key|^2 / 2. A key of zeros points along an added axis, for a cos of 0.
-        spare = options["spare"] = 4 - key.shape[1] % 4  # a GPU reads rows faster in fours
-        query, key = [_directions(query)] * 2 if key is query else (_directions(query), _directions(key))
-        added = F.pad(~key.any(1, keepdim=True), (0, spare - 1)).to(key.dtype) * 0.5**0.5
-        query, key = F.pad(query, (0, spare)), torch.cat([key, added], 1)
-    return select_best(query, key, graph_ptr, k, **options, distance=True)
-
-
-def _directions(rows: Tensor) -> Tensor:
-    """Of squared length 1/2, and scaled before any square is taken. A row of zeros stays so, and gets no gradient."""
-    largest = rows.detach().abs().amax(1, keepdim=True)
-    rows = rows / largest.masked_fill(largest == 0, torch.inf)
-    return rows * (0.5**0.5 / torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp(min=0.5))
-
-
-def select_best(
-    query: Tensor,
-    key: Tensor,
-    graph_ptr: Any,
-    k: Any,
-    key_ptr: Any = None,
-    group: Any = None,
-    edges: Any = None,
-    noise: float = 0.0,
-    seed: Any = None,
-    backend: str = "auto",
-    search: str = "exact",
-    raises: bool = True,
-    distance: bool = False,
-    padded: bool = True,
-    spare: int = 0,
-) -> TopK:
-    """:func:`select_topk`. A training step that redoes a failed batch by itself turns ``raises`` off.
-
-    Then a value that ``select_topk`` refuses makes every float of the result and every gradient NaN, and every node
-    its own source, so that the NaN reaches the messages.
-    """
     settings = Settings(
         arguments.read_count("k", k, "sources for each node", 1),
         arguments.read_number("noise", noise, 0, MAX_NOISE),
         arguments.read_choice("backend", backend, arguments.BACKENDS),
-        raises,
-        distance,
-        arguments.read_choice("search", search, arguments.SEARCHES),
-        bool(padded),
-        spare,
+        search=arguments.read_choice("search", search, arguments.SEARCHES),
+        padded=bool(padded),
     )
+    return select_best(query, key, graph_ptr, key_ptr, group, edges, seed, settings)
+
+
+def select_best(
+    query: Any, key: Any, graph_ptr: Any, key_ptr: Any, group: Any, edges: Any, seed: Any, settings: Settings
+) -> TopK:
+    """:func:`select_topk` with settings that have been checked.
+
+    A training step that redoes a failed batch by itself turns ``settings.raises`` off. Then a value that
+    ``select_topk`` refuses makes every float of the result and every gradient NaN, and every node its own source, so
+    that the NaN reaches the messages.
+    """
     query, key = read_features(query=query, key=key)
     graph_ptr, key_group = read_offsets(graph_ptr), None
     if key_ptr is not None:

@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 
-from ..threshold import select_edges, select_padded
+from ..threshold import Settings, sample, select_edges
 from .graphs import SMALL, Graphs, Results
 
 SAMPLED = (*SMALL, 1100, 600)  # the skip sampler sorts up to 1,024 nodes in one block, and merges beyond that
 STAGED = (520,)  # the exhaustive sampler holds 512 columns at once
-SETTINGS: dict[str, Any] = {"temperature": 0.7, "threshold": 0.6, "negative_slope": 0.2, "backend": "auto"}
 
 
 def trial(device: torch.device, drops: bool) -> Results:
@@ -29,9 +28,8 @@ def trial(device: torch.device, drops: bool) -> Results:
 
     graphs = Graphs(SAMPLED, device)
     query, key = graphs.floats(graphs.nodes), graphs.floats(graphs.nodes)
-    options = {"group": graphs.group, "skip_from": 512, **SETTINGS}
-    edges = graphs.src, graphs.dst
-    new = select_padded(query, key, graphs.ptr, edges=edges, seed=graphs.seed, capacity=graphs.nodes, **options)
+    settings = Settings(0.7, 0.6, slope=0.2, skip_from=512, backend="auto", capacity=graphs.nodes, raises=False)
+    new = sample(query, key, graphs.ptr, graphs.group, (graphs.src, graphs.dst), graphs.seed, settings)
     yield from graphs.results(new._asdict(), query=query, key=key)
-    new = select_padded(query, key, graphs.ptr[:2], edges=None, seed=graphs.seed[:1], capacity=1, **options)
+    new = sample(query, key, graphs.ptr[:2], graphs.group, None, graphs.seed[:1], settings._replace(capacity=1))
     yield "answer to an overflow", new.prob.isnan()

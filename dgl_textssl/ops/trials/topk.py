@@ -1,11 +1,9 @@
 """The trial of the top-k kernels."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
-from ..topk import knn, knn_graph, select_best, select_nearest
+from ..topk import Settings, knn, knn_graph, select_best
 from .graphs import SMALL, WIDTH, Graphs, Results
 
 SPLIT = (1100,)  # top-k shares the columns of so large a graph out between blocks
@@ -18,8 +16,8 @@ def trial(device: torch.device, drops: bool) -> Results:
         width = 4 if sizes is SPLIT else WIDTH
         query, key = graphs.floats(graphs.nodes, width), graphs.floats(graphs.nodes, width)
         group = graphs.group if k == 3 else None
-        options: dict[str, Any] = {"group": group, "edges": (graphs.src, graphs.dst), "seed": graphs.seed}
-        top = select_best(query, key, graphs.ptr, k, noise=noise, raises=False, **options)
+        edges = graphs.src, graphs.dst
+        top = select_best(query, key, graphs.ptr, None, group, edges, graphs.seed, Settings(k, noise, raises=False))
         yield from graphs.results(top._asdict(), query=query, key=key)
 
     graphs = Graphs(SMALL, device)
@@ -27,13 +25,15 @@ def trial(device: torch.device, drops: bool) -> Results:
     query, key = graphs.floats(graphs.nodes, 4), graphs.floats(82, 4)
     row = graphs.tensor(np.arange(SMALL[0]))
     groups = graphs.group, graphs.tensor(np.arange(82) % 4)
-    narrowed: dict[str, Any] = {"group": groups, "edges": (row % 9, row), "noise": 0.5, "seed": graphs.seed}
-    for k, options in (3, narrowed), (40, {}):  # backward gives a lane a second source beyond 32
-        top = select_nearest(query, key, graphs.ptr, k, key_ptr=key_ptr, raises=False, **options)
+    # Backward gives a lane a second source beyond 32.
+    for k, noise, group_pair, ends in (3, 0.5, groups, (row % 9, row)), (40, 0.0, None, None):
+        settings = Settings(k, noise, raises=False, distance=True)
+        top = select_best(query, key, graphs.ptr, key_ptr, group_pair, ends, graphs.seed, settings)
         yield from graphs.results(top._asdict(), query=query, key=key)
     points = graphs.tensor(graphs.random.randint(-4, 5, (600, max(WIDTHS)))).float()  # their distances are exact
     for width in WIDTHS:
         yield "neighbour", knn(points[:130, :width], points[-32:, :width], 2)
     points[60:] = 99  # the filter must leave equal points to be streamed
     yield "neighbour", knn_graph(points[:, :2], 24, graphs.tensor(np.arange(600) > 2).long())
-    yield "answer to a NaN", select_best(query * torch.nan, query, graphs.ptr, 3, raises=False).weight.isnan()
+    top = select_best(query * torch.nan, query, graphs.ptr, None, None, None, None, Settings(3, raises=False))
+    yield "answer to a NaN", top.weight.isnan()

@@ -1,7 +1,7 @@
 """The op in plain PyTorch, for any device and for float64: the kernels' readable twin. Read ``passes.py`` first.
 
 Its loops depend on the graphs' sizes and on the draws, so it waits for a GPU even when the call has a capacity.
-This file runs the passes on a padded batch, by giving the padding a graph of its own in which nothing can happen.
+This file takes any padding off before each pass, and puts it back after.
 """
 
 import torch
@@ -13,7 +13,7 @@ from ...arguments import is_capturing
 from ...philox import graph_seeds
 from ..checks import check_capacity, check_result_fits, check_values
 from ..problem import Batch, Picked, Settings, Upstream
-from . import passes
+from . import passes, second_order
 
 
 def forward(batch: Batch, seed: Tensor, settings: Settings, saved: Tensor) -> tuple[Picked, Tensor]:
@@ -24,32 +24,37 @@ def forward(batch: Batch, seed: Tensor, settings: Settings, saved: Tensor) -> tu
         )
     check_values(batch, settings)
     check_result_fits(batch, settings)
-    seed = graph_seeds(seed, len(batch.graph_ptr) - 1)
-    if settings.capacity is not None:
-        batch, seed = _as_plain(batch), F.pad(seed, (0, 1))
-    picked, edge_logit, fields = passes.forward(batch, seed, settings)
+    plain = batch if settings.capacity is None else _unpadded(batch)
+    picked, edge_logit, fields = passes.forward(plain, graph_seeds(seed, len(batch.graph_ptr) - 1), settings)
     saved[0] = 0
-    for place, field in zip(_fields_in(saved, batch), fields, strict=True):
+    for place, field in zip(_fields_in(saved, plain), fields, strict=True):
         place.copy_(field)
     if settings.capacity is None:
         return picked, edge_logit
     check_capacity(len(picked.src), settings)
     room = (0, settings.capacity - len(picked.src))
     picked = Picked(*[F.pad(field, room, value=0 if field.is_floating_point() else -1) for field in picked])
-    return picked, edge_logit.masked_fill(batch.dst == len(batch.query) - 1, 0)
+    return picked, edge_logit.new_zeros(len(batch.src)).masked_scatter_(batch.src >= 0, edge_logit)
 
 
 def backward(
     batch: Batch, picked: Picked, saved: Tensor, upstream: Upstream, settings: Settings
 ) -> tuple[Tensor, Tensor]:
-    if settings.capacity is None:
-        return passes.backward(batch, picked, _fields_in(saved, batch), upstream, settings)
-    if saved[0]:
+    """Under ``create_graph`` it serves every back end, and reads only the first byte of ``saved``."""
+    if settings.capacity is not None and saved[0]:
         return torch.full_like(batch.query, torch.nan), torch.full_like(batch.key, torch.nan)
-    nodes, batch = len(batch.query), _as_plain(batch)
-    picked = picked._replace(src=_as_loops(picked.src, nodes), dst=_as_loops(picked.dst, nodes))
-    grad_query, grad_key = passes.backward(batch, picked, _fields_in(saved, batch), upstream, settings)
-    return grad_query[:-1], grad_key[:-1]
+    nodes, counts = len(batch.query), (len(picked.src), len(picked.src), len(batch.src))
+    grads = [batch.query.new_zeros(n) if grad is None else grad for grad, n in zip(upstream, counts, strict=True)]
+    if settings.capacity is not None:
+        new, old = picked.src >= 0, batch.src >= 0
+        grads = [grads[0][new], grads[1][new], grads[2][old]]
+        batch, picked = _unpadded(batch), Picked._make(field[new] for field in picked)
+    if torch.is_grad_enabled() and len(batch.query):
+        grad_query, grad_key = second_order.backward(batch, picked, grads, settings)
+    else:
+        grad_query, grad_key = passes.backward(batch, picked, _fields_in(saved, batch), grads, settings)
+    padding = (0, nodes - len(batch.query))
+    return F.pad(grad_query, padding), F.pad(grad_key, padding)
 
 
 def _fields_in(saved: Tensor, batch: Batch) -> passes.Saved:
@@ -61,14 +66,7 @@ def _fields_in(saved: Tensor, batch: Batch) -> passes.Saved:
     )
 
 
-def _as_plain(batch: Batch) -> Batch:
-    """The padding nodes and one more become a last graph with a single group, and the padding edges loops in it."""
-    nodes = len(batch.query)
-    is_padding = torch.arange(nodes, device=batch.query.device) >= batch.graph_ptr[-1]
-    query, key, group = (F.pad(each.masked_fill(is_padding, 0), (0, 1)) for each in (*batch[:2], batch.group))
-    graph_ptr = F.pad(batch.graph_ptr, (0, 1), value=nodes + 1)
-    return Batch(query, key, graph_ptr, group, _as_loops(batch.src, nodes), _as_loops(batch.dst, nodes))
-
-
-def _as_loops(ids: Tensor, node: int) -> Tensor:
-    return ids.masked_fill(ids < 0, node)
+def _unpadded(batch: Batch) -> Batch:
+    query, key, graph_ptr, group, src, dst = batch
+    nodes, real = int(graph_ptr[-1]), src >= 0
+    return Batch(query[:nodes], key[:nodes], graph_ptr, group[:nodes], src[real], dst[real])

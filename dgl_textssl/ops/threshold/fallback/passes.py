@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ... import philox
-from ..problem import Batch, Picked, Settings, Upstream
+from ..problem import Batch, Picked, Settings
 from .exhaustive import Exhaustive
 from .pair import SELF_LOOP_LOGIT, selector_gain, selector_logit, shifted_logit
 from .seats import Seats
@@ -83,13 +83,12 @@ def forward(batch: Batch, seed: Tensor, settings: Settings) -> tuple[Picked, Ten
 
 
 def backward(
-    batch: Batch, picked: Picked, saved: Saved, upstream: Upstream, settings: Settings
+    batch: Batch, picked: Picked, saved: Saved, grads: list[Tensor], settings: Settings
 ) -> tuple[Tensor, Tensor]:
     """Every output depends on the inputs through its log s alone, and d log s_vj / d a_vi = [i = j] - s_vi."""
     query, key, slope, temperature = batch.query, batch.key, settings.slope, settings.temperature
     top, total, share = saved.rows
-    outputs = zip(upstream, (picked.score, picked.prob, saved.score), strict=True)
-    grad_score, grad_prob, grad_logit = (torch.zeros_like(like) if given is None else given for given, like in outputs)
+    grad_score, grad_prob, grad_logit = grads
     src = torch.cat([batch.src[saved.order], picked.src])
     dst = torch.cat([batch.dst[saved.order], picked.dst])
 

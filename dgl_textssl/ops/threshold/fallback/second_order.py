@@ -7,21 +7,17 @@ autograd differentiate those as often as it likes. The sorted sums keep that at 
 import torch
 from torch import Tensor
 
-from ..problem import Batch, Picked, Settings, Upstream
+from ..problem import Batch, Picked, Settings
 from .pair import leaky_lines, selector_logit
 from .passes import sort_existing
 from .seats import Seats
 from .skip import Skip
 
 
-def differentiable_backward(
-    batch: Batch, picked: Picked, upstream: Upstream, settings: Settings
-) -> tuple[Tensor, Tensor]:
+def backward(batch: Batch, picked: Picked, grads: list[Tensor], settings: Settings) -> tuple[Tensor, Tensor]:
     # Views, so that each input gets its own gradient even if both are one tensor.
-    inputs = [each.view_as(each) if each.requires_grad else each.detach().requires_grad_() for each in batch[:2]]
-    nodes = int(batch.graph_ptr[-1])  # without the padding
-    query, key = (each[:nodes] for each in inputs)
-    batch = batch._replace(query=query, key=key, group=batch.group[:nodes])
+    query, key = (each.view_as(each) if each.requires_grad else each.detach().requires_grad_() for each in batch[:2])
+    batch = batch._replace(query=query, key=key)
     seats, (_, order, is_inner) = Seats.of(batch._replace(key=key.detach())), sort_existing(batch)
     inner = order[is_inner]
     top = seats.other_top.scatter_reduce(0, batch.dst[inner], key.detach()[batch.src[inner]], "amax")
@@ -38,15 +34,11 @@ def differentiable_backward(
         log_score, one = logit(src, dst) - log_total[dst], top.new_ones(())
         return log_score, selector_logit(log_score, one, one, settings.temperature)
 
-    new, old = picked.src >= 0, batch.src != batch.dst  # neither padding nor a self-loop has a gradient
-    log_score, selector = log_score_and_selector(picked.src[new], picked.dst[new])
+    log_score, selector = log_score_and_selector(picked.src, picked.dst)
     # sigmoid(z + d) from the saved p = sigmoid(z), where d is 0 but has the selector's derivatives.
-    prob, growth = picked.prob.detach()[new], (selector - selector.detach()).exp()
+    prob, growth = picked.prob.detach(), (selector - selector.detach()).exp()
     prob = prob * growth / (1 + prob * (growth - 1))
-    outputs = log_score.exp(), prob, log_score_and_selector(batch.src[old], batch.dst[old])[1]
-    grads = [
-        torch.zeros_like(output) if grad is None else grad[real]
-        for output, grad, real in zip(outputs, upstream, (new, new, old), strict=True)
-    ]
-    grad_query, grad_key = torch.autograd.grad(outputs, inputs, grads, create_graph=True)
+    joins = batch.src != batch.dst  # a self-loop has no gradient
+    outputs = log_score.exp(), prob, log_score_and_selector(batch.src[joins], batch.dst[joins])[1]
+    grad_query, grad_key = torch.autograd.grad(outputs, (query, key), (*grads[:2], grads[2][joins]), create_graph=True)
     return grad_query, grad_key
