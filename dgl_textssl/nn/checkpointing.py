@@ -4,7 +4,7 @@ Reentrant checkpointing runs its first pass without autograd, and reconnects onl
 returns. Edge weights leave inside a graph, so they would come out as constants.
 """
 
-from typing import Any
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -21,18 +21,14 @@ def in_reentrant_checkpoint() -> bool:
 
 def refuse_gradient(weight: Tensor) -> Tensor:
     """The same values, which raise if a backward pass reaches them."""
+    leaf = weight.detach().requires_grad_()
+    leaf.register_hook(_refuse)
     with torch.enable_grad():
-        return _Refusal.apply(weight.detach().requires_grad_())
+        return leaf.clone()
 
 
-class _Refusal(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor) -> Tensor:
-        return weight.clone()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        raise InputError(
-            "Learned edges left a reentrant checkpoint inside a graph, which cuts their weights off from the "
-            "selector's gradient. Call checkpoint(..., use_reentrant=False)."
-        )
+def _refuse(_: Tensor) -> NoReturn:
+    raise InputError(
+        "Learned edges left a reentrant checkpoint inside a graph, which cuts their weights off from the "
+        "selector's gradient. Call checkpoint(..., use_reentrant=False)."
+    )

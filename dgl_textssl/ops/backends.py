@@ -14,10 +14,8 @@ from ..errors import UnavailableError
 from .kernels import CpuKernel, CudaKernel, Kernel
 
 _ATOMIC = ("messages", "embedding")  # the families whose sums have no fixed order on a GPU
-_warned: set[str] = set()
 _trial = threading.local()
 _fault: Callable[[Kernel, str, torch.device], str | None]
-
 
 # Loaded at once, so that the module sees every fork from here on.
 _cpu = _native.load("cpu")
@@ -50,12 +48,6 @@ def status() -> dict[str, str | None]:
     device = torch.cuda.current_device() if torch.cuda.is_available() else 0
     kernels = {"cpu": _cpu_kernel, "cuda": _cuda_kernel(device)}
     return {kind: kernel if isinstance(kernel, str) else None for kind, kernel in kernels.items()}
-
-
-def twin_of(kernel: Kernel) -> Kernel | None:
-    """What a kernel is checked against: for CUDA the CPU's kernel, and otherwise None, the PyTorch fallback."""
-    module = _native.cpu_module()
-    return CpuKernel(module) if module and isinstance(kernel, CudaKernel) else None
 
 
 def check_with(fault: Callable[[Kernel, str, torch.device], str | None]) -> None:
@@ -114,7 +106,6 @@ def choose(backend: str, tensor: Tensor, family: str) -> Kernel | None:
     return None
 
 
+@functools.cache
 def _warn_once(message: str) -> None:
-    if message not in _warned:
-        _warned.add(message)
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -44,7 +44,11 @@ def run(selector: Selector, inputs: Sequence[Any], settings: Any) -> Sequence[Te
 def define_selector(
     name: str, signature: str, kept_settings: str, selector: Selector, read: Callable, shapes: Callable
 ) -> None:
-    """Define the operators ``name`` and ``name_backward``. ``read`` parts the arguments into inputs and settings."""
+    """Define the operators ``name`` and ``name_backward``.
+
+    ``read`` splits the operator's arguments into inputs and settings. ``kept_settings`` is the schema of the settings
+    that the selector keeps for its backward pass.
+    """
 
     def backward(kept: Sequence[Tensor], settings: Sequence[Any], grads: Sequence[Any]) -> tuple[Tensor, Tensor]:
         if torch.is_grad_enabled():  # create_graph needs a pass that autograd can see into

@@ -1,15 +1,16 @@
 """Compares a family of kernels with its twin, so that a wrong kernel is found before it touches a user's data."""
 
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack
 from threading import Thread
 
 import torch
 from torch import Tensor
 
+from .._native import cpu_module
 from ..errors import UnavailableError
 from . import backends
+from .kernels import CpuKernel, CudaKernel
 from .trials import TRIALS
 
 # A float may be off by this share of itself, plus a tenth of this share of the largest value beside it.
@@ -29,9 +30,13 @@ def fault(kernel: backends.Kernel, family: str, device: torch.device) -> str | N
         except BaseException as error:
             verdict.set_exception(error)
 
-    # The caller may be inside autocast, inference mode, a checkpoint, a transform or a tracer. All of these belong to
-    # its thread, so a new thread is free of them. A pool would refuse to work once the main thread has returned.
-    with _waits_allowed(device):
+    with ExitStack() as stack:
+        # A program may forbid waits for the GPU in all its threads, and the error would pass for the kernel's.
+        if device.type == "cuda" and (mode := torch.cuda.get_sync_debug_mode()):
+            torch.cuda.set_sync_debug_mode(0)
+            stack.callback(torch.cuda.set_sync_debug_mode, mode)
+        # Autocast, inference mode, checkpoints, transforms and tracers all belong to the caller's thread, so a new
+        # thread is free of them. A pool would refuse to work once the main thread has returned.
         Thread(target=compare).start()
         return verdict.result()
 
@@ -47,21 +52,9 @@ def report(name: str) -> None:
         print(fault(kernel, family, device) or "passed", flush=True)
 
 
-@contextmanager
-def _waits_allowed(device: torch.device) -> Iterator[None]:
-    """A program may forbid waits for the GPU in all its threads, and the error would pass for the kernel's."""
-    mode = torch.cuda.get_sync_debug_mode() if device.type == "cuda" else 0
-    if mode:
-        torch.cuda.set_sync_debug_mode(0)
-    try:
-        yield
-    finally:
-        if mode:
-            torch.cuda.set_sync_debug_mode(mode)
-
-
 def _compare(kernel: backends.Kernel, family: str, device: torch.device) -> str | None:
-    twin = backends.twin_of(kernel)
+    module = cpu_module()
+    twin = CpuKernel(module) if module and isinstance(kernel, CudaKernel) else None
     trial = TRIALS[family]
     # The fallback's dropout draws from torch's generator, so only two kernels can agree on a mask.
     drops = twin is not None

@@ -18,8 +18,8 @@ CASE = batch([12])
 
 
 @pytest.fixture(autouse=True)
-def fresh(monkeypatch):
-    monkeypatch.setattr(backends, "_warned", set())
+def fresh():
+    backends._warn_once.cache_clear()
     backends._cuda_kernel.cache_clear()
     yield
     backends._cuda_kernel.cache_clear()

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError
 from dgl_textssl.ops import knn, knn_graph, nearest
-from dgl_textssl.ops.topk import Settings
 from dgl_textssl.ops.topk.neighbours import select_nearest
 from tests.ops.test_knn import points
 from tests.ops.test_replay import RealGraph
@@ -25,8 +24,8 @@ def device(request):
     return "cuda" if request.param == "cuda" else "cpu"
 
 
-def by_distance(query, key, graph_ptr, cosine=False, **settings):
-    return select_nearest(query, key, torch.tensor(graph_ptr), None, cosine, Settings(**settings))
+def by_distance(query, key, graph_ptr, k, cosine=False, **settings):
+    return select_nearest(query, key, torch.tensor(graph_ptr), None, k, cosine, **settings)
 
 
 def dense(x, k, among=None, mask=None, among_mask=None, loop=False, cosine=False):

@@ -24,7 +24,7 @@ CPU = torch.device("cpu")
 
 
 @pytest.fixture
-def card(emulate, simt_build, monkeypatch):
+def card(emulate, simt_build):
     """Call it to send every op to an emulated card that has not been checked, with a fault in ``function``."""
 
     def plug_in(function=None, descending=False):
@@ -35,7 +35,7 @@ def card(emulate, simt_build, monkeypatch):
             kernel.module = Planted(simt_build[0], function)
         return kernel
 
-    monkeypatch.setattr(backends, "_warned", set())
+    backends._warn_once.cache_clear()
     return plug_in
 
 
@@ -175,6 +175,15 @@ def test_it_runs_after_the_main_thread_has_returned(card, monkeypatch):
     kernel = card()
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
     assert self_check.fault(kernel, "dropout", CPU) is None
+
+
+def test_a_ban_on_waits_is_lifted_for_the_check_alone(monkeypatch):
+    modes = [2]
+    monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: modes[-1])
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
+    monkeypatch.setattr(self_check, "_compare", lambda *_: f"ran under {modes[-1]}")
+    assert self_check.fault(None, "dropout", torch.device("cuda")) == "ran under 0"
+    assert modes == [2, 0, 2]
 
 
 def test_a_checkpoint_and_a_counter_see_nothing_of_it(card):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dgl_textssl.ops import backends, self_check
 from dgl_textssl.ops.kernels import CudaKernel
-from dgl_textssl.ops.topk import Settings, fused
+from dgl_textssl.ops.topk import fused
 from dgl_textssl.ops.topk.neighbours import select_nearest
 from tests.ops.topk_cases import Case, assert_right, batch, plain, select_with, two_sets
 
@@ -158,7 +158,7 @@ def test_a_cosine_with_keys_of_zeros(card):
     case = one_graph(-points[:40], points)  # every other cosine is negative
 
     def by_cosine(query, key, graph_ptr, k, key_ptr, backend, **_):
-        return select_nearest(query, key, graph_ptr, key_ptr, True, Settings(k, backend=backend))
+        return select_nearest(query, key, graph_ptr, key_ptr, k, True, backend=backend)
 
     card.compare(case, 7, op=by_cosine)
     assert case.run(card, 5, op=by_cosine).index[1].tolist() == [0, 30, 60, 90, 120]

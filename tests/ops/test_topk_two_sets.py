@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dgl_textssl.errors import InputError
 from dgl_textssl.ops import select_topk
-from dgl_textssl.ops.topk import Settings, fallback
+from dgl_textssl.ops.topk import fallback
 from dgl_textssl.ops.topk.neighbours import select_nearest
 from tests.ops.topk_cases import assert_right, batch, best, gradients, plain, ranked_values, select_with, two_sets
 
@@ -56,7 +56,7 @@ def test_distances_and_their_gradients_keep_their_digits_far_from_the_origin(sel
 
 def test_a_cosine_with_a_key_of_zeros():
     query, key = torch.tensor([[3.0, 4.0]]), torch.tensor([[-1.0, 0.0], [0.0, 0.0], [12.0, -5.0]])
-    top = select_nearest(query, key, torch.tensor([0, 1]), torch.tensor([0, 3]), True, Settings(3))
+    top = select_nearest(query, key, torch.tensor([0, 1]), torch.tensor([0, 3]), 3, cosine=True)
     torch.testing.assert_close(top[:2], (torch.tensor([[2, 1, 0]]), torch.tensor([[16 / 65, 0, -0.6]]) - 1))
 
 

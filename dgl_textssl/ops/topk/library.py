@@ -60,15 +60,11 @@ def _forward(given: Batch, settings: Settings) -> tuple[Tensor, Tensor, Tensor]:
     except InputError:
         if settings.raises:
             raise
-        top = _failed(batch, settings.k)
+        # What the CUDA kernel returns for a refused batch: NaN, with each node as its own source, or the last key.
+        index, score, weight = TopK.empty(query, settings.k)
+        own = torch.arange(len(query), device=query.device).clamp(max=len(key) - 1)
+        top = TopK(index.copy_(own[:, None]), score.fill_(torch.nan), weight.fill_(torch.nan))
     return top.score, top.weight, top.index
-
-
-def _failed(batch: Batch, k: int) -> TopK:
-    """What the CUDA kernel returns for a refused batch: NaN, with each node as its own source, or the last key."""
-    index, score, weight = TopK.empty(batch.query, k)
-    own = torch.arange(len(index), device=index.device).clamp(max=len(batch.key) - 1)
-    return TopK(index.copy_(own[:, None]), score.fill_(torch.nan), weight.fill_(torch.nan))
 
 
 def _keep(batch: Batch, settings: Settings, outputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], tuple[str, bool]]:
@@ -76,7 +72,9 @@ def _keep(batch: Batch, settings: Settings, outputs: Sequence[Tensor]) -> tuple[
 
 
 def _backward(kept: Sequence[Tensor], settings: tuple[str, bool], grads: Sequence[Any]) -> tuple[Tensor, Tensor]:
-    given, (backend, distance) = (*kept, *grads[:2]), settings
+    """A back end gets query, key, index, weight, and the gradients at score and weight, or None for an unused one."""
+    backend, distance = settings
+    given = *kept, *grads[:2]
     # Under create_graph, autograd must be able to follow the pass.
     kernel = _kernel("torch" if torch.is_grad_enabled() else backend, kept[0], kept[2].shape[1])
     return fallback.backward(given, distance) if kernel is None else fused.backward(kernel, given, distance)

@@ -54,9 +54,9 @@ def nearest(
     keys = x if among is None else among
     if keys.shape[:-2] != x.shape[:-2] or keys.shape[-1] != x.shape[-1]:
         raise InputError(f"x is {describe(x)} and among {describe(keys)}. Give both the same graphs and features.")
-    settings = Settings(read_count("k", k, "neighbours", 1))
+    k = read_count("k", k, "neighbours", 1)
     try:
-        source, score, _ = select_nearest(*read_features(x=query, among=key), ptr, key_ptr, bool(cosine), settings)
+        source, score, _ = select_nearest(*read_features(x=query, among=key), ptr, key_ptr, k, bool(cosine))
     except InputError:  # name a bad value by its place in the caller's tensor
         for name, points, real in ("x", x, mask), ("among", keys, mask if among is None else among_mask):
             check_entries(name, points if real is None else points.where(real.to(x.device)[..., None], 0), MAX_VALUE)
@@ -73,11 +73,11 @@ def nearest(
     return index.view(*x.shape[:-1], k), distance.view(*x.shape[:-1], k)
 
 
-def select_nearest(query: Tensor, key: Tensor, ptr: Tensor, key_ptr: Any, cosine: bool, settings: Settings) -> TopK:
+def select_nearest(query: Tensor, key: Tensor, ptr: Tensor, key_ptr: Any, k: int, cosine: bool, **more: Any) -> TopK:
     """:func:`select_topk` on checked arguments, with the score ``-|query - key|^2``, or with ``cosine``, ``cos - 1``.
 
     The back ends subtract before they square, so both stay right far from the origin, where dot products lose the
-    digits that tell neighbours apart.
+    digits that tell neighbours apart. ``more`` holds other fields of :class:`Settings`.
     """
     spare, no_edges = 0, ptr.new_empty(0)
     if cosine:
@@ -87,7 +87,7 @@ def select_nearest(query: Tensor, key: Tensor, ptr: Tensor, key_ptr: Any, cosine
         added = F.pad(~key.any(1, keepdim=True), (0, spare - 1)).to(key.dtype) * 0.5**0.5
         query, key = F.pad(query, (0, spare)), torch.cat([key, added], 1)
     batch = Batch(query, key, ptr, None, no_edges, no_edges, None, key_ptr)
-    return library.select(batch, settings._replace(distance=True, spare=spare))
+    return library.select(batch, Settings(k, distance=True, spare=spare, **more))
 
 
 def _directions(rows: Tensor) -> Tensor:
@@ -201,8 +201,8 @@ def _knn_op(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None
     batch_x, batch_y = (None if batch is None else as_ids(batch, x.device) for batch in (batch_x, batch_y))
 
     def search_within(x_ptr: Tensor, y_ptr: Tensor, largest: int) -> Tensor:
-        within = Settings(min(k, largest), search=search)
-        return select_nearest(y, x, x_ptr if one_set else y_ptr, x_ptr if loop else None, cosine, within).index
+        offsets = x_ptr if one_set else y_ptr, x_ptr if loop else None
+        return select_nearest(y, x, *offsets, min(k, largest), cosine, search=search).index
 
     if isinstance(kernel := backends.choose("auto", x, "select_topk"), CudaKernel):
         # Two kernels and one wait do the work of the lines after this block, unless the input is bad or unusual.
