@@ -6,11 +6,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import partial
 from typing import TypeVar
 
 from ._forks import FIRST_PROCESS
 
 _MOST_THREADS = 8  # unless asked for more, since a container may see all of a large host's cores
+_allowed = ContextVar("allowed", default=0)  # the threads of work that runs beside other work
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,9 +29,9 @@ def cpu_threads() -> int:
     return max(int(asked), 1) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
 
 
-def start(function: Callable[[], Result]) -> Future[Result]:
-    """Run ``function`` on a thread of its own, for which an error or Ctrl-C in the caller does not wait."""
-    pool = ThreadPoolExecutor(1)
+def start(function: Callable[[], Result], threads: int) -> Future[Result]:
+    """Run ``function`` on at most so many other ``threads``. An error or Ctrl-C in the caller does not wait for it."""
+    pool = ThreadPoolExecutor(1, initializer=partial(_allowed.set, threads))
     future = pool.submit(function)
     pool.shutdown(wait=False)
     return future
@@ -36,7 +39,7 @@ def start(function: Callable[[], Result]) -> Future[Result]:
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """As ``map``, for a function that releases the GIL. Only a few results are computed ahead, which bounds memory."""
-    if len(items) < 2 or (threads := cpu_threads()) == 1:
+    if len(items) < 2 or (threads := _allowed.get() or cpu_threads()) == 1:
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()

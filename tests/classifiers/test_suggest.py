@@ -16,6 +16,9 @@ class Angles:
     def __init__(self, *_):
         pass
 
+    def compact(self):
+        return self
+
     def text_features(self, texts, *_, cache):
         angles = np.radians([float(text or 0) for text in texts])
         return np.float32([np.cos(angles), np.sin(angles)]).T

@@ -110,7 +110,7 @@ def test_textssl_has_the_same_edges_and_probabilities(fitted, encoders, settings
 
     with torch.no_grad():
         expected = predictor.documents(samples, tokens).run(predictor.network, np.arange(len(samples)))
-    found = predictor.run(samples, tokens, edges=True)
+    found = predictor.run(*predictor.graphs(samples, tokens), edges=True)
     for layer, (edges, score) in enumerate(expected.choices, 1):
         ours = np.array([edge[1:] for edge in found["edges"] if edge[0] == layer]).reshape(-1, 3)
         np.testing.assert_array_equal(ours[:, 0], edges.dst)

@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import fields
@@ -12,6 +11,7 @@ import numpy as np
 
 from ... import _progress
 from ...data.splits import duplicate_key
+from ...graphs.tokens import Tokens
 from ...text import Tokenizer, unsuited
 from ...text.transformer import quantised
 from ...training import distributed
@@ -113,8 +113,9 @@ def fit_tokenizer(plan: Plan, data: Dataset) -> Tokenizer:
     """A run's first step, so it also warns of vectors that do not suit the texts, before anything is encoded."""
     texts = texts_of(data.samples[: data.learnable])
     tokenizer = Tokenizer(plan.tokenizer, version=plan.settings.text_version).fit(texts)
-    sentences = (words for text in texts[:: 1 + len(texts) // 1000] for words in tokenizer.sentences(text[:1000]))
-    if plan.vectors and (message := unsuited(plan.vectors, Counter(word for words in sentences for word in words))):
+    sample = Tokens.of([text[:1000] for text in texts[:: 1 + len(texts) // 1000]], tokenizer)
+    counts = dict(zip(sample.words, np.bincount(sample.ids).tolist(), strict=True))
+    if plan.vectors and (message := unsuited(plan.vectors, counts)):
         warnings.warn(message, stacklevel=2)
     return tokenizer
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,8 +57,8 @@ def marked(tokens: Tokens) -> Tokens:
 
 def _numbered(tokens: Tokens, numbers: Mapping[Any, int]) -> np.ndarray:
     """For each of ``tokens.words``, its own number and its stem's. 0 is unknown."""
-    pairs = [(numbers.get(word, 0), numbers.get(_stem(word), 0)) for word in tokens.words]
-    return np.array(pairs, np.int64).reshape(-1, 2)
+    terms = tokens.words, map(_stem, tokens.words)
+    return np.stack([np.fromiter(map(numbers.get, each, repeat(0)), np.int64) for each in terms], axis=1)
 
 
 def _terms(tokens: Tokens, number: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -131,16 +131,15 @@ class TextSSLPredictor(Predictor):
         corpus, inputs = self.graphs(samples, tokens, *options, **named)
         return Documents(corpus, torch.from_numpy(inputs).to(self.device), self.pairs)
 
-    def run(self, samples: list[Sample], tokens: Tokens, edges: bool = False) -> dict[str, Any]:
+    def run(self, corpus: PackedCorpus, inputs: np.ndarray, edges: bool = False) -> dict[str, Any]:
         """Without torch: ``logits``, the vectors ``documents``, and any ``edges`` as (layer, dst, src, score)."""
-        corpus, inputs = self.graphs(samples, tokens)
         if self.lexicon.source is None:
             inputs = self.weights["project.weight"][inputs]
         return self._native_network.run(corpus, inputs, cpu_threads(), edges)
 
     def _collect(self, samples: list[Sample], tokens: Tokens, field: str) -> np.ndarray:
         if not self.uses_torch:
-            return self.run(samples, tokens)[field]
+            return self.run(*self.graphs(samples, tokens))[field]
         network = self.network
         from ..._torch_state import inference
 

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from concurrent.futures import wait
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -32,7 +33,6 @@ from ..common.settings import LARGE_ENCODER, SMALL_ENCODER, Settings
 from .batches import Documents, documents_of
 from .finetune import RATE_TIMES_WIDTH, EncodedDocuments, EncoderAndNetwork, Windows, fastest_precision
 from .linear import LinearPath, marked
-from .network import TextSSL
 from .predictor import TextSSLPredictor, build_network
 from .sentence_training import with_sentence_part
 from .static import StaticDocuments, why_not_static
@@ -116,7 +116,7 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
     rows = documents_of(data.train, data.pairs)
     fit_linear: Any = cache(partial(_fit_linear, data, tokens, stray_marks(tokens, rows, settings)))
     if settings.linear and cpu_threads() > 1 and cpu_module():  # liblinear must not run in a thread
-        fit_linear = start(fit_linear).result
+        fit_linear = start(fit_linear, cpu_threads()).result
     with progress(plan, data, "Word vectors (once; later runs reuse them)") as advance:
         lexicon = Lexicon.fit(tokens, rows, plan.vectors, settings, plan.seed, advance, saved=not data.fold_number)
     with seeded(plan.device, plan.seed):
@@ -137,13 +137,13 @@ def train(plan: Plan, data: Dataset, prepared: tuple[Tokenizer, Tokens], checkpo
         task = _tuning_task(plan, data, predictor, documents, tokens)
         schedule["encoder_learning_rate"] = settings.encoder_learning_rate or RATE_TIMES_WIDTH / encoder.dim
     else:
-        task = _frozen_task(plan, data, network, documents)
+        task = _frozen_task(plan, data, predictor, documents)
     threads = _step_threads(plan, documents, len(data.samples))
     beside = []
     if settings.linear and threads >= cpu_threads():  # the steps leave no core to it
         fit_linear()
     if plan.meanwhile and threads < cpu_threads() and not data.fold_number:
-        beside.append(start(partial(plan.meanwhile, predictor, data.split(plan, None))))
+        beside.append(start(partial(plan.meanwhile, predictor, data.split(plan, None)), cpu_threads() - threads))
     with step_threads(threads):
         optimise(plan, data, task, checkpoint, predictor.record, **schedule)
         logits = {"graph": task.logits(data.val).cpu().numpy()}
@@ -192,11 +192,22 @@ def _task(plan: Plan, data: Dataset, model: nn.Module, documents: Documents, **o
     return Task(model, forward, logits, objective(plan, data), data.train, data.val, weight, **options)
 
 
-def _frozen_task(plan: Plan, data: Dataset, network: TextSSL, documents: Documents) -> Task:
+def _frozen_task(plan: Plan, data: Dataset, predictor: TextSSLPredictor, documents: Documents) -> Task:
+    """Where it can, it validates on the network that will serve the model, which is several times as fast."""
+    network = predictor.network
     if plan.encoder is not None:
         network.standardise_context(documents.context_sample(data.train))
     static = StaticDocuments(network, documents, plan.settings.reg_weight > 0) if _uses_static_step(plan) else None
-    return _task(plan, data, network.to(plan.device), documents, static=static)
+    task = _task(plan, data, network.to(plan.device), documents, static=static)
+    if predictor.uses_torch or distributed.size() > 1:
+        return task
+    held_out = [data.samples[row] for row in data.val]
+    graphs = predictor.graphs(held_out, predictor.tokens(held_out), cache=True)
+
+    def logits(rows: np.ndarray) -> torch.Tensor:  # a lone process always asks for all of them
+        return torch.from_numpy(replace(predictor, weights=weights_of(network)).run(*graphs)["logits"])
+
+    return replace(task, logits=logits)
 
 
 def _tuning_task(plan: Plan, data: Dataset, predictor: TextSSLPredictor, documents: Documents, tokens: Tokens) -> Task:

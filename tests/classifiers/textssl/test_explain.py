@@ -138,7 +138,8 @@ def test_the_graph_has_the_very_edges_of_the_prediction(classifier):
     predictor = classifier.predictor_
     samples = predictor.samples([TEXT, "Another text. Of corn."])
     corpus, _ = predictor.graphs(samples, predictor.tokens(samples))
-    layers, dst, src, _ = np.array(predictor.run(samples, predictor.tokens(samples), edges=True)["edges"]).T
+    graphs = predictor.graphs(samples, predictor.tokens(samples))
+    layers, dst, src, _ = np.array(predictor.run(*graphs, edges=True)["edges"]).T
     explanation = classifier.explain(TEXT)
     graph, data = explanation.graph, explanation.data
 
