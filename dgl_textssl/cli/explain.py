@@ -4,10 +4,10 @@ import argparse
 import json
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
-import dgl_textssl
-
+from ..classifiers.loading import load_predictor
 from ..data.labels import match_classes
 from ..data.streams import read_text
 from ..data.table import Notes, blaming, quoted
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _with_columns(text: str, cells: list[str], model: Any) -> Any:
     """``text`` is the cell of the model's first text column. With the other ``cells``, it makes a row."""
-    layout, nodes = model.predictor_.record.layout, model.predictor_.columns or []
+    layout, nodes = model.record.layout, model.columns or []
     joined, pair = layout.text_columns[1:], layout.pair_column
     known = [*joined, *filter(None, [pair]), *nodes]
     row = {name: value for name, _, value in (cell.partition("=") for cell in cells)}
@@ -79,9 +79,11 @@ def run(args: argparse.Namespace) -> None:
         say(f"TEXT is explained as it stands. For the content of that file, pass - and add < {text}")
     for note in notes.take():
         say(note)
-    model = dgl_textssl.load(args.model, device=args.device)
+    model = load_predictor(args.model, args.device)
     label = None if args.label is None else match_classes([args.label], model.classes_.tolist())[args.label]
-    explanation = model.explain(_with_columns(text, args.column, model), label=label)
+    (sample,) = model.samples([_with_columns(text, args.column, model)])
+    # The estimator's method calls the same function, and importing it would take a third of the command's time.
+    explanation = import_module(f"..classifiers.{model.kind}.explain", __package__).explain(model, sample, label)
     if args.out is not None:
         explanation.save(args.out, overwrite=args.overwrite)
         say(f"Wrote {args.out}.")

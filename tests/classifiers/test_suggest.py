@@ -27,7 +27,7 @@ class Angles:
 @pytest.fixture(autouse=True, scope="module")
 def angles():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(import_module("dgl_textssl.classifiers.suggest"), "Encoder", Angles)
+        patch.setattr(import_module("dgl_textssl.classifiers.typical"), "Encoder", Angles)
         yield
 
 

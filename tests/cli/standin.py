@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import numpy as np
 
-import dgl_textssl
 from dgl_textssl.classifiers import loading
 from dgl_textssl.classifiers.common.calibration import Calibration
 from dgl_textssl.classifiers.common.labels import Classes
@@ -42,7 +41,6 @@ class Counting:
 
 def use(monkeypatch, *args, **kwargs):
     model = Counting(*args, **kwargs)
-    monkeypatch.setitem(vars(dgl_textssl), "load", lambda path, device: model)
     monkeypatch.setattr("dgl_textssl.classifiers.common.metrics.evaluate", Counting.evaluate)
     monkeypatch.setattr(loading, "load_predictor", lambda path, device: model)
     return model

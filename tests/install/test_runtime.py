@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from dgl_textssl import load_predictor
 from dgl_textssl._native import cpu_module
+from dgl_textssl.cli import main
 
 FORMAT_2 = Path(__file__).parents[1] / "fixtures" / "format-2"
 MODELS = sorted(file.parent for file in FORMAT_2.glob("*/expected.json"))
@@ -57,11 +58,27 @@ def test_the_command_predicts(name):
     assert json.loads(done.stdout)["label"] == load_predictor(model).predict([text])[0]
 
 
+@needs_kernels
+def test_what_only_asks_a_model_answers_as_in_the_full_install(tmp_path, capsys):
+    model, texts = FORMAT_2.with_name("format-3") / "hgat" / "model", ["Oil rose.", "The ship left.", "Wheat fell."]
+    label = load_predictor(model).predict(texts[:1])[0]
+    (tmp_path / "new.jsonl").write_text("".join(json.dumps({"text": text, "label": label}) + "\n" for text in texts))
+    (tmp_path / "pile.txt").write_text("\n".join(texts))
+    for arguments in (
+        ["evaluate", model, tmp_path / "new.jsonl", "--json"],
+        ["explain", model, texts[0], "--json"],
+        ["suggest", tmp_path / "pile.txt", "--using", model, "--rows", "2", "--format", "jsonl"],
+    ):
+        assert main(list(map(str, arguments))) == 0
+        assert textssl(*arguments).stdout == capsys.readouterr().out != ""
+
+
 @pytest.mark.parametrize(
     ("arguments", "purpose"),
     [
         (["train", Path(__file__).parents[2] / "examples" / "tickets.csv", "--out", "model"], "train"),
-        (["explain", FORMAT_2 / "hgat" / "model", "Oil rose."], "Anything but prediction"),
+        (["explain", FORMAT_2 / "textssl" / "model", "Oil rose."], "explain"),
+        (["suggest", "-"], "suggest"),
         (["predict", FORMAT_2 / "hgat" / "model", "-", "--device", "cuda"], "The device cuda"),
     ],
 )

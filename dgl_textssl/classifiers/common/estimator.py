@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..._old_pickles import PREDICTOR_FIELDS, RECORD_FIELDS
 from ..._tensors import weights_of
-from ..._torch_state import inference
 from ...errors import InputError
 from ...training import distributed
 from . import metrics
@@ -186,8 +185,7 @@ class TextClassifier(Parameters, ClassifierMixin, TransformerMixin, BaseEstimato
         predictor = self._fitted()
         if not isinstance(text, str | Mapping | Sample) and not (predictor.pairs and isinstance(text, tuple | list)):
             raise InputError(f"explain takes one string, got {type(text).__name__}. Call it once for each text.")
-        with torch.inference_mode(False), inference(predictor.device):
-            return type(self)._explain(predictor, predictor.samples([text])[0], label)
+        return type(self)._explain(predictor, predictor.samples([text])[0], label)
 
     def transform(self, X: Any) -> np.ndarray:
         """The graph model's vector of each document."""

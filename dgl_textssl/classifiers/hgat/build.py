@@ -24,7 +24,7 @@ from ..common.samples import cells_of, texts_of
 from ..common.tfidf import inverse_document_frequency
 from .annotations import Annotations, entities_path, read_annotations
 from .entities import Entities, sentences_of
-from .graph import DOCUMENT, ENTITY, TOPIC, CorpusGraph, Features, similar
+from .graph import DOCUMENT, ENTITY, POOL, TOPIC, CorpusGraph, Features, similar
 from .linker import MOST_ENTITIES
 from .reader import NAME_WORDS, Reader, Vocabulary, centred, column_type, text_vectors
 from .tagme import annotate
@@ -32,7 +32,6 @@ from .teacher import teacher_inputs
 from .topics import fit_topics
 
 MAX_WORDS = 30_000
-POOL = 16_384  # the texts that can be another's neighbour, which bounds the search and the saved model
 LATENT_DIM = 64
 DESCRIPTION_WORDS = 32
 NAME_TEXTS = 5  # a word that fewer texts use may identify someone, so it names no text in a saved model

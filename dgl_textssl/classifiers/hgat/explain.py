@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..._dgl import DGLGraph, require_dgl
 from ..common.explanation import Explanation, contributions, log_odds, prediction, without
@@ -58,6 +57,8 @@ def _attention(predictor: HGATPredictor, sample: Sample) -> dict[str, Any]:
 
 
 def _graph(types: list[str], neighbours: list[dict[str, Any]], layers: int) -> DGLGraph:
+    import torch
+
     dgl = require_dgl("An explanation's graph")
     members = {name: [neighbour for neighbour in neighbours if neighbour["type"] == name] for name in types}
     ids = {name: torch.arange(len(found)) for name, found in members.items()}

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 DOCUMENT, TOPIC, ENTITY = "document", "topic", "entity"
 Links = Mapping[str, Csr]  # for each node type, the weights of [documents, nodes of that type]
+POOL = 16_384  # the texts that can be another's neighbour, which bounds the search and the saved model
 MOST_SIMILAR = 32  # entities that one entity may pick, which keeps a dense cluster from taking n x n edges
 _CELLS = 1 << 21  # cosines at a time
 _FADE = 0.01

@@ -32,10 +32,10 @@ from ..common.samples import cells_of, texts_of
 from ..common.settings import SMALL_ENCODER, Settings, is_small_encoder
 from . import contrastive
 from .annotations import entities_path
-from .build import POOL, Built, build_graph
+from .build import Built, build_graph
 from .descriptions import MIN_HOLDOUT, read_described, survey, with_descriptions
 from .forward import MessageCache
-from .graph import DOCUMENT, CorpusGraph
+from .graph import DOCUMENT, POOL, CorpusGraph
 from .network import HGAT, Inputs, ReceptiveField
 from .predictor import HGATPredictor, PoolSources
 from .teacher import Teacher

@@ -14,6 +14,7 @@ from scipy import special
 from torch import Tensor
 
 from ..._dgl import DGLGraph
+from ..._torch_state import inference
 from ...errors import LimitError
 from ...graphs.document import heterograph
 from ...graphs.packed import PackedCorpus
@@ -120,6 +121,11 @@ def _records(**columns: Tensor) -> list[dict[str, Any]]:
 
 
 def explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanation:
+    with torch.inference_mode(False), inference(predictor.device):
+        return _explain(predictor, sample, label)
+
+
+def _explain(predictor: TextSSLPredictor, sample: Sample, label: Any) -> Explanation:
     model, calibration = predictor.network, predictor.calibration
     tokens = predictor.tokens([sample])
     if len(tokens.ids) > MAX_WORDS:
