@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._forks import cached_property
 from .._progress import Advance, silent
 from ..errors import InputError
 from . import hub
@@ -69,7 +70,7 @@ class Encoder:
         """The number of a word's features."""
         return self._model.dim
 
-    @property
+    @cached_property
     def text_dim(self) -> int:
         """The number of a text's features, which pooling modes and dense layers may change."""
         return self.pooling.project(np.zeros((0, len(self.pooling.modes) * self.dim), np.float32)).shape[1]

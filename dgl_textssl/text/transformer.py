@@ -353,7 +353,7 @@ def content_hash(state: Any, arrays: Arrays) -> str:
 
 def unit_length(rows: np.ndarray) -> np.ndarray:
     """Rows scaled to length 1. Zero rows stay zero."""
-    return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+    return rows / np.maximum(np.sqrt((rows * rows).sum(-1, keepdims=True)), 1e-12)
 
 
 def quantised(rows: np.ndarray, levels: int = 127) -> tuple[np.ndarray, np.ndarray]:

@@ -24,7 +24,7 @@ HASHED_BITS = 512
 
 
 def blocks(rows: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, range(BLOCK, len(rows), BLOCK))
+    return [rows[start : start + BLOCK] for start in range(0, len(rows) or 1, BLOCK)]
 
 
 def _keys(words: Iterable[str]) -> np.ndarray:

@@ -58,7 +58,7 @@ def marked(tokens: Tokens) -> Tokens:
 def _numbered(tokens: Tokens, numbers: Mapping[Any, int]) -> np.ndarray:
     """For each of ``tokens.words``, its own number and its stem's. 0 is unknown."""
     terms = tokens.words, map(_stem, tokens.words)
-    return np.stack([np.fromiter(map(numbers.get, each, repeat(0)), np.int64) for each in terms], axis=1)
+    return np.array([list(map(numbers.get, each, repeat(0))) for each in terms], np.int64).T.copy()
 
 
 def _terms(tokens: Tokens, number: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
