@@ -13,6 +13,7 @@ COMMANDS = {
     "layer": ("bench.layer", "both passes of the layer, eager and compiled, beside PyG's GATConv"),
     "step": ("bench.step.run", "a training step against stock DGL and padded PyTorch, and an epoch"),
     "job": ("bench.job", "a whole training run, prediction, and growth with the corpus"),
+    "commands": ("bench.commands", "every command, on a small input and on ten times as much"),
     "predict": ("bench.predict", "serving beside the SVM, fastText, model2vec and MiniLM; start, memory and size"),
     "page": ("bench.page", "the tables of the docs and the README, from the records"),
     "default": ("bench.default", "the default classifier against simple rivals, from 100 labels to all"),

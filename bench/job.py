@@ -51,7 +51,7 @@ def launch(*argv: object, folder: Path | None = None) -> tuple[float, float, byt
     return seconds, int(kilobytes) / 1024, done.stdout
 
 
-def _cached_bytes() -> int:
+def cached_bytes() -> int:
     return sum(file.stat().st_size for file in cache_folder("vectors").glob("*.sqlite"))
 
 
@@ -69,9 +69,9 @@ def by_phase(checkout: Path, model: Path, *arguments: str) -> dict[str, Any]:
 
 def _warm(checkout: Path, model: Path, *arguments: str) -> dict[str, Any]:
     """A run that had to add to the cache of vectors is repeated."""
-    before = _cached_bytes()
+    before = cached_bytes()
     row = by_phase(checkout, model, *arguments)
-    if _cached_bytes() == before:
+    if cached_bytes() == before:
         return row
     return by_phase(checkout, model, *arguments) | {"filling_the_cache": row}
 

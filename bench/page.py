@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from . import job, layer, measure, predict, records, topk, topk_approximate, topk_knn
+from . import commands, job, layer, measure, predict, records, topk, topk_approximate, topk_knn
 from .__main__ import main as bench
 from .op import report as op_report
 from .op import run as op
@@ -37,6 +37,7 @@ TABLES: dict[str, Callable[[dict[str, Any]], str]] = {
     "step": step_report.table,
     "predict": predict.table,
     "run": job.run_table,
+    "commands": commands.table,
     "scale": job.scale_table,
 }
 
