@@ -40,6 +40,10 @@ TABLES: dict[str, tuple[list[str], list[tuple[str, dict[str, Any], str]]]] = {
             ("inductive", PAPER, "inductive_accuracy"),
         ],
     ),
+    "bits": (
+        CORPORA,
+        [("In 8 bits (the default)", {}, "accuracy"), ("In float32", {"compact_encoder": False}, "accuracy")],
+    ),
     "tuning": (
         ["mr", "agnews"],
         [

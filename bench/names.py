@@ -49,7 +49,7 @@ class Pile:
 
 
 def _names(name: str, seed: int) -> Figures:
-    pile, encoder = Pile(name), Encoder(SMALL_ENCODER)
+    pile, encoder = Pile(name), Encoder(SMALL_ENCODER).compact()
     cosines = encoder.text_features(list(pile.texts[pile.rows])) @ encoder.text_features(pile.wordings).T
     nearest = np.array(list(pile.classes))[cosines.argmax(1)] == pile.labels[pile.rows]
     new = pile.scored[seed % 10 :: 10]
@@ -113,7 +113,7 @@ def _tags(path: str, seed: int, named: bool) -> Figures:
 
 def _scale(count: int) -> Figures:
     """TagMyNews's titles, repeated. Only encoding gains from the copies, and its time is taken from a sample."""
-    pile, encoder = Pile("tagmynews"), Encoder(SMALL_ENCODER)
+    pile, encoder = Pile("tagmynews"), Encoder(SMALL_ENCODER).compact()
     encoder.text_features(list(pile.texts))
     UNCACHED(encoder, ["the first call loads the model"])
     start = time.process_time()
