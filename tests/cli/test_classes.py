@@ -293,6 +293,8 @@ def test_the_list_of_classes_as_people_save_it(name, content):
         ("law, tea\n", "at least two"),
         ("0,law\n1,tea\n", "ids or classes"),
         ("- law\n  and courts\n- tea\n", "only some lines have a bullet"),
+        ("Other\n1. Cats\n2. Dogs\n", "end a title with ':'"),
+        ("Other\n- Cats\n- Dogs\n", "end a title with ':'"),
         ('[\n"law",\n"tea"\n]', "has no name"),
     ],
 )
@@ -317,6 +319,9 @@ def test_a_faulty_list_is_refused(content, message):
         ["2.4 GHz", "2.5 inch"],
         ["1 day", "1 week"],
         ["other", "1 star", "2 stars"],
+        ["Other", "1.1 Billing", "1.2 Shipping"],
+        ["1.1 Cats", "1.2 Dogs", "Other"],
+        ["Control", "A. thaliana", "B. subtilis"],
         ["I agree", "II disagree"],
     ],
 )
@@ -325,7 +330,7 @@ def test_names_that_resemble_bullets_or_a_header_stay(names):
     assert list(read_classes("c.txt")) == names
 
 
-@pytest.mark.parametrize(("title", "space"), [("", " "), ("Our teams\n", " "), ("", "\xa0")])
+@pytest.mark.parametrize(("title", "space"), [("", " "), ("Our teams:\n", " "), ("# Teams\n", " "), ("", "\xa0")])
 @pytest.mark.parametrize(
     "numbers",
     [

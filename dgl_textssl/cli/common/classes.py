@@ -25,6 +25,7 @@ _DESCRIPTION = re.compile(r"(?i)(descri\w+|definition|meaning|explanation|keywor
 _OTHER_HEAD = re.compile(r"(?i)[ _]id$|^(code|number|examples?)$")
 _BULLET = re.compile(r"\s*(?:[-*+–—](?![\d.])(?: \[.\])?|[•·‣■-◿→✓➤]|[(\[]?\d+(?:[.)\]、](?!\d)| [-–] )|\(?\w\) )\s*")
 _NUMBER = re.compile(r"(?i)\s*[#(]?(?P<section>(\d+\.)*)(?P<count>\d+|[a-z]+(?=[.)]))([.)]|(?!\t))(\s[-–]*)*\s(?!:)")
+_TITLE = re.compile(r"#+ .*|\*\*.*\*\*|[^\W\d][^.):]*[:：]")
 _UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
 _ROMAN = [tens.translate(str.maketrans("ivx", "xlc")) + unit for tens in _UNITS for unit in _UNITS][1:]
 
@@ -52,23 +53,25 @@ def _below_header(lines: list[str]) -> list[str] | None:
 def _is_numbered(lines: list[str]) -> bool:
     """Whether the lines count up from the start of each section, as i, ii and 1.1, 1.2, 2.1 do, and 5.1, 7.1 do not."""
     numbers = [number for line in lines if (number := _NUMBER.match(line))]
-    may_have_title = all(re.search("[.)]", number[0]) for number in numbers)  # unlike "other", "1 star", "2 stars"
     runs = [[number["count"].lower() for number in run] for _, run in groupby(numbers, lambda each: each["section"])]
     digits = list(map(str, range(len(lines) + 1)))
     orders = digits, digits[1:], list(ascii_lowercase), _ROMAN
     is_in_order = any(all(run == order[: len(run)] for run in runs) for order in orders)
-    return is_in_order and len(numbers) > len(runs) and len(numbers) + may_have_title >= len(lines)
+    return is_in_order and len(numbers) > len(runs) and len(numbers) == len(lines)
 
 
 def _without_bullets(path: str, lines: list[str]) -> list[str]:
-    """The entries, if the lines are a list with bullets or numbers. One line above the list is its title."""
-    is_numbered = _is_numbered(lines)
-    marks = [(is_numbered and _NUMBER.match(line)) or _BULLET.match(line) for line in lines]
+    """The entries, if the lines are a list with bullets or numbers. A title above it must be marked as one."""
+    items = lines[1:] if lines and _TITLE.fullmatch(lines[0]) else lines
+    is_numbered = _is_numbered(items)
+    marks = [(is_numbered and _NUMBER.match(line)) or _BULLET.match(line) for line in items]
     entries = [mark.string[mark.end() :] for mark in marks if mark]
     if len(set(entries)) < max(len(entries), 2):  # "2 stars" and "3 stars", or "+ve" and "-ve"
         return lines
-    if not all(marks[1:]):
-        raise InputError(f"{path}: only some lines have a bullet or number; give each class one line, and nothing else")
+    if not all(marks):
+        raise InputError(
+            f"{path}: only some lines have a bullet or number; give one to each class, and end a title with ':'"
+        )
     return entries
 
 
