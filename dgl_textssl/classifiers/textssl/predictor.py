@@ -15,7 +15,7 @@ from ..._install import needing_full
 from ..._native import cpu_module
 from ..._progress import Advance, silent
 from ..._threads import cpu_threads
-from ...errors import LimitError
+from ...errors import LimitError, ModelError
 from ...graphs.packed import PackedCorpus, pack
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, restore_encoder
@@ -34,6 +34,13 @@ if TYPE_CHECKING:
     from .network import TextSSL
 
 MAX_WORD_PAIRS = 100_000_000  # with k, each word of a pair's text is compared with each word of the other
+
+
+class NotFinite(ModelError, FloatingPointError):
+    """The graphs are our own, so the kernel can only refuse their scores. Training takes this for divergence."""
+
+    def __str__(self) -> str:
+        return "The network's scores are not finite, so its training diverged. Train again with a lower learning rate."
 
 
 def build_network(settings: Settings, classes: int, lexicon: Lexicon, encoder: Encoder | None, pairs: bool) -> TextSSL:
@@ -135,7 +142,10 @@ class TextSSLPredictor(Predictor):
         """Without torch: ``logits``, the vectors ``documents``, and any ``edges`` as (layer, dst, src, score)."""
         if self.lexicon.source is None:
             inputs = self.weights["project.weight"][inputs]
-        return self._native_network.run(corpus, inputs, cpu_threads(), edges)
+        try:
+            return self._native_network.run(corpus, inputs, cpu_threads(), edges)
+        except cpu_module().Refused as error:  # type: ignore[union-attr]
+            raise NotFinite from error
 
     def _collect(self, samples: list[Sample], tokens: Tokens, field: str) -> np.ndarray:
         if not self.uses_torch:
