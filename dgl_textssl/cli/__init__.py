@@ -114,9 +114,16 @@ def _interrupting(received: list[int]) -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
-    if argv is None:  # the process is ours. Searching torch's objects for cycles would take it over a second.
-        gc.set_threshold(10_000, 10, 100)
-        atexit.register(gc.freeze)
+    if argv is not None:
+        return _run(argv)
+    gc.set_threshold(10_000, 10, 100)  # the process is ours, and searching torch's objects for cycles takes a second
+    atexit.register(gc.freeze)
+    if (status := _run(sys.argv[1:])) and threading.active_count() > 1:
+        os._exit(status)  # or Python would wait for the work beside the steps
+    return status
+
+
+def _run(argv: Sequence[str]) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     signals: list[int] = [signal.SIGINT]
@@ -125,7 +132,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             warnings.simplefilter("ignore", SyntaxWarning)  # from DGL's source, if it was installed uncompiled
             warnings.filterwarnings("ignore", module="sklearn")  # such as of a rival's slow convergence
-            args = _parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
+            args = _parser(argv).parse_args(argv)
             check_flags(args)
             with needing_full(args.command):
                 status = import_module(f"{__name__}.{args.command}").run(args)
@@ -137,9 +144,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141  # as if by SIGPIPE
     except KeyboardInterrupt as interrupt:
         say(f"textssl: interrupted; {_one_line(interrupt)}" if interrupt.args else "textssl: interrupted")
-        if argv is None:  # or Python would wait for any work beside the steps
-            _abandon_output()
-            os._exit(128 + signals[-1])
         return 128 + signals[-1]
     except TextSSLError as error:
         return _fail(error)

@@ -10,7 +10,7 @@ import torch
 from dgl_textssl.classifiers import baseline
 from dgl_textssl.cli import main
 from tests.cli.test_train import FLAGS, start_and_stop, write
-from tests.install.test_runtime import needs_kernels
+from tests.install.test_runtime import needs_kernels, python
 
 pytestmark = needs_kernels
 
@@ -67,7 +67,7 @@ def test_a_failure_beside_the_steps_costs_no_model(train, monkeypatch):
     assert len(rivals) == 3 and on_main == [False, True]
 
 
-def test_ctrl_c_does_not_wait_for_them(tmp_path):
+def test_neither_ctrl_c_nor_an_error_waits_for_them(tmp_path):
     program = """if True:
         import sys, threading, torch
         from dgl_textssl.cli import main, train
@@ -78,3 +78,5 @@ def test_ctrl_c_does_not_wait_for_them(tmp_path):
     command = ["train", write(tmp_path / "data.jsonl"), "--out", str(tmp_path / "model"), *FLAGS, "--epochs", "25"]
     said, status = start_and_stop(["-c", program, *command], tmp_path / "model.checkpoint", signal.SIGINT)
     assert status == 130 and "--resume" in said and not (tmp_path / "model").exists()
+    done = python(program, *command, "--overwrite", "--learning-rate", "1e30", timeout=60)
+    assert done.returncode == 1 and "stopped being finite" in done.stderr
