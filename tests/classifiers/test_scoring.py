@@ -89,6 +89,7 @@ def test_the_interval_of_an_accuracy_is_scipys(count, share):
     expected = binomtest(right, count).proportion_ci(method="wilson")
     low, high = wilson_interval(right / count, count)
     assert [low, high] == pytest.approx(expected, abs=1e-9) and 0 <= low < high <= 1
+    assert not np.signbit(wilson_interval(0.0, count)[0])
 
 
 def test_with_one_label_the_paired_interval_is_bonett_and_prices():

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgl_textssl import HGATClassifier, TextSSLClassifier, suggest
+from dgl_textssl.classifiers.common.settings import SMALL_ENCODER
 from dgl_textssl.errors import InputError
 from tests.classifiers.short_texts import QUICK, few_labels, text_about
 
@@ -22,6 +23,15 @@ class Angles:
     def text_features(self, texts, *_, cache):
         angles = np.radians([float(text or 0) for text in texts])
         return np.float32([np.cos(angles), np.sin(angles)]).T
+
+
+@pytest.mark.parametrize(("device", "opened"), [("auto", ()), ("cuda", ("cuda",))])
+def test_the_default_encoder_leaves_the_cpu_only_if_asked(device, opened, monkeypatch):
+    typical, seen = import_module("dgl_textssl.classifiers.typical"), []
+    monkeypatch.setattr(typical, "resolve_device", lambda name: "cuda")
+    monkeypatch.setattr(Angles, "__init__", lambda self, name, *where: seen.append(where))
+    suggest(["10", "20"], rows=1, encoder=SMALL_ENCODER, device=device)
+    assert seen == [opened]
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -78,7 +78,7 @@ def wilson_interval(share: float, count: int) -> list[float]:
     """The 95% interval of a proportion. Importing SciPy's would take longer than all the rest of an evaluation."""
     added = _ENDS**2 / count
     ends = share + added / 2 + _ENDS * np.sqrt((share * (1 - share) + added / 4) / count)
-    return (ends / (1 + added)).round(12).tolist()
+    return abs(ends / (1 + added)).round(12).tolist()
 
 
 def label_errors(true: Labels, predicted: Labels) -> np.ndarray:

@@ -70,7 +70,7 @@ class Setting(Generic[T]):
 
 
 def is_small_encoder(name: str) -> bool:
-    """Whether this is the default encoder, which was measured to lose nothing in 8 bits."""
+    """Whether this is the default encoder, the only one whose accuracy in 8 bits was measured."""
     return name.removeprefix("hf:") == SMALL_ENCODER
 
 
