@@ -50,7 +50,9 @@ class Pile:
 
 def _names(name: str, seed: int) -> Figures:
     pile, encoder = Pile(name), Encoder(SMALL_ENCODER).compact()
-    cosines = encoder.text_features(list(pile.texts[pile.rows])) @ encoder.text_features(pile.wordings).T
+    encoder.text_features(list(pile.texts[pile.rows]))
+    in_float32 = Encoder(SMALL_ENCODER).text_features  # the rival gets the encoder at its best
+    cosines = in_float32(list(pile.texts[pile.rows])) @ in_float32(pile.wordings).T
     nearest = np.array(list(pile.classes))[cosines.argmax(1)] == pile.labels[pile.rows]
     new = pile.scored[seed % 10 :: 10]
     inside = np.setdiff1d(pile.rows, new)

@@ -67,7 +67,7 @@ def _cell(name: str, size: int, percent: int, encoder: str) -> Figures:
     always_cache()
     warnings.simplefilter("ignore")  # of classes that a small pile lacks
     classes = {label: DESCRIPTIONS.get(name, {}).get(label) for label in sorted(set(truth) - {"oos"})}
-    figures = {}
+    figures, in_float32 = {}, Encoder(encoder).text_features  # the rivals get the encoder at its best
     for each in LABELS:
         known = np.concatenate([pile[truth[pile] == label][:each] for label in classes])
         labels = np.where(np.isin(pile, known), truth[pile], None)
@@ -77,7 +77,7 @@ def _cell(name: str, size: int, percent: int, encoder: str) -> Figures:
             model = load_predictor(folder, "cpu")
         figures[f"ours {each}"] = np.mean(model.predict(texts[new]) == truth[new])
         names = model.descriptions, list(classes)
-        rivals = name_scores(model.reader.vectors, names, (texts[known], truth[known]), (texts[new], truth[new]))
+        rivals = name_scores(in_float32, names, (texts[known], truth[known]), (texts[new], truth[new]))
         figures["nearest"], figures[f"regression {each}"] = (scores["accuracy"] for scores in rivals)
     return figures
 
