@@ -80,8 +80,8 @@ class Trainer:
         return done >= self.schedule.epochs or 0 < patience <= stale
 
     def _record(self, figures: dict[str, float]) -> None:
-        parameters = torch.nn.utils.parameters_to_vector(self.update.parameters)
-        if not all(map(math.isfinite, figures.values())) or not parameters.isfinite().all():
+        sums = torch.stack([parameter.detach().sum() for parameter in self.update.parameters])
+        if not all(map(math.isfinite, figures.values())) or not sums.isfinite().all():
             raise Diverged
         self.history.append({"epoch": len(self.history) + 1, **figures})
         if best_epoch(self.history, self.schedule.monitor) == len(self.history) - 1:
