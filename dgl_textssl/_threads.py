@@ -6,11 +6,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
 
-from ._forks import FIRST_PROCESS
+from ._forks import FIRST_PROCESS, no_fork
 
 _MOST_THREADS = 8  # unless asked for more, since a container may see all of a large host's cores
 _allowed = ContextVar("allowed", default=0)  # the threads of work that runs beside other work
@@ -27,6 +28,15 @@ def cpu_threads() -> int:
         return torch.get_num_threads()  # type: ignore[union-attr]
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return max(int(asked), 1) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For many small products. BLAS's other threads would be waited for at each, and would spin long after the last."""
+    from threadpoolctl import threadpool_limits
+
+    with no_fork, threadpool_limits(1, "blas"):  # the limit is the whole process's, so threads take turns
+        yield
 
 
 def start(function: Callable[[], Result], threads: int) -> Future[Result]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..._threads import one_blas_thread
 from .labels import one_hot
 
 Parts = dict[str, np.ndarray]  # the logits of each part of a model, by its name
@@ -78,7 +79,8 @@ def calibrate(
         return value / count, gradient / count
 
     bounds = [(1e-3, None)] * len(stack) + [(None, None) if multilabel else (0, 0)]
-    *found, bias = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x.tolist()
+    with one_blas_thread():
+        *found, bias = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x.tolist()
     weights = dict(zip(priors, found, strict=True))
     if not multilabel:
         return Calibration(weights)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._forks import cached_property, no_fork
+from ..._forks import cached_property
 from ..._progress import Advance, silent
+from ..._threads import one_blas_thread
 from ...graphs.tokens import Tokens
 from ...text import NEGATIONS, STOP_WORDS, WordVectors, restore_vectors
 from .settings import Settings
@@ -19,12 +20,10 @@ LONG_TEXT = 40  # the mean number of words from which stop words cost more than 
 
 def _half_whitening(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and the covariance to the power -1/4, shrunk where there are few vectors to estimate it from."""
-    from threadpoolctl import threadpool_limits
-
     count, dim = vectors.shape
     mean = vectors.sum(0) / (count + 1)
     centred = vectors - mean
-    with no_fork, threadpool_limits(1, "blas"):  # on a busy machine, threads would wait at each of its many small steps
+    with one_blas_thread():
         values, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
     values = values.clip(0) + (values.mean() or 1) * dim / (count + dim)
     return mean, ((axes * values**-0.25) @ axes.T).astype(np.float32)
