@@ -29,7 +29,7 @@ def commit(checkout: Path = ROOT) -> str:
         return done.stdout.strip()
 
     try:
-        edited = git("status", "--porcelain", "--", *CODE, ":!bench/results")
+        edited = git("status", "--porcelain", "--", *CODE, ":!bench/results", ":!*.md")
         return git("rev-parse", "--short", "HEAD") + "-modified" * bool(edited)
     except (OSError, subprocess.CalledProcessError):
         return "unknown"
