@@ -3,7 +3,8 @@
 One ``autograd.Function`` serves every call. Eager code runs the two passes from it directly, because on a batch of
 short texts the dispatcher would cost as much as the kernel. Tracing, fake and meta tensors reach the same passes
 through opaque operators under ``torch.ops.dgl_textssl``. Saved programs name those, so a schema may only gain
-arguments with defaults.
+arguments with defaults. torch's cache of compiled code knows a backward pass only by the forward call, so the
+backward operator may change between releases only where that call does too.
 """
 
 from collections.abc import Callable, Sequence
