@@ -14,6 +14,7 @@ from typing import TypeVar
 from ._forks import FIRST_PROCESS, no_fork
 
 _MOST_THREADS = 8  # unless asked for more, since a container may see all of a large host's cores
+BESIDE = "textssl-beside"  # begins the name of each thread that start() runs work on
 _allowed = ContextVar("allowed", default=0)  # the threads of work that runs beside other work
 
 Item = TypeVar("Item")
@@ -41,7 +42,7 @@ def one_blas_thread() -> Iterator[None]:
 
 def start(function: Callable[[], Result], threads: int) -> Future[Result]:
     """Run ``function`` on at most so many other ``threads``. An error or Ctrl-C in the caller does not wait for it."""
-    pool = ThreadPoolExecutor(1, initializer=partial(_allowed.set, threads))
+    pool = ThreadPoolExecutor(1, BESIDE, initializer=partial(_allowed.set, threads))
     future = pool.submit(function)
     pool.shutdown(wait=False)
     return future

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..data.splits import duplicate_key
 from ..errors import InputError
+from . import loading
 from .common.labels import as_labels
 from .common.predictor import Predictor
 from .common.samples import Sample, as_samples
 from .hgat.graph import POOL
-from .loading import load_predictor
 
 CANDIDATES = 5  # a model's suggestions are picked from so many times their number
 
@@ -66,7 +66,7 @@ def _predictor(using: Any, encoder: Any, device: Any) -> Predictor:
     is_folder = isinstance(using, str | os.PathLike)
     if encoder is not None or not (is_folder or device == "auto"):
         raise InputError(f"The model that is used has its own {'encoder' if encoder else 'device'}. Leave that out.")
-    model = load_predictor(using, device) if is_folder else getattr(using, "predictor_", using)
+    model = loading.load_predictor(using, device) if is_folder else getattr(using, "predictor_", using)
     if not isinstance(model, Predictor):
         raise InputError(f"using takes a fitted model or its folder; got {using!r}. Fit it, or load one.")
     return model

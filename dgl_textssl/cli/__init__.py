@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._install import needing_full
+from .._threads import BESIDE
 from ..errors import TextSSLError
 from .common.flags import OnceOnly, check_flags
 from .common.terminal import say
@@ -118,7 +119,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _run(argv)
     gc.set_threshold(10_000, 10, 100)  # the process is ours, and searching torch's objects for cycles takes a second
     atexit.register(gc.freeze)
-    if (status := _run(sys.argv[1:])) and threading.active_count() > 1:
+    status = _run(sys.argv[1:])
+    if status and any(thread.name.startswith(BESIDE) for thread in threading.enumerate()):
         os._exit(status)  # or Python would wait for the work beside the steps
     return status
 

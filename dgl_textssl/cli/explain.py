@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from ..classifiers.loading import load_predictor
+from ..classifiers import loading
 from ..data.labels import match_classes
 from ..data.streams import read_text
 from ..data.table import Notes, blaming, quoted
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> None:
         say(f"TEXT is explained as it stands. For the content of that file, pass - and add < {text}")
     for note in notes.take():
         say(note)
-    model = load_predictor(args.model, args.device)
+    model = loading.load_predictor(args.model, args.device)
     label = None if args.label is None else match_classes([args.label], model.classes_.tolist())[args.label]
     (sample,) = model.samples([_with_columns(text, args.column, model)])
     # The estimator's method calls the same function, and importing it would take a third of the command's time.
