@@ -12,7 +12,7 @@ from dgl_textssl.classifiers.common.dataset import Dataset
 from dgl_textssl.classifiers.common.job import Job
 from dgl_textssl.classifiers.textssl.finetune import PASS_PIECES, RATE_TIMES_WIDTH
 from dgl_textssl.text import Encoder, Tokenizer
-from dgl_textssl.text.transformer import unit_length
+from dgl_textssl.text.rows import unit_length
 from dgl_textssl.training.steps import WARM_UP
 
 HEAD_RATE = 1e-3

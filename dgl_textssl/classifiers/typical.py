@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from .._devices import resolve_device
 from .._progress import progress
 from ..text import Encoder
-from ..text.transformer import unit_length
+from ..text.rows import unit_length
 from .common.labels import Classes, one_hot
 from .common.plan import encoder_name
 from .common.resolve import resolve

@@ -13,7 +13,8 @@ from safetensors import SafetensorError
 
 from ..errors import UnavailableError
 from . import hub
-from .transformer import Arrays, read_weights, unit_length
+from .rows import unit_length
+from .transformer import Arrays, read_weights
 
 # Each mode's name, its flag in older files, and its function of states [batch, pieces, dim] and their positions from 1.
 _MODES: dict[str, tuple[str, Callable[[np.ndarray, np.ndarray], np.ndarray]]] = {

@@ -25,13 +25,13 @@ from ..errors import InputError, ModelError, UnavailableError
 from . import hub
 from .onnx_bert import SCALES, OnnxBert
 from .pieces import PieceTokenizer
+from .rows import quantised
 from .words import TEXT_VERSION
 
 Arrays = dict[str, np.ndarray]
 
 _CPU_BATCH_PIECES = 256
 _GPU_BATCH_PIECES = 16384
-_CACHED_ROWS = 128  # so many rows stay in the processor's cache, and their temporaries need no fresh memory
 _LEVELS = 63  # of a compact layer's weights, either side of 0. With more, AVX2's 8-bit products would overflow.
 _LONGEST_WINDOW = 256  # sentence encoders are seldom trained on more, whatever their tables of positions hold
 _HEADS = re.compile(r"(?:^|\.)pooler\.|^(?:cls|lm_head)\.")
@@ -349,21 +349,6 @@ def content_hash(state: Any, arrays: Arrays) -> str:
     for name in sorted(arrays):
         digest.update(np.ascontiguousarray(arrays[name]).data)
     return digest.hexdigest()[:32]
-
-
-def unit_length(rows: np.ndarray) -> np.ndarray:
-    """Rows scaled to length 1. Zero rows stay zero."""
-    return rows / np.maximum(np.sqrt((rows * rows).sum(-1, keepdims=True)), 1e-12)
-
-
-def quantised(rows: np.ndarray, levels: int = 127) -> tuple[np.ndarray, np.ndarray]:
-    """Int8 codes, and the float32 scale of each row of them."""
-    codes, scales = np.empty(rows.shape, np.int8), np.empty(len(rows), np.float32)
-    for start in range(0, len(rows), _CACHED_ROWS):
-        part = slice(start, start + _CACHED_ROWS)
-        scales[part] = np.abs(rows[part]).max(1).astype(np.float32) / levels
-        codes[part] = np.rint(rows[part] / scales[part].clip(1e-30)[:, None])
-    return codes, scales
 
 
 def read_weights(file: Path) -> Arrays:

@@ -16,8 +16,9 @@ from .._progress import Advance, silent
 from ..errors import InputError, UnavailableError
 from . import hub
 from .pieces import PieceTokenizer
+from .rows import quantised, unit_length
 from .store import Store, cached_table, fill
-from .transformer import Arrays, Transformer, content_hash, quantised, read_weights, unit_length
+from .transformer import Arrays, Transformer, content_hash, read_weights
 from .vector_file import pack_table, read_vector_file, unpack_table
 from .words import TEXT_VERSION
 

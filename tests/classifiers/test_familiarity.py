@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from dgl_textssl import HGATClassifier, TextSSLClassifier, load_predictor
 from dgl_textssl.classifiers.common.familiarity import Familiarity
 from dgl_textssl.cli import main
-from dgl_textssl.text.transformer import quantised, unit_length
+from dgl_textssl.text.rows import quantised, unit_length
 from tests.classifiers import corpora
 
 STRANGE = ["Boil your pasta, then drain it.", "Whisk two eggs with sugar until pale.", "Zucchini?"]

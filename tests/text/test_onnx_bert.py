@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from dgl_textssl.text import Encoder
 from dgl_textssl.text.bert import Bert
 from dgl_textssl.text.onnx_bert import SCALES, OnnxBert
-from dgl_textssl.text.transformer import quantised
+from dgl_textssl.text.rows import quantised
 
 PIECES = 40
 

@@ -13,7 +13,7 @@ from ..._forks import cached_property
 from ...graphs.arrays import owners
 from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
-from ...text.transformer import unit_length
+from ...text.rows import unit_length
 from .tfidf import tf_idf
 
 MOST_KEPT = 16_384  # training texts whose vectors a model holds

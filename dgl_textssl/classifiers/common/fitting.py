@@ -13,7 +13,7 @@ from ... import _progress
 from ...data.splits import duplicate_key
 from ...graphs.tokens import Tokens
 from ...text import Tokenizer, unsuited
-from ...text.transformer import quantised
+from ...text.rows import quantised
 from ...training import distributed
 from ...training.checkpoint import Checkpoint
 from ...training.loop import Trainer, best_epoch

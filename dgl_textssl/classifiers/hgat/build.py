@@ -15,7 +15,7 @@ from ...graphs.arrays import offsets, owners
 from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, Tokenizer
-from ...text.transformer import unit_length
+from ...text.rows import unit_length
 from ..common.dataset import Dataset
 from ..common.fitting import progress
 from ..common.lexicon import Lexicon

@@ -15,7 +15,7 @@ from torch.nn import functional
 from ..._progress import Advance
 from ...errors import TrainingError
 from ...text import Encoder
-from ...text.transformer import unit_length
+from ...text.rows import unit_length
 from ...training.loop import seeded
 from ...training.objective import Objective
 from ...training.steps import Diverged, Steps

@@ -15,7 +15,7 @@ from ...graphs.arrays import offsets
 from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ...text import Tokenizer
-from ...text.transformer import unit_length
+from ...text.rows import unit_length
 from ..common.storage import Arrays
 from .annotations import Annotations
 from .linker import Document, Linker, imitate, mine

@@ -14,7 +14,7 @@ from ...graphs.arrays import owners
 from ...graphs.sparse import Csr
 from ...graphs.tokens import Tokens
 from ...text import STOP_WORDS, Encoder, Tokenizer, restore_encoder
-from ...text.transformer import unit_length
+from ...text.rows import unit_length
 from ..common.samples import Sample, cells_of, texts_of
 from ..common.settings import Settings
 from ..common.storage import Arrays, nested, under

@@ -18,7 +18,7 @@ from ...errors import InputError
 from ...graphs.arrays import offsets
 from ...nn.hgat_edges import Neighbourhoods
 from ...text import Encoder, Tokenizer
-from ...text.transformer import unit_length
+from ...text.rows import unit_length
 from ...training import distributed
 from ...training.checkpoint import Checkpoint
 from ...training.loop import seeded

@@ -11,7 +11,7 @@ import regex
 
 from ..._forks import cached_property
 from ...text import Encoder, restore_encoder
-from ...text.transformer import unit_length
+from ...text.rows import unit_length
 from ..common.familiarity import blocks
 from ..common.storage import Arrays, nested, under
 

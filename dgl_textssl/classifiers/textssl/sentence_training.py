@@ -12,7 +12,7 @@ from ..._threads import cpu_threads
 from ..._torch_state import step_threads
 from ...data.splits import duplicate_key
 from ...text import Encoder, names_transformer
-from ...text.transformer import quantised
+from ...text.rows import quantised
 from ..common.calibration import Parts, calibrate
 from ..common.dataset import Dataset
 from ..common.familiarity import MOST_KEPT, MOST_RANKED, Familiarity, blocks

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from dgl_textssl.classifiers.hgat.graph import CorpusGraph, Features, nearest, similar
-from dgl_textssl.text.transformer import unit_length
+from dgl_textssl.text.rows import unit_length
 
 
 def cloud(seed, count):

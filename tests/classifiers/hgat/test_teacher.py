@@ -8,7 +8,7 @@ from dgl_textssl.classifiers.hgat.graph import DOCUMENT, nearest
 from dgl_textssl.classifiers.hgat.reader import centred
 from dgl_textssl.classifiers.hgat.teacher import teacher_inputs
 from dgl_textssl.classifiers.hgat.teaching import Labelled, Pile
-from dgl_textssl.text.transformer import unit_length
+from dgl_textssl.text.rows import unit_length
 
 WIDTH = 128
 

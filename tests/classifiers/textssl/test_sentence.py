@@ -17,7 +17,7 @@ from dgl_textssl.cli import main
 from dgl_textssl.cli.common import rivals
 from dgl_textssl.errors import InputError
 from dgl_textssl.text import Encoder, restore_encoder
-from dgl_textssl.text.transformer import unit_length
+from dgl_textssl.text.rows import unit_length
 from tests.classifiers import corpora
 
 pytestmark = pytest.mark.filterwarnings("ignore:The word vectors do not suit")
