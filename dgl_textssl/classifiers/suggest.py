@@ -55,10 +55,10 @@ def suggest(
         raise InputError("Every text has a label, repeats one that has, or is blank. Add texts without a label.")
     if model:
         return [free[i] for i in _needed(model, [samples[i] for i in free], min(rows, len(free)))]
-    from .typical import typical  # only now, since a model's suggestions need neither torch nor scikit-learn
+    from .typical import placed, typical  # only now, since a model's suggestions need neither torch nor scikit-learn
 
-    pile = [texts[i] for i in known + free]
-    chosen = typical(pile, [labels[i] for i in known], min(rows, len(free)), encoder, device, verbose)
+    vectors = placed([texts[i] for i in known + free], encoder, device, verbose)
+    chosen = typical(vectors, [labels[i] for i in known], min(rows, len(free)))
     return [free[i] for i in chosen]
 
 

@@ -22,18 +22,21 @@ from .hgat.teacher import teacher_inputs
 from .hgat.teaching import Labelled, pseudo_labels, smoothed
 
 
-def typical(texts: list[str], labels: Sequence[Any], count: int, encoder: Any, device: Any, verbose: bool) -> list[int]:
-    """Places among the unlabelled ``texts``, which follow those that have ``labels``."""
+def placed(texts: list[str], encoder: Any, device: Any, verbose: bool) -> np.ndarray:
+    """The texts' unit vectors, from ``encoder`` or else from HGAT's."""
     name = encoder_name(resolve("hgat", "default", {"encoder": encoder} if encoder else {}))
     is_compact = is_small_encoder(name) and not str(device).startswith("cuda")  # as HGAT's, whose cache it shares
     device = str(resolve_device(device))
     if name in ("none", "words"):
         words = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True).fit_transform(texts)
-        vectors = unit_length(words @ latent_vectors(words, 0)).astype(np.float32)
-    else:
-        encoder = Encoder(name).compact() if is_compact else Encoder(name, device)
-        with progress("Encoding", verbose) as advance:
-            vectors = encoder.text_features(texts, advance, cache=True)
+        return unit_length(words @ latent_vectors(words, 0)).astype(np.float32)
+    encoder = Encoder(name).compact() if is_compact else Encoder(name, device)
+    with progress("Encoding", verbose) as advance:
+        return encoder.text_features(texts, advance, cache=True)
+
+
+def typical(vectors: np.ndarray, labels: Sequence[Any], count: int) -> list[int]:
+    """Places among the unlabelled texts, whose ``vectors`` follow those of the texts that have ``labels``."""
     origin = vectors.sum(0) / np.float32(len(vectors) + 1)
     vectors = centred(vectors, origin)
     near, known = nearest(vectors, vectors, 10), len(labels)
