@@ -113,9 +113,11 @@ def fit_tokenizer(plan: Plan, data: Dataset) -> Tokenizer:
     """A run's first step, so it also warns of vectors that do not suit the texts, before anything is encoded."""
     texts = texts_of(data.samples[: data.learnable])
     tokenizer = Tokenizer(plan.tokenizer, version=plan.settings.text_version).fit(texts)
+    if plan.vectors is None:
+        return tokenizer
     sample = Tokens.of([text[:1000] for text in texts[:: 1 + len(texts) // 1000]], tokenizer)
     counts = dict(zip(sample.words, np.bincount(sample.ids).tolist(), strict=True))
-    if plan.vectors and (message := unsuited(plan.vectors, counts)):
+    if message := unsuited(plan.vectors, counts):
         warnings.warn(message, stacklevel=2)
     return tokenizer
 
