@@ -18,7 +18,7 @@ from ..ops.arguments import BACKENDS, SEARCHES, read_choice, read_number
 from ..ops.entropy import mean_entropy
 from ..ops.scores import attention_terms, directions
 from ..ops.threshold import SKIP_FROM, Settings, edge_capacity, sample
-from ..ops.threshold.problem import MIN_TEMPERATURE, NEVER_SKIP, SAMPLERS
+from ..ops.threshold.problem import MIN_TEMPERATURE, NEVER_SKIP, SAMPLERS, skip_from_for
 from .checkpointing import in_reentrant_checkpoint, refuse_gradient
 from .schema import Features, Graph, Relation, Schema, SchemaModule, breaks_compile
 from .standardise import standardised
@@ -275,7 +275,7 @@ class EdgeSelector(SchemaModule):
         if seed is None and not self.training:
             seed = structure.content_seeds(feat.shape[0], from_signs(self.salt))
         query, key = attention_terms(feat, self.attention, self.weight, self.backend)
-        skip_from = {"auto": self._skip_from, "skip": 0, "exhaustive": NEVER_SKIP}[self.sampler]
+        skip_from = skip_from_for(self.sampler, self._skip_from)
         if structure.largest is not None and structure.largest < skip_from:
             skip_from = NEVER_SKIP  # or the op would launch the skip sampler's kernels for nothing
         numbers = float(self.temperature), float(self.threshold), float(self.negative_slope)

@@ -64,6 +64,11 @@ class Picked(NamedTuple):
         return cls(ids.new_empty(count), ids.new_empty(count), floats.new_empty(count), floats.new_empty(count))
 
 
+def skip_from_for(sampler: str, skip_from: int) -> int:
+    """The size of graph from which the skip sampler runs. Only the sampler ``"auto"`` leaves that to ``skip_from``."""
+    return {"auto": skip_from, "exhaustive": NEVER_SKIP, "skip": 0}[sampler]
+
+
 def new_saved(query: Tensor, graphs: int, edges: int) -> Tensor:
     """The bytes that a forward pass leaves for the backward pass.
 

@@ -12,7 +12,7 @@ from .. import arguments
 from ..arguments import describe, read_choice, read_count, read_edges, read_number, read_offsets, read_per_node
 from ..selection import Selection
 from . import library
-from .problem import MIN_TEMPERATURE, NEVER_SKIP, SAMPLERS, Settings, selection_cut
+from .problem import MIN_TEMPERATURE, NEVER_SKIP, SAMPLERS, Settings, selection_cut, skip_from_for
 
 SKIP_FROM = 512
 """Under ``sampler="auto"``, graphs with at least this many nodes use the skip sampler."""
@@ -96,7 +96,7 @@ def select_edges(
         read_number("temperature", temperature, MIN_TEMPERATURE, math.inf),
         read_number("threshold", threshold, 0, 1),
         read_number("negative_slope", negative_slope, 0, 1),
-        {"auto": skip_from, "exhaustive": NEVER_SKIP, "skip": 0}[read_choice("sampler", sampler, SAMPLERS)],
+        skip_from_for(read_choice("sampler", sampler, SAMPLERS), skip_from),
         read_choice("backend", backend, arguments.BACKENDS),
         None if capacity is None else read_count("capacity", capacity, "edges", 0),
     )
